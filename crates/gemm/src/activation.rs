@@ -1,0 +1,97 @@
+//! Activation functions, built from exactly rounded operations so that every CPU agrees.
+
+use std::f32::consts::LOG2_E;
+
+use crate::isa::Simd;
+
+/// A function applied to each output, after the bias. A NaN stays a NaN.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Activation {
+    /// `v`.
+    #[default]
+    Identity,
+    /// `max(v, 0)`.
+    Relu,
+    /// `v · (1 + erf(v / √2)) / 2`.
+    Gelu,
+    /// `v · (1 + tanh(√(2/π) · (v + 0.044715 · v³))) / 2`.
+    GeluTanh,
+    /// `v / (1 + exp(−v))`.
+    Silu,
+}
+
+impl Activation {
+    #[inline(always)]
+    pub(crate) fn apply<S: Simd>(self, s: S, v: S::F32) -> S::F32 {
+        match self {
+            Self::Identity => v,
+            Self::Relu => s.if_less(v, s.splat(0.0), s.splat(0.0), v),
+            Self::Gelu => s.mul(v, normal_cdf(s, v)),
+            Self::GeluTanh => {
+                // (1 + tanh(u)) / 2 is 1 / (1 + exp(−2u)), which does not cancel for negative u.
+                const LINEAR: f32 = -1.595_769_2;
+                const CUBIC: f32 = -0.071_354_814;
+                over_one_plus_exp(s, v, s.mul(v, polynomial(s, s.mul(v, v), [LINEAR, CUBIC])))
+            }
+            Self::Silu => over_one_plus_exp(s, v, s.sub(s.splat(0.0), v)),
+        }
+    }
+}
+
+#[inline(always)]
+fn over_one_plus_exp<S: Simd>(s: S, v: S::F32, exponent: S::F32) -> S::F32 {
+    s.div(v, s.add(s.splat(1.0), exp(s, exponent)))
+}
+
+/// `(1 + erf(v / √2)) / 2`, by way of the smaller tail so that it keeps its relative accuracy.
+#[inline(always)]
+fn normal_cdf<S: Simd>(s: S, v: S::F32) -> S::F32 {
+    // The tail is `t · P(t) · exp(−v² / 2)` with `t = 1 / (1 + SLOPE · |v|)`. P is a minimax fit
+    // over |v| ≤ 13.5, to a relative error of `5e-8 · (1 + v² / 2)`.
+    const SLOPE: f32 = 0.28125;
+    const P: [f32; 8] = [
+        0.111_951_455,
+        0.116_298_32,
+        0.075_500_26,
+        0.188_243_18,
+        -0.162_078_47,
+        0.319_042_44,
+        -0.182_231_34,
+        0.033_274_144,
+    ];
+    let one = s.splat(1.0);
+    let t = s.div(one, s.mul_add(s.abs(v), s.splat(SLOPE), one));
+    let bell = exp(s, s.mul(s.mul(v, s.splat(-0.5)), v));
+    let tail = s.mul(s.mul(t, polynomial(s, t, P)), bell);
+    s.if_less(v, s.splat(0.0), tail, s.sub(one, tail))
+}
+
+/// `2ⁿ · exp(r)` with `|r| ≤ ln 2 / 2`. It is 0 below about −87.7 and infinite above about 88.4.
+#[inline(always)]
+fn exp<S: Simd>(s: S, v: S::F32) -> S::F32 {
+    // Adding this rounds to a whole number, and leaves it in the low bits as an f32 exponent.
+    const TO_EXPONENT: f32 = 12_582_912.0 + 127.0;
+    // ln 2 in two parts, the first so short that n times it is exact.
+    const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+    // A minimax fit, to a relative error of 3e-9.
+    const P: [f32; 7] =
+        [1.0, 1.0, 0.499_999_94, 0.166_665_21, 0.041_668_39, 0.008_368_718, 0.001_381_461_2];
+    let (low, high) = (s.splat(-88.0), s.splat(89.0));
+    let v = s.if_less(v, low, low, v);
+    let v = s.if_less(high, v, high, v);
+    let exponent = s.mul_add(v, s.splat(LOG2_E), s.splat(TO_EXPONENT));
+    let minus_n = s.sub(s.splat(TO_EXPONENT), exponent);
+    let r = s.mul_add(minus_n, s.splat(LN_2[1]), s.mul_add(minus_n, s.splat(LN_2[0]), v));
+    s.mul(polynomial(s, r, P), s.as_float(s.shift_left(s.as_words(exponent), 23)))
+}
+
+/// The coefficients are in order of rising power.
+#[inline(always)]
+fn polynomial<S: Simd, const N: usize>(s: S, v: S::F32, coefficients: [f32; N]) -> S::F32 {
+    let mut sum = s.splat(coefficients[N - 1]);
+    for power in (0..N - 1).rev() {
+        sum = s.mul_add(sum, v, s.splat(coefficients[power]));
+    }
+    sum
+}

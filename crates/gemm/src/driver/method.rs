@@ -1,0 +1,177 @@
+//! One task's loops, for each precision: which strips it multiplies, and in what order.
+
+use std::ops::Range;
+
+use super::plan::{KernelTraits, MAX_TASK_SUMS, Task};
+use crate::Weights;
+use crate::element::{Floats, typed};
+use crate::format::{BLOCK, Coded, DenseFormat, Format, XBlock};
+use crate::isa::{LANES, Simd};
+use crate::kernel::{
+    FloatKernel, IntegerKernel, Kernel, MAX_TILE_PANELS, Strided, Strip, Upcoming, decode_block,
+    quantize_row, widen_row,
+};
+use crate::lines::Line;
+
+/// A worker's scratch: a task's sums, and one decoded block of weights.
+pub(super) const SCRATCH_LINES: usize = MAX_TASK_SUMS + BLOCK * MAX_TILE_PANELS;
+
+/// A task keeps this much of `x` in L2 while the weights stream past: half of a small L2.
+const X_BYTES_IN_L2: usize = 256 << 10;
+
+/// Enough to hide fetching and decoding the weights; more would push `x` out of L2.
+const MAX_TASK_ROWS: usize = 60;
+
+/// An instruction set, a format and a precision, behind an interface that the rest can share.
+pub(super) trait Method: Sync {
+    fn traits(&self, depth: usize) -> KernelTraits;
+
+    /// Writes the elements `row` of `x` to the zeroed `out`, as `multiply` reads them.
+    fn prepare_row(&self, x: Floats<'_>, row: Range<usize>, out: &mut [Line]);
+
+    /// Returns the task's sums, with row `r` of panel `p` at `p * rows + r`.
+    fn multiply<'s>(
+        &self,
+        weights: &Weights,
+        task: &Task,
+        x: Strided<'_, u32>,
+        scratch: &'s mut [Line],
+    ) -> &'s [Line];
+}
+
+pub(super) struct Float<S, F>(pub(super) S, pub(super) F);
+
+impl<S: Simd, F: Format> Method for Float<S, F> {
+    fn traits(&self, depth: usize) -> KernelTraits {
+        KernelTraits {
+            tiling: FloatKernel::<S, F>::TILING,
+            row_lines: depth.div_ceil(LANES),
+            max_rows: MAX_TASK_ROWS,
+            k_per_cycle: 1,
+        }
+    }
+
+    fn prepare_row(&self, x: Floats<'_>, row: Range<usize>, out: &mut [Line]) {
+        let s = self.0;
+        typed!(Floats(x) = x => s.enter(#[inline(always)] || widen_row(s, &x[row], out)));
+    }
+
+    fn multiply<'s>(
+        &self,
+        weights: &Weights,
+        task: &Task,
+        x: Strided<'_, u32>,
+        scratch: &'s mut [Line],
+    ) -> &'s [Line] {
+        let (s, format) = (self.0, self.1.scaled(weights.scale(task.expert)));
+        let (rows, panels, depth) = (task.rows.len(), task.panels.len(), weights.depth);
+        let (sums, decoded) = scratch.split_at_mut(MAX_TASK_SUMS);
+        let packed = weights.panels_from(task.expert, task.panels.start);
+        let width = FloatKernel::<S, F>::TILING.panels(rows);
+        let span = (X_BYTES_IN_L2 / size_of::<f32>() / rows / BLOCK).max(1) * BLOCK;
+        for span in ranges(0..depth, span) {
+            for strip in ranges(0..panels, width) {
+                for block in ranges(span.clone(), BLOCK) {
+                    let (next_panel, next_k) = match block.end < span.end {
+                        true => (strip.start, block.end),
+                        false if strip.end < panels || span.end == depth => (strip.end, span.start),
+                        false => (0, span.end),
+                    };
+                    let lines = format.lines(block.len());
+                    let next = next_panel * packed.stride + format.lines(next_k);
+                    let mut strip = Strip {
+                        x: x.skip(0, block.start),
+                        rows,
+                        weights: packed.skip(strip.start, format.lines(block.start)),
+                        panels: strip.len(),
+                        depth: block.len(),
+                        sums: &mut sums[strip.start * rows..],
+                        resume: block.start > 0,
+                        upcoming: Upcoming {
+                            start: packed.data.as_ptr().wrapping_add(next),
+                            panel_stride: packed.stride,
+                            lines: format.lines(BLOCK.min(depth - next_k)),
+                            lines_read: lines,
+                        },
+                    };
+                    if rows <= F::ROWS_IN_REGISTERS {
+                        strip.multiply(FloatKernel(s, format));
+                        continue;
+                    }
+                    for (panel, out) in decoded.chunks_mut(BLOCK).take(strip.panels).enumerate() {
+                        let packed = strip.weights.skip(panel, 0).data;
+                        decode_block(s, format, packed, &mut out[..strip.depth]);
+                    }
+                    strip.weights = Strided { data: decoded, stride: BLOCK };
+                    strip.upcoming.lines_read = strip.depth;
+                    strip.multiply(FloatKernel(s, DenseFormat::<f32>::NEW));
+                }
+            }
+        }
+        finished(sums, task, depth)
+    }
+}
+
+pub(super) struct Integer<S, F, const BITS: u32>(pub(super) S, pub(super) F);
+
+impl<S: Simd, F: Coded, const BITS: u32> Method for Integer<S, F, BITS> {
+    fn traits(&self, depth: usize) -> KernelTraits {
+        let row_lines = XBlock::row_words(depth, self.1.block()).div_ceil(LANES);
+        KernelTraits {
+            tiling: IntegerKernel::<S, F, BITS>::TILING,
+            row_lines,
+            max_rows: (X_BYTES_IN_L2 / size_of::<Line>() / row_lines.max(1))
+                .clamp(12, MAX_TASK_ROWS),
+            k_per_cycle: 3,
+        }
+    }
+
+    fn prepare_row(&self, x: Floats<'_>, row: Range<usize>, out: &mut [Line]) {
+        let (Self(s, format), out) = (self, Line::words_mut(out));
+        typed!(Floats(x) = x => s.enter(#[inline(always)] || quantize_row::<S, F, _, BITS>(*s, *format, &x[row], out)));
+    }
+
+    fn multiply<'s>(
+        &self,
+        weights: &Weights,
+        task: &Task,
+        x: Strided<'_, u32>,
+        sums: &'s mut [Line],
+    ) -> &'s [Line] {
+        let kernel = IntegerKernel::<S, F, BITS>(self.0, self.1.scaled(weights.scale(task.expert)));
+        let (rows, depth) = (task.rows.len(), weights.depth);
+        let packed = weights.panels_from(task.expert, task.panels.start);
+        let panels = if depth == 0 { 0 } else { task.panels.len() };
+        for strip in ranges(0..panels, IntegerKernel::<S, F, BITS>::TILING.panels(rows)) {
+            let upcoming = Upcoming {
+                start: packed.data.as_ptr().wrapping_add(strip.end * packed.stride),
+                panel_stride: packed.stride,
+                lines: packed.stride,
+                lines_read: packed.stride,
+            };
+            let (weights, sums) = (packed.skip(strip.start, 0), &mut sums[strip.start * rows..]);
+            Strip { x, rows, weights, panels: strip.len(), depth, sums, resume: false, upcoming }
+                .multiply(kernel);
+        }
+        finished(sums, task, depth)
+    }
+}
+
+/// With no k, no kernel has written the sums.
+fn finished<'s>(sums: &'s mut [Line], task: &Task, depth: usize) -> &'s [Line] {
+    let sums = &mut sums[..task.rows.len() * task.panels.len()];
+    if depth == 0 {
+        sums.fill(Line::default());
+    }
+    sums
+}
+
+/// Cuts `whole` into ranges of `step`, the last perhaps shorter.
+pub(super) fn ranges(whole: Range<usize>, step: usize) -> impl Iterator<Item = Range<usize>> {
+    let mut start = whole.start;
+    std::iter::from_fn(move || {
+        let range = start..start + step.min(whole.end - start);
+        start = range.end;
+        (!range.is_empty()).then_some(range)
+    })
+}

@@ -1,0 +1,204 @@
+//! The three float types, and slices of them with the type moved to run time. Erasing it keeps
+//! the kernels compiled in this crate, whatever profile the caller's has.
+
+use std::fmt::Debug;
+
+use half::{bf16, f16};
+
+use crate::isa::{LANES, Simd};
+
+/// A type that weights, `x`, `y` and the bias can have: `f32`, [`f16`](struct@f16) or [`bf16`].
+pub trait Element: Copy + Default + Debug + Send + Sync + 'static + sealed::Sealed {}
+
+mod sealed {
+    pub trait Sealed: Sized {
+        fn erase(values: &[Self]) -> super::Floats<'_>;
+        fn erase_mut(values: &mut [Self]) -> super::FloatsMut<'_>;
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Dtype {
+    F32,
+    F16,
+    Bf16,
+}
+
+#[derive(Clone, Copy)]
+pub enum Floats<'a> {
+    F32(&'a [f32]),
+    F16(&'a [f16]),
+    Bf16(&'a [bf16]),
+}
+
+pub enum FloatsMut<'a> {
+    F32(&'a mut [f32]),
+    F16(&'a mut [f16]),
+    Bf16(&'a mut [bf16]),
+}
+
+macro_rules! elements {
+    ($($type:ty => $variant:ident),*) => {$(
+        impl Element for $type {}
+
+        impl sealed::Sealed for $type {
+            fn erase(values: &[Self]) -> Floats<'_> {
+                Floats::$variant(values)
+            }
+
+            fn erase_mut(values: &mut [Self]) -> FloatsMut<'_> {
+                FloatsMut::$variant(values)
+            }
+        }
+    )*};
+}
+
+elements!(f32 => F32, f16 => F16, bf16 => Bf16);
+
+/// Evaluates `$body` with `$slice` bound to the typed slice inside a `Floats` or `FloatsMut`.
+macro_rules! typed {
+    ($enum:ident($slice:ident) = $erased:expr => $body:expr) => {
+        match $erased {
+            $enum::F32($slice) => $body,
+            $enum::F16($slice) => $body,
+            $enum::Bf16($slice) => $body,
+        }
+    };
+}
+pub(crate) use typed;
+
+impl Floats<'_> {
+    pub(crate) fn len(self) -> usize {
+        typed!(Floats(values) = self => values.len())
+    }
+
+    pub(crate) fn dtype(self) -> Dtype {
+        match self {
+            Self::F32(_) => Dtype::F32,
+            Self::F16(_) => Dtype::F16,
+            Self::Bf16(_) => Dtype::Bf16,
+        }
+    }
+
+    pub(crate) fn get(self, index: usize) -> f32 {
+        typed!(Floats(values) = self => values[index].widen())
+    }
+
+    /// Loads `count` values, at most a vector's worth, and pads them with zeros.
+    #[inline(always)]
+    pub(crate) fn load<S: Simd>(self, s: S, start: usize, count: usize) -> S::F32 {
+        typed!(Floats(values) = self => Float::load_padded(s, &values[start..start + count]))
+    }
+}
+
+impl FloatsMut<'_> {
+    pub(crate) fn dtype(&self) -> Dtype {
+        typed!(FloatsMut(values) = self => sealed::Sealed::erase(values).dtype())
+    }
+}
+
+impl Debug for Floats<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "[{:?}; {}]", self.dtype(), self.len())
+    }
+}
+
+/// Conversions to and from f32. Narrowing rounds to nearest, ties to even.
+pub(crate) trait Float: Element {
+    fn widen(self) -> f32;
+    fn narrow(value: f32) -> Self;
+    fn load<S: Simd>(s: S, values: &[Self; LANES]) -> S::F32;
+    fn store<S: Simd>(s: S, vector: S::F32) -> [Self; LANES];
+
+    #[inline(always)]
+    fn load_padded<S: Simd>(s: S, values: &[Self]) -> S::F32 {
+        if let Some(whole) = values.first_chunk() {
+            return Self::load(s, whole);
+        }
+        let mut padded = [Self::default(); LANES];
+        padded[..values.len()].copy_from_slice(values);
+        Self::load(s, &padded)
+    }
+
+    #[inline(always)]
+    fn store_clipped<S: Simd>(s: S, vector: S::F32, values: &mut [Self]) {
+        match values.first_chunk_mut() {
+            Some(whole) => *whole = Self::store(s, vector),
+            None => values.copy_from_slice(&Self::store(s, vector)[..values.len()]),
+        }
+    }
+}
+
+impl Float for f32 {
+    fn widen(self) -> f32 {
+        self
+    }
+
+    fn narrow(value: f32) -> Self {
+        value
+    }
+
+    #[inline(always)]
+    fn load<S: Simd>(s: S, values: &[Self; LANES]) -> S::F32 {
+        s.floats(values)
+    }
+
+    #[inline(always)]
+    fn store<S: Simd>(s: S, vector: S::F32) -> [Self; LANES] {
+        s.to_array(vector)
+    }
+}
+
+impl Float for f16 {
+    fn widen(self) -> f32 {
+        self.to_f32_const()
+    }
+
+    fn narrow(value: f32) -> Self {
+        Self::from_f32_const(value)
+    }
+
+    #[inline(always)]
+    fn load<S: Simd>(s: S, values: &[Self; LANES]) -> S::F32 {
+        s.widen_f16(values)
+    }
+
+    #[inline(always)]
+    fn store<S: Simd>(s: S, vector: S::F32) -> [Self; LANES] {
+        s.narrow_f16(vector)
+    }
+}
+
+// A bf16 is an f32's upper half, so plain integer loops convert it, and the compiler vectorises them.
+impl Float for bf16 {
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        f32::from_bits(u32::from(self.to_bits()) << 16)
+    }
+
+    #[inline(always)]
+    fn narrow(value: f32) -> Self {
+        const QUIET: u32 = 1 << 22;
+        let bits = value.to_bits();
+        let rounded = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
+        Self::from_bits((if value.is_nan() { bits | QUIET } else { rounded } >> 16) as u16)
+    }
+
+    #[inline(always)]
+    fn load<S: Simd>(s: S, values: &[Self; LANES]) -> S::F32 {
+        let mut wide = [0.0; LANES];
+        for lane in 0..LANES {
+            wide[lane] = values[lane].widen();
+        }
+        s.floats(&wide)
+    }
+
+    #[inline(always)]
+    fn store<S: Simd>(s: S, vector: S::F32) -> [Self; LANES] {
+        let (wide, mut values) = (s.to_array(vector), [Self::ZERO; LANES]);
+        for lane in 0..LANES {
+            values[lane] = Self::narrow(wide[lane]);
+        }
+        values
+    }
+}

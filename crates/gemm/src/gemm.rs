@@ -1,0 +1,163 @@
+//! A product's options, and checking them.
+
+use spinpark_pool::Executor;
+
+use crate::driver::{Output, Product};
+use crate::element::{Element, Floats, FloatsMut};
+use crate::format::Layout;
+use crate::shape::Matrix;
+use crate::{Activation, Error, Weights};
+
+/// How activations enter the product.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Precision {
+    /// As they are. On quantized weights this equals, bit for bit, the product with the
+    /// dequantized f32 weights.
+    #[default]
+    F32,
+    /// Rounded to 8 bits and summed in integers: several times as fast. Each block of at most 64
+    /// has its own scale with affine weights, and each row with ternary ones. Dense weights refuse.
+    Int8,
+}
+
+/// One product, `y = activation(x · Wᵀ + bias)`, with `x` of `[m, k]` and `y` of `[m, n]`.
+///
+/// `x`, `y` and the bias may each be any [`Element`]. Sums are kept in f32 or exact integers, and
+/// rounded to `y`'s type once.
+#[derive(Clone, Copy, Debug)]
+#[must_use = "nothing is computed until `run`"]
+pub struct Gemm<'a> {
+    x: Floats<'a>,
+    m: usize,
+    weights: &'a Weights,
+    x_stride: Option<usize>,
+    y_stride: Option<usize>,
+    bias: Option<Floats<'a>>,
+    activation: Activation,
+    accumulate: bool,
+    precision: Precision,
+    ids: Option<&'a [u32]>,
+    max_threads: usize,
+}
+
+impl<'a> Gemm<'a> {
+    /// The plain product of the `m` rows of `x` with `weights`.
+    pub fn new<T: Element>(x: &'a [T], m: usize, weights: &'a Weights) -> Self {
+        Self {
+            x: T::erase(x),
+            m,
+            weights,
+            x_stride: None,
+            y_stride: None,
+            bias: None,
+            activation: Activation::default(),
+            accumulate: false,
+            precision: Precision::default(),
+            ids: None,
+            max_threads: 0,
+        }
+    }
+
+    /// Adds `bias`, of `[n]` or `[experts, n]`, to every row before the activation.
+    pub fn bias<T: Element>(self, bias: &'a [T]) -> Self {
+        Self { bias: Some(T::erase(bias)), ..self }
+    }
+
+    /// Applies `activation` after the bias.
+    pub fn activation(self, activation: Activation) -> Self {
+        Self { activation, ..self }
+    }
+
+    /// Adds the result, after its activation, to what `y` holds. Otherwise `y` is never read.
+    pub fn accumulate(self, accumulate: bool) -> Self {
+        Self { accumulate, ..self }
+    }
+
+    /// Chooses how activations enter the product.
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+
+    /// Rows of `x` start `stride` elements apart, and the slice may go on past the last.
+    pub fn x_stride(self, stride: usize) -> Self {
+        Self { x_stride: Some(stride), ..self }
+    }
+
+    /// The same for `y`. The elements between its rows are left alone.
+    pub fn y_stride(self, stride: usize) -> Self {
+        Self { y_stride: Some(stride), ..self }
+    }
+
+    /// Sends rows to a stack's experts. `ids` is `[m, t]`: each row of `x` goes to `t` experts, and
+    /// `y` is `[m, t, n]`. With `t = 1`, each output row has its own input row. Ids may repeat and
+    /// come in any order.
+    ///
+    /// ```
+    /// use spinpark_gemm::{Dense, Gemm, Weights};
+    /// use spinpark_pool::Serial;
+    ///
+    /// let stack = Weights::pack(&Serial, Dense::new(&[1.0, 10.0, 100.0], 1, 1).experts(3))?;
+    /// let mut y = [0.0; 4];
+    /// Gemm::new(&[2.0, 3.0], 2, &stack).gather(&[2, 0, 1, 2]).run(&Serial, &mut y)?;
+    /// assert_eq!(y, [200.0, 2.0, 30.0, 300.0]);
+    /// # Ok::<(), spinpark_gemm::Error>(())
+    /// ```
+    pub fn gather(self, ids: &'a [u32]) -> Self {
+        Self { ids: Some(ids), ..self }
+    }
+
+    /// Uses at most `threads` of the executor's threads. The default, 0, sets no limit.
+    pub fn max_threads(self, threads: usize) -> Self {
+        Self { max_threads: threads, ..self }
+    }
+
+    /// Computes the product into `y`. It can be called inside a task, and allocates nothing after
+    /// this thread's first call of that size. On an error `y` is untouched.
+    pub fn run<T: Element>(&self, executor: &dyn Executor, y: &mut [T]) -> Result<(), Error> {
+        self.run_erased(executor, y.len(), T::erase_mut(y))
+    }
+
+    fn run_erased(
+        &self,
+        executor: &dyn Executor,
+        y_len: usize,
+        y: FloatsMut<'_>,
+    ) -> Result<(), Error> {
+        let Self { x, m, weights, bias, activation, accumulate, precision, ids, .. } = *self;
+        let (n, k) = (weights.n(), weights.k());
+        let rows = self.output_rows()?;
+        let y_stride = Matrix { name: "y", rows, columns: n }.check(y_len, self.y_stride)?;
+        let x_stride = Matrix { name: "x", rows: m, columns: k }.check(x.len(), self.x_stride)?;
+        if let Some(bias) = bias {
+            weights.shape.check("bias", bias.len(), 1, n)?;
+        }
+        if precision == Precision::Int8 && matches!(weights.layout, Layout::Dense(_)) {
+            return Err(Error::invalid("precision", "Int8", "F32, as the weights are dense"));
+        }
+        if rows > 0 && n > 0 {
+            let y = Output::new(y, y_stride, accumulate);
+            let uses = rows / m;
+            Product { x, x_stride, rows, uses, ids, weights, precision, bias, activation, y }
+                .run(executor, self.max_threads);
+        }
+        Ok(())
+    }
+
+    fn output_rows(&self) -> Result<usize, Error> {
+        let experts = self.weights.experts();
+        let Some(ids) = self.ids else {
+            let no_ids =
+                || Error::invalid("the number of experts", experts, "1, or ids from `gather`");
+            return if experts == 1 { Ok(self.m) } else { Err(no_ids()) };
+        };
+        if !ids.len().is_multiple_of(self.m) {
+            let expected = format!("a multiple of m, which is {}", self.m);
+            return Err(Error::invalid("the length of ids", ids.len(), expected));
+        }
+        match ids.iter().position(|&id| id as usize >= experts) {
+            Some(position) => Err(Error::Expert { id: ids[position], position, experts }),
+            None => Ok(ids.len()),
+        }
+    }
+}

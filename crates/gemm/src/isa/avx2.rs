@@ -1,0 +1,128 @@
+//! AVX2 with FMA and F16C: a vector is two of the 16 registers.
+
+use std::arch::asm;
+use std::arch::x86_64::*;
+use std::mem::transmute;
+
+use half::f16;
+
+use super::simd::{LANES, PairSums, Simd, partwise};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Avx2(());
+
+impl Avx2 {
+    pub(super) fn detect() -> Option<Self> {
+        let present = is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("f16c");
+        present.then_some(Self(()))
+    }
+}
+
+// SAFETY: both types are two registers of 8 lanes.
+unsafe impl Simd for Avx2 {
+    type F32 = [__m256; 2];
+    type I32 = [__m256i; 2];
+
+    const FLOAT_TILES: &[usize] = &[4, 2, 1, 1, 1, 1];
+    const INTEGER_TILES: &[usize] = &[4, 2, 1, 1];
+
+    #[inline(always)]
+    fn enter<R>(self, body: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma,f16c")]
+        fn enabled<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: the token proves that the CPU has the features.
+        unsafe { enabled(body) }
+    }
+
+    #[inline(always)]
+    fn prefetch(self, address: *const u8) {
+        // SAFETY: a prefetch never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+    }
+
+    partwise! { [0 1]
+        fn pin(sum: I32) -> I32 { pin(sum) }
+        fn add(a: F32, b: F32) -> F32 { _mm256_add_ps(a, b) }
+        fn sub(a: F32, b: F32) -> F32 { _mm256_sub_ps(a, b) }
+        fn mul(a: F32, b: F32) -> F32 { _mm256_mul_ps(a, b) }
+        fn div(a: F32, b: F32) -> F32 { _mm256_div_ps(a, b) }
+        fn mul_add(a: F32, b: F32, c: F32) -> F32 { _mm256_fmadd_ps(a, b, c) }
+        fn if_less(a: F32, b: F32, yes: F32, no: F32) -> F32 {
+            _mm256_blendv_ps(no, yes, _mm256_cmp_ps::<_CMP_LT_OQ>(a, b))
+        }
+        fn splat_word(; word: u32) -> I32 { _mm256_set1_epi32(word as i32) }
+        fn and(a: I32, b: I32) -> I32 { _mm256_and_si256(a, b) }
+        fn shift_left(a: I32; bits: u32) -> I32 { _mm256_sll_epi32(a, _mm_cvtsi32_si128(bits as i32)) }
+        fn shift_right(a: I32; bits: u32) -> I32 { _mm256_srl_epi32(a, _mm_cvtsi32_si128(bits as i32)) }
+        fn max_word(a: I32, b: I32) -> I32 { _mm256_max_epu32(a, b) }
+        fn to_float(a: I32) -> F32 { _mm256_cvtepi32_ps(a) }
+
+        fn dot<const BITS>(sum: I32, codes: I32; zero: u8, x: u32) -> I32 {
+            let x = _mm256_set1_epi32(x as i32);
+            if BITS < 8 {
+                _mm256_add_epi16(sum, _mm256_maddubs_epi16(codes, x))
+            } else {
+                // Two products of whole bytes could saturate. Centred, with the sign moved to x,
+                // they cannot.
+                let centred = _mm256_sub_epi8(codes, _mm256_set1_epi8(zero as i8));
+                let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(centred), _mm256_sign_epi8(x, centred));
+                _mm256_add_epi32(sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
+            }
+        }
+        fn dot_total<const BITS>(sum: I32) -> I32 {
+            if BITS < 8 { _mm256_madd_epi16(sum, _mm256_set1_epi16(1)) } else { sum }
+        }
+    }
+
+    #[inline(always)]
+    fn dot_seed<const BITS: u32>(zero: u8, x: PairSums) -> u32 {
+        if BITS < 8 { x.seed_i16(zero) } else { 0 }
+    }
+
+    #[inline(always)]
+    fn look_up(self, table: [f32; 4], [low, high]: Self::I32) -> Self::F32 {
+        // SAFETY: the token proves that the CPU has the instructions; the types are plain data.
+        unsafe {
+            let table = transmute::<[[f32; 4]; 2], __m256>([table; 2]);
+            [_mm256_permutevar_ps(table, low), _mm256_permutevar_ps(table, high)]
+        }
+    }
+
+    #[inline(always)]
+    fn low_bytes(self, a: Self::I32) -> [u32; LANES / 4] {
+        let [low, high] = self.and(a, self.splat_word(0xff));
+        // SAFETY: as for `look_up`.
+        unsafe {
+            let [even, odd] = transmute::<__m256i, [__m128i; 2]>(_mm256_packus_epi32(low, high));
+            transmute(_mm_shuffle_epi32::<0b11_01_10_00>(_mm_packus_epi16(even, odd)))
+        }
+    }
+
+    #[inline(always)]
+    fn widen_f16(self, values: &[f16; LANES]) -> Self::F32 {
+        // SAFETY: as for `look_up`.
+        unsafe {
+            let [low, high] = transmute::<[f16; LANES], [__m128i; 2]>(*values);
+            [_mm256_cvtph_ps(low), _mm256_cvtph_ps(high)]
+        }
+    }
+
+    #[inline(always)]
+    fn narrow_f16(self, [low, high]: Self::F32) -> [f16; LANES] {
+        const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT;
+        // SAFETY: as for `look_up`.
+        unsafe { transmute([_mm256_cvtps_ph::<NEAREST>(low), _mm256_cvtps_ph::<NEAREST>(high)]) }
+    }
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn pin(mut sum: __m256i) -> __m256i {
+    // SAFETY: the assembly is a comment.
+    unsafe { asm!("/* {0} */", inout(ymm_reg) sum, options(nostack, preserves_flags)) };
+    sum
+}

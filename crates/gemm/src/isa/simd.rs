@@ -1,0 +1,190 @@
+//! The vector operations that the kernels are written in.
+
+use std::mem::transmute_copy;
+
+use half::f16;
+
+use crate::lines::Line;
+
+/// Every vector has 16 lanes, one for each output column of a panel, whether that takes one
+/// register or four. So a packed layout and an order of operations serve all instruction sets.
+pub(crate) const LANES: usize = 16;
+
+/// A token that exists only if the CPU has an instruction set. Every operation gives the same
+/// bits as the portable one, NaN payloads aside.
+///
+/// # Safety
+/// `F32` and `I32` are 16 lanes in order, with no padding and no invalid values.
+pub(crate) unsafe trait Simd: Copy + Send + Sync {
+    type F32: Copy;
+    type I32: Copy;
+
+    /// The tiles whose sums fit in registers: for 1 row, 2 rows and so on, how many panels (1, 2
+    /// or 4) go side by side. Several read memory faster than one, and hide the multiplier's latency.
+    const FLOAT_TILES: &[usize];
+    /// The same for the integer kernel, which needs more registers for other things.
+    const INTEGER_TILES: &[usize];
+
+    /// Calls `body` in a function of its own with the instruction set enabled. To be compiled for
+    /// it, `body` and all that it calls must be `#[inline(always)]`.
+    fn enter<R>(self, body: impl FnOnce() -> R) -> R;
+
+    /// Asks for a cache line. The address need not be valid.
+    fn prefetch(self, address: *const u8);
+
+    /// Emits nothing, but makes the compiler finish `sum` here. Left alone, it regroups additions
+    /// and hoists later loads until the sums no longer fit in registers.
+    fn pin(self, sum: Self::I32) -> Self::I32;
+
+    fn add(self, a: Self::F32, b: Self::F32) -> Self::F32;
+    fn sub(self, a: Self::F32, b: Self::F32) -> Self::F32;
+    fn mul(self, a: Self::F32, b: Self::F32) -> Self::F32;
+    fn div(self, a: Self::F32, b: Self::F32) -> Self::F32;
+    /// `a · b + c`, rounded once.
+    fn mul_add(self, a: Self::F32, b: Self::F32, c: Self::F32) -> Self::F32;
+    /// `if a < b { yes } else { no }`.
+    fn if_less(self, a: Self::F32, b: Self::F32, yes: Self::F32, no: Self::F32) -> Self::F32;
+    fn widen_f16(self, values: &[f16; LANES]) -> Self::F32;
+    fn narrow_f16(self, a: Self::F32) -> [f16; LANES];
+
+    fn splat_word(self, word: u32) -> Self::I32;
+    fn and(self, a: Self::I32, b: Self::I32) -> Self::I32;
+    fn shift_left(self, a: Self::I32, bits: u32) -> Self::I32;
+    /// Shifts zeros in.
+    fn shift_right(self, a: Self::I32, bits: u32) -> Self::I32;
+    /// The larger, unsigned.
+    fn max_word(self, a: Self::I32, b: Self::I32) -> Self::I32;
+    /// Converts signed integers.
+    fn to_float(self, a: Self::I32) -> Self::F32;
+
+    /// Each lane's lowest byte, four to a word.
+    #[inline(always)]
+    fn low_bytes(self, a: Self::I32) -> [u32; LANES / 4] {
+        let (lanes, mut words) = (self.to_line(self.as_float(a)).0, [0; LANES / 4]);
+        for lane in 0..LANES {
+            words[lane / 4] |= (lanes[lane] & 0xff) << (lane % 4 * 8);
+        }
+        words
+    }
+
+    /// `table[index & 3]`.
+    #[inline(always)]
+    fn look_up(self, table: [f32; 4], index: Self::I32) -> Self::F32 {
+        let (index, mut values) = (self.to_line(self.as_float(index)), [0.0; LANES]);
+        for lane in 0..LANES {
+            values[lane] = table[index.0[lane] as usize & 3];
+        }
+        self.floats(&values)
+    }
+
+    /// The word that a block's dot product starts from in every lane.
+    ///
+    /// A dot product is `Σ (code − zero) · x` over one block, exactly. Each instruction set picks
+    /// its own way there: it may subtract `zero` in `dot` or, through the seed, beforehand. Codes
+    /// have `BITS` bits and `x` is within ±127. With 4 bits a block is at most 64 long; with 2, it
+    /// is at most 256 long and the codes are 0, 1 or 2.
+    fn dot_seed<const BITS: u32>(zero: u8, x: PairSums) -> u32;
+    /// Adds four products to each lane: its four bytes of `codes` by the four signed bytes of `x`.
+    fn dot<const BITS: u32>(self, sum: Self::I32, codes: Self::I32, zero: u8, x: u32) -> Self::I32;
+    /// The finished dot products, as signed integers.
+    #[inline(always)]
+    fn dot_total<const BITS: u32>(self, sum: Self::I32) -> Self::I32 {
+        sum
+    }
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> Self::F32 {
+        self.as_float(self.splat_word(value.to_bits()))
+    }
+
+    #[inline(always)]
+    fn abs(self, a: Self::F32) -> Self::F32 {
+        self.as_float(self.and(self.as_words(a), self.splat_word(u32::MAX >> 1)))
+    }
+
+    #[inline(always)]
+    fn floats(self, values: &[f32; LANES]) -> Self::F32 {
+        // SAFETY: 16 lanes to 16 lanes, by the trait's contract.
+        unsafe { transmute_copy(values) }
+    }
+
+    #[inline(always)]
+    fn to_array(self, a: Self::F32) -> [f32; LANES] {
+        // SAFETY: as for `floats`.
+        unsafe { transmute_copy(&a) }
+    }
+
+    #[inline(always)]
+    fn words(self, line: &Line) -> Self::I32 {
+        // SAFETY: as for `floats`.
+        unsafe { transmute_copy(line) }
+    }
+
+    #[inline(always)]
+    fn to_line(self, a: Self::F32) -> Line {
+        // SAFETY: as for `floats`.
+        unsafe { transmute_copy(&a) }
+    }
+
+    #[inline(always)]
+    fn as_float(self, a: Self::I32) -> Self::F32 {
+        // SAFETY: as for `floats`.
+        unsafe { transmute_copy(&a) }
+    }
+
+    #[inline(always)]
+    fn as_words(self, a: Self::F32) -> Self::I32 {
+        // SAFETY: as for `floats`.
+        unsafe { transmute_copy(&a) }
+    }
+}
+
+/// The sums of a block's quantized activations, by their place in each run of four.
+#[derive(Clone, Copy)]
+pub(crate) struct PairSums {
+    pub(crate) first_two: i32,
+    pub(crate) last_two: i32,
+}
+
+impl PairSums {
+    /// The seed for a sum of uncentred codes in one 32-bit lane.
+    #[inline(always)]
+    pub(crate) fn seed_i32(self, zero: u8) -> u32 {
+        (-i32::from(zero) * (self.first_two + self.last_two)) as u32
+    }
+
+    /// The seed for two 16-bit lanes. They may wrap on the way, but their centred totals fit.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub(crate) fn seed_i16(self, zero: u8) -> u32 {
+        let lane = |sum: i32| u32::from((-i32::from(zero) * sum) as u16);
+        lane(self.first_two) | lane(self.last_two) << 16
+    }
+}
+
+/// Defines operations that do the same to each of a vector's `$parts` (registers, or lanes).
+/// Inside a body, the vector arguments before the `;` stand for one part.
+macro_rules! partwise {
+    ($parts:tt $(
+        fn $name:ident $(<const $bits:ident>)?
+            ($($vector:ident: $type:ident),* $(; $($scalar:ident: $scalar_type:ty),*)?)
+            -> $result:ident $body:block
+    )*) => {$(
+        #[inline(always)]
+        #[allow(unused_unsafe)]
+        fn $name $(<const $bits: u32>)?
+            (self, $($vector: Self::$type,)* $($($scalar: $scalar_type),*)?) -> Self::$result
+        {
+            // SAFETY: the token proves that the CPU has the instructions.
+            unsafe { partwise!(@each $parts [$($vector)*] $body) }
+        }
+    )*};
+    (@each [$($part:literal)*] $vectors:tt $body:block) => {
+        [$(partwise!(@one $part $vectors $body)),*]
+    };
+    (@one $part:literal [$($vector:ident)*] $body:block) => {{
+        $(let $vector = $vector[$part];)*
+        $body
+    }};
+}
+pub(super) use partwise;

@@ -1,0 +1,49 @@
+//! Matrix products on packed weights: `y = activation(x · Wᵀ + bias)`.
+//!
+//! Pack the [`Weights`] once, then run a [`Gemm`] on any [`Executor`](spinpark_pool::Executor).
+//! A row's result has the same bits whatever the CPU, the thread count and the other rows.
+//!
+//! ```
+//! use spinpark_gemm::{Activation, Gemm, Weights};
+//! use spinpark_pool::Pool;
+//!
+//! let pool = Pool::new(2);
+//! let (m, n, k) = (1, 2, 3);
+//! let weights = Weights::dense(&pool, &[1.0, 2.0, 3.0, -1.0, -2.0, -3.0], n, k)?;
+//!
+//! let mut y = [0.0; 2];
+//! Gemm::new(&[1.0, 1.0, 1.0], m, &weights)
+//!     .bias(&[0.5, 0.5])
+//!     .activation(Activation::Relu)
+//!     .run(&pool, &mut y)?;
+//! assert_eq!(y, [6.5, 0.0]);
+//! # Ok::<(), spinpark_gemm::Error>(())
+//! ```
+
+// Kernels index several register arrays with one counter, which iterators would obscure.
+#![allow(clippy::needless_range_loop)]
+
+mod activation;
+mod driver;
+mod element;
+mod error;
+mod format;
+mod gemm;
+mod isa;
+mod kernel;
+mod lines;
+mod quantize;
+mod shape;
+mod source;
+mod weights;
+
+pub use activation::Activation;
+pub use driver::release_workspace;
+pub use element::Element;
+pub use error::Error;
+pub use gemm::{Gemm, Precision};
+pub use half;
+pub use isa::Isa;
+pub use quantize::{Quantized, Quantizer};
+pub use source::{Affine, Dense, Source, Ternary};
+pub use weights::{Packer, Weights};

@@ -1,0 +1,206 @@
+//! Packed weights, and the options of packing.
+
+use std::fmt;
+
+use spinpark_pool::Executor;
+
+use crate::element::{Dtype, Element};
+use crate::format::Layout;
+use crate::isa::{Cpu, LANES};
+use crate::kernel::Strided;
+use crate::lines::{Line, Lines};
+use crate::shape::{Shape, product};
+use crate::source::{Pack, Panel};
+use crate::{Dense, Error, Isa, Source};
+
+/// A packing task fills about this many lines, which takes some tens of microseconds.
+const LINES_PER_TASK: usize = 1024;
+
+/// A matrix of `n` outputs by `k` inputs, or a stack of them, packed for the kernels.
+///
+/// One type holds every format: pack it from a [`Dense`], [`Affine`](crate::Affine) or
+/// [`Ternary`](crate::Ternary) source. It keeps no reference to the source.
+///
+/// ```
+/// use spinpark_gemm::{Dense, Weights};
+/// use spinpark_pool::Serial;
+///
+/// let (n, k) = (3, 2);
+/// let mut weights = Weights::dense(&Serial, &[1.0; 6], n, k)?;
+/// weights.refill(&Serial, Dense::new(&[2.0; 6], n, k).transposed())?;
+/// assert_eq!((weights.n(), weights.k()), (3, 2));
+/// # Ok::<(), spinpark_gemm::Error>(())
+/// ```
+pub struct Weights {
+    isa: Isa,
+    pub(crate) cpu: Cpu,
+    pub(crate) shape: Shape,
+    pub(crate) layout: Layout,
+    /// `k` with the format's padding.
+    pub(crate) depth: usize,
+    pub(crate) panel_lines: usize,
+    /// One for each expert of a ternary stack; otherwise none.
+    scales: Vec<f32>,
+    lines: Lines,
+}
+
+impl Weights {
+    /// Packs a row-major `[n, k]` matrix, keeping its element type.
+    pub fn dense<T: Element>(
+        executor: &dyn Executor,
+        rows: &[T],
+        n: usize,
+        k: usize,
+    ) -> Result<Self, Error> {
+        Self::pack(executor, Dense::new(rows, n, k))
+    }
+
+    /// Packs any source, with the default options of [`Packer`].
+    pub fn pack<'a>(executor: &dyn Executor, source: impl Into<Source<'a>>) -> Result<Self, Error> {
+        Packer::new().pack(executor, source)
+    }
+
+    /// Replaces the contents with `source`, of any shape and format, for the same instruction
+    /// set. It allocates only if it needs more room than it has had. An error changes nothing.
+    pub fn refill<'a>(
+        &mut self,
+        executor: &dyn Executor,
+        source: impl Into<Source<'a>>,
+    ) -> Result<(), Error> {
+        source.into().pack_into(executor, self)
+    }
+
+    /// The number of outputs.
+    pub fn n(&self) -> usize {
+        self.shape.n
+    }
+
+    /// The number of inputs.
+    pub fn k(&self) -> usize {
+        self.shape.k
+    }
+
+    /// The number of matrices in the stack: 1 for plain weights.
+    pub fn experts(&self) -> usize {
+        self.shape.experts
+    }
+
+    /// The instruction set that products with these weights use.
+    pub fn isa(&self) -> Isa {
+        self.isa
+    }
+
+    /// The size of the packed data.
+    pub fn packed_bytes(&self) -> usize {
+        size_of_val(&*self.lines) + size_of_val(&*self.scales)
+    }
+
+    pub(crate) fn panels(&self) -> usize {
+        self.shape.n.div_ceil(LANES)
+    }
+
+    /// An expert's panels, from `first` on.
+    pub(crate) fn panels_from(&self, expert: usize, first: usize) -> Strided<'_, Line> {
+        Strided { data: &self.lines, stride: self.panel_lines }
+            .skip(expert * self.panels() + first, 0)
+    }
+
+    pub(crate) fn scale(&self, expert: usize) -> f32 {
+        self.scales.get(expert).copied().unwrap_or(1.0)
+    }
+
+    pub(crate) fn fill(&mut self, executor: &dyn Executor, source: &dyn Pack) -> Result<(), Error> {
+        let (shape, layout) = source.check()?;
+        if shape.k > Lines::MAX {
+            return Err(Error::Overflow { name: "weights" });
+        }
+        let (depth, panel_lines) = layout.panel_size(shape.k);
+        let panels = shape.n.div_ceil(LANES);
+        let len = product("weights", product("weights", shape.experts, panels)?, panel_lines)?;
+        if len > Lines::MAX {
+            return Err(Error::Overflow { name: "weights" });
+        }
+
+        // If the executor panics, the weights are left empty rather than half filled.
+        self.shape = Shape::default();
+        self.scales.clear();
+        source.push_scales(&mut self.scales);
+        let task_lines = LINES_PER_TASK.next_multiple_of(panel_lines.max(1));
+        let scales = &self.scales;
+        self.lines.fill(executor, len, task_lines, |first_line, lines| {
+            for (index, lines) in (first_line / panel_lines..).zip(lines.chunks_mut(panel_lines)) {
+                let (expert, first) = (index / panels, index % panels * LANES);
+                let scale = scales.get(expert).copied().unwrap_or(1.0);
+                let columns = first..first + LANES.min(shape.n - first);
+                source.pack(Panel { expert, columns, scale, lines });
+            }
+        });
+        (self.shape, self.layout, self.depth, self.panel_lines) =
+            (shape, layout, depth, panel_lines);
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Weights {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Weights")
+            .field("shape", &self.shape)
+            .field("format", &self.layout)
+            .field("kernels", &self.cpu)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The options of packing.
+///
+/// ```
+/// use spinpark_gemm::{Dense, Isa, Packer};
+/// use spinpark_pool::Serial;
+///
+/// let weights = Packer::new().isa(Isa::Portable).pack(&Serial, Dense::new(&[1.0; 6], 3, 2))?;
+/// assert_eq!(weights.isa(), Isa::Portable);
+/// # Ok::<(), spinpark_gemm::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Packer {
+    isa: Option<Isa>,
+}
+
+impl Packer {
+    /// The default options.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Uses `isa` instead of [`Isa::selected`]. Packing fails if this CPU lacks it.
+    pub fn isa(mut self, isa: Isa) -> Self {
+        self.isa = Some(isa);
+        self
+    }
+
+    /// Packs `source`, in parallel on `executor`.
+    pub fn pack<'a>(
+        &self,
+        executor: &dyn Executor,
+        source: impl Into<Source<'a>>,
+    ) -> Result<Weights, Error> {
+        let mut weights = self.empty()?;
+        weights.refill(executor, source)?;
+        Ok(weights)
+    }
+
+    fn empty(&self) -> Result<Weights, Error> {
+        let isa = self.isa.map_or_else(Isa::selected, Ok)?;
+        Ok(Weights {
+            isa,
+            cpu: Cpu::new(isa)?,
+            shape: Shape::default(),
+            layout: Layout::Dense(Dtype::F32),
+            depth: 0,
+            panel_lines: 0,
+            scales: Vec::new(),
+            lines: Lines::default(),
+        })
+    }
+}

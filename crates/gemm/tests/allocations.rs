@@ -1,0 +1,111 @@
+//! Warm jobs and products allocate nothing on any thread, and their memory is bounded.
+//!
+//! The counters see the whole process, so this runs without the test harness and its threads.
+
+mod common;
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use common::{Layer, crowded, methods, uniform};
+use spinpark_gemm::{Dense, Gemm, Packer, Weights, release_workspace};
+use spinpark_pool::{Pool, Scratch};
+
+static CALLS: AtomicUsize = AtomicUsize::new(0);
+static BYTES: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+// SAFETY: every call goes on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        CALLS.fetch_add(1, Relaxed);
+        BYTES.fetch_add(layout.size(), Relaxed);
+        // SAFETY: the caller's promises are the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        BYTES.fetch_sub(layout.size(), Relaxed);
+        // SAFETY: as above.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[track_caller]
+fn assert_only_the_first_call_allocates(mut call: impl FnMut(usize)) {
+    call(0);
+    let before = CALLS.load(Relaxed);
+    (1..20).for_each(call);
+    assert_eq!(CALLS.load(Relaxed), before);
+}
+
+fn jobs(pool: &Pool) {
+    let (mut scratch, mut data) = (Scratch::<f32>::new(), [0; 64]);
+    // The first call has one task, so the workers meet their scratch only later.
+    assert_only_the_first_call_allocates(|round| {
+        scratch.run(pool, 1 + 8 * round, 5000, |_, buffer| buffer.fill(1.0));
+        pool.run_chunks(&mut data, 4, |_, chunk| chunk.fill(round));
+        pool.broadcast(|_| ());
+        pool.park();
+    });
+}
+
+fn products(pool: &Pool) {
+    let (mut rng, n, k, experts) = (fastrand::Rng::with_seed(1), 200, 300, 40);
+    for (format, precision) in methods() {
+        let plain = Layer::random(&mut rng, format, 1, n, k).pack(&Packer::new());
+        let stack = Layer::random(&mut rng, format, experts, n, k).pack(&Packer::new());
+        for m in [1, 50] {
+            let (x, mut y, mut ids) =
+                (uniform(&mut rng, m * k), vec![0.0; 2 * m * n], vec![0; 2 * m]);
+            release_workspace();
+            assert_only_the_first_call_allocates(|_| {
+                Gemm::new(&x, m, &plain).precision(precision).run(pool, &mut y[..m * n]).unwrap()
+            });
+            assert_only_the_first_call_allocates(|round| {
+                ids.fill_with(|| rng.u32(..=2 * round as u32));
+                Gemm::new(&x, m, &stack)
+                    .precision(precision)
+                    .gather(&ids)
+                    .run(pool, &mut y)
+                    .unwrap();
+            });
+        }
+    }
+}
+
+fn refills(pool: &Pool) {
+    let data = vec![1.0; 100 * 300];
+    let mut weights = Weights::dense(pool, &data, 100, 300).unwrap();
+    assert_only_the_first_call_allocates(|round| {
+        weights.refill(pool, Dense::new(&data, 100 - round, 300).transposed().stride(100)).unwrap();
+    });
+}
+
+fn bounded_workspace(pool: &Pool) {
+    for (m, n, k) in [(200_000, 80, 64), (130, 100_000, 64)] {
+        let weights = Weights::dense(pool, &vec![1.0; n * k], n, k).unwrap();
+        let (x, mut y) = (vec![1.0; m * k], vec![0.0; m * n]);
+        release_workspace();
+        let before = BYTES.load(Relaxed);
+        Gemm::new(&x, m, &weights).run(pool, &mut y).unwrap();
+        assert!(BYTES.load(Relaxed) - before < pool.threads() * (3 << 19));
+        release_workspace();
+        assert_eq!(BYTES.load(Relaxed), before);
+    }
+}
+
+fn main() {
+    for pool in [crowded(4), Pool::new(2)] {
+        jobs(&pool);
+        products(&pool);
+        refills(&pool);
+        bounded_workspace(&pool);
+    }
+    println!("allocations: ok");
+}

@@ -1,0 +1,128 @@
+//! One compact suite, small enough for emulators: every path that this CPU has gives the portable
+//! path's bits. It prints the paths and a digest of the results, which is the same on every CPU.
+
+mod common;
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use common::{ACTIVATIONS, Float, Format, Layer, TYPES, Type, bits, methods, packers, uniform};
+use fastrand::Rng;
+use spinpark_gemm::{Gemm, Packer, Precision, Weights};
+use spinpark_pool::Serial;
+
+/// Every tile height, alone and in strips, with and without decoding to scratch. The widths give
+/// whole and partial strips of panels, and the depths whole and partial blocks, groups and steps.
+const SHAPES: [(usize, usize, usize); 10] = [
+    (1, 81, 300),
+    (2, 79, 64),
+    (3, 70, 33),
+    (4, 65, 40),
+    (5, 66, 31),
+    (6, 67, 20),
+    (7, 18, 130),
+    (11, 16, 65),
+    (20, 3, 290),
+    (19, 64, 1),
+];
+
+#[test]
+fn every_path_gives_the_portable_bits() {
+    let (mut rng, mut digest) = (Rng::with_seed(1), DefaultHasher::new());
+    for (format, precision) in methods() {
+        for (index, (m, n, k)) in SHAPES.into_iter().enumerate() {
+            let experts = if index == 7 { 3 } else { 1 };
+            let layer = Layer::random(&mut rng, format, experts, n, k);
+            let ids: Vec<_> = (0..m).map(|_| rng.u32(..experts as u32)).collect();
+            let (x, bias, old) = (
+                uniform(&mut rng, m * k),
+                uniform(&mut rng, experts * n),
+                uniform(&mut rng, m * n),
+            );
+            let run = |packer: &Packer| {
+                with_type!(T = TYPES[index % 3] => {
+                    let (weights, x, bias, mut y) = (layer.pack(packer), T::all(&x), T::all(&bias), T::all(&old));
+                    let gemm = Gemm::new(&x, m, &weights).precision(precision).bias(&bias);
+                    let gemm = gemm.activation(ACTIVATIONS[index % 5]).accumulate(index % 2 == 1);
+                    if experts > 1 { gemm.gather(&ids) } else { gemm }.run(&Serial, &mut y).unwrap();
+                    bits(&y)
+                })
+            };
+            assert_paths_agree(&format!("{format:?} {precision:?} {m}x{k}x{n}"), run)
+                .hash(&mut digest);
+        }
+    }
+    epilogues(&mut rng).hash(&mut digest);
+    let weights = Weights::dense(&Serial, &[1.0], 1, 1).unwrap();
+    println!("\npath: {}\ndigest: {:016x}", weights.isa(), digest.finish());
+}
+
+fn assert_paths_agree(case: &str, run: impl Fn(&Packer) -> Vec<u32>) -> Vec<u32> {
+    let packers = packers();
+    let portable = run(&packers[0]);
+    for packer in &packers[1..] {
+        assert!(run(packer) == portable, "{case}: {packer:?}");
+    }
+    portable
+}
+
+/// Every activation, output type and tail width, over all magnitudes.
+fn epilogues(rng: &mut Rng) -> Vec<u32> {
+    let special = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, -0.0, 88.5, -88.5, 65_520.0, 1e-40];
+    let mut results = Vec::new();
+    for n in 17..=32 {
+        let layer = Layer::random(rng, Format::Dense(Type::F32), 1, n, 0);
+        let mut bias: Vec<_> =
+            uniform(rng, n).iter().map(|v| v * (1 << rng.u32(..16)) as f32 / 256.0).collect();
+        bias[..special.len()].copy_from_slice(&special);
+        for (activation, y_type) in
+            ACTIVATIONS.into_iter().flat_map(|activation| TYPES.map(|y| (activation, y)))
+        {
+            results.extend(assert_paths_agree(&format!("{activation:?} {y_type:?} n={n}"), |packer| {
+                with_type!(T = y_type => {
+                    let mut y = vec![T::default(); n];
+                    Gemm::new::<f32>(&[], 1, &layer.pack(packer)).bias(&bias).activation(activation).run(&Serial, &mut y).unwrap();
+                    bits(&y)
+                })
+            }));
+        }
+    }
+    results
+}
+
+/// One output column whose weights all have the same code.
+fn assert_exact_sum(format: Format, code: u8, k: usize, weight: f32) {
+    let mut layer = Layer::random(&mut Rng::with_seed(0), format, 1, 1, k);
+    layer.codes.fill(code);
+    layer.scales.fill(1.0);
+    layer.biases.fill(0.0);
+    let x = [vec![127.0; k], vec![-127.0; k]].concat();
+    for packer in packers() {
+        let mut y = [0.0; 2];
+        Gemm::new(&x, 2, &layer.pack(&packer))
+            .precision(Precision::Int8)
+            .run(&Serial, &mut y)
+            .unwrap();
+        assert_eq!(
+            y,
+            [127.0, -127.0].map(|x| x * weight * k as f32),
+            "{format:?}, code {code}: {packer:?}"
+        );
+    }
+}
+
+#[test]
+fn integer_sums_never_saturate() {
+    for (bits, group) in [(2, 64), (3, 64), (4, 64), (4, 128), (5, 64), (6, 64), (8, 64), (8, 128)]
+    {
+        for code in [0, u8::MAX >> (8 - bits)] {
+            assert_exact_sum(
+                Format::Affine { bits, group, scales: Type::F32 },
+                code,
+                group,
+                code.into(),
+            );
+        }
+    }
+    assert_exact_sum(Format::Ternary, 2, 8192, 1.0);
+    assert_exact_sum(Format::Ternary, 0, 8192, -1.0);
+}

@@ -1,0 +1,172 @@
+//! Each way of giving weights yields the matrix that it describes.
+
+mod common;
+
+use common::{Float, Format, Layer, TYPES, Type, crowded, uniform};
+use fastrand::Rng;
+use spinpark_gemm::{Affine, Dense, Gemm, Packer, Quantizer, Ternary, Weights};
+use spinpark_pool::Serial;
+
+const SHAPES: [(usize, usize, usize); 6] =
+    [(1, 1, 1), (1, 16, 64), (2, 17, 33), (3, 6, 7), (2, 70, 301), (1, 5, 1100)];
+
+/// The `[experts, n, k]` matrix, read back through products with the identity.
+fn unpack(weights: &Weights) -> Vec<f32> {
+    let (experts, n, k) = (weights.experts(), weights.n(), weights.k());
+    let identity: Vec<f32> = (0..k * k).map(|at| u8::from(at / k == at % k).into()).collect();
+    let ids: Vec<_> = (0..k * experts).map(|at| (at % experts) as u32).collect();
+    let mut y = vec![f32::NAN; k * experts * n];
+    Gemm::new(&identity, k, weights).gather(&ids).run(&Serial, &mut y).unwrap();
+    (0..y.len()).map(|at| y[at % k * experts * n + at / k]).collect()
+}
+
+#[test]
+fn dense_weights_pack_from_either_order_with_any_stride() {
+    let (mut rng, pool) = (Rng::with_seed(1), crowded(3));
+    // One value is refilled throughout, so nothing stale may show.
+    let mut weights = Weights::dense(&pool, &[f32::NAN; 40_000], 200, 200).unwrap();
+    for (experts, n, k) in SHAPES {
+        for element in TYPES {
+            let expected = element.round(&uniform(&mut rng, experts * n * k));
+            let mut by_n = vec![f32::NAN; experts * n * (k + 3)];
+            let mut by_k = vec![f32::NAN; experts * k * (n + 5)];
+            for (at, &weight) in expected.iter().enumerate() {
+                by_n[at / k * (k + 3) + at % k] = weight;
+                by_k[(at / k / n * k + at % k) * (n + 5) + at / k % n] = weight;
+            }
+            with_type!(T = element => {
+                let (by_n, by_k) = (T::all(&by_n), T::all(&by_k));
+                for source in [Dense::new(&by_n, n, k).stride(k + 3), Dense::new(&by_k, n, k).transposed().stride(n + 5)] {
+                    weights.refill(&pool, source.experts(experts)).unwrap();
+                    assert!(unpack(&weights) == expected, "{source:?}");
+                }
+            });
+        }
+    }
+}
+
+#[test]
+fn affine_weights_pack_from_bit_streams_and_from_bytes() {
+    let (mut rng, pool) = (Rng::with_seed(2), crowded(3));
+    for (experts, n, k) in SHAPES {
+        for (bits, group) in [(2, 32), (3, 128), (4, 64), (5, 32), (6, 64), (8, 128)] {
+            let layer = Layer::random(
+                &mut rng,
+                Format::Affine { bits, group, scales: Type::F32 },
+                experts,
+                n,
+                k,
+            );
+            // The bits past a row's end are set, and must be ignored.
+            let row_bits = (k * bits as usize).next_multiple_of(32);
+            let mut stream = vec![u32::MAX; experts * n * row_bits / 32];
+            for (at, code) in layer.codes.iter().enumerate() {
+                for bit in (0..bits as usize).filter(|bit| code >> bit & 1 == 0) {
+                    let position = at / k * row_bits + at % k * bits as usize + bit;
+                    stream[position / 32] ^= 1 << (position % 32);
+                }
+            }
+            let Layer { codes, scales, biases, .. } = &layer;
+            for source in [
+                Affine::mlx(&stream, scales, biases, n, k),
+                Affine::codes(codes, scales, biases, n, k),
+            ] {
+                let source = source.bits(bits).group(group).experts(experts);
+                let mut floats = vec![0.0; codes.len()];
+                source.dequantize(&mut floats).unwrap();
+                assert!(floats == layer.dequantized(), "{source:?}");
+                assert!(unpack(&Weights::pack(&pool, source).unwrap()) == floats, "{source:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn quantizing_lands_within_a_step_of_every_weight() {
+    let (mut rng, pool) = (Rng::with_seed(3), crowded(3));
+    for (experts, n, k) in SHAPES.into_iter().chain([(1, 0, 5), (1, 5, 0)]) {
+        for (bits, group) in [(2, 64), (3, 32), (4, 128), (5, 64), (6, 128), (8, 32)] {
+            let rows = uniform(&mut rng, experts * n * k);
+            let quantizer = Quantizer::new().bits(bits).group(group).experts(experts);
+            let quantized = quantizer.quantize(&pool, &rows, n, k).unwrap();
+            let mut back = vec![0.0f32; rows.len()];
+            quantized.source().dequantize(&mut back).unwrap();
+            // The grid is stretched to pass through zero, which can leave the far end a step short.
+            let step = 2.0 / ((1 << bits) - 1) as f32;
+            assert!(
+                rows.iter().zip(&back).all(|(a, b)| (a - b).abs() <= 1.01 * step),
+                "{quantized:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn ternary_weights_pack_from_cortex_and_hugging_face_bytes() {
+    let mut rng = Rng::with_seed(4);
+    for (experts, n, k) in SHAPES {
+        let mut layer = Layer::random(&mut rng, Format::Ternary, experts, n, k);
+        layer.scales = [0.25, -2.0, 8.0][..experts].to_vec();
+        assert!(unpack(&layer.pack(&Packer::new())) == layer.dequantized());
+
+        let rows = n.div_ceil(4);
+        let mut bytes = vec![0; experts * rows * k];
+        for (at, code) in layer.codes.iter().enumerate() {
+            let (expert, row) = (at / k / n, at / k % n);
+            bytes[(expert * rows + row % rows) * k + at % k] |= code << (row / rows * 2);
+        }
+        let divisors: Vec<_> = layer.scales.iter().map(|scale| 1.0 / scale).collect();
+        for source in [
+            Ternary::hugging_face(&bytes, &divisors, n, k),
+            Ternary::hugging_face_auto(&bytes, &layer.scales, n, k),
+        ] {
+            assert!(
+                unpack(&Weights::pack(&Serial, source.experts(experts)).unwrap())
+                    == layer.dequantized()
+            );
+        }
+    }
+}
+
+#[test]
+fn floats_become_ternary_as_bitnet_rounds_them() {
+    let mut rng = Rng::with_seed(5);
+    for (experts, n, k) in SHAPES {
+        let floats = uniform(&mut rng, experts * n * k);
+        let round = |matrix: &[f32]| {
+            let scale = (matrix.iter().map(|w| f64::from(w.abs())).sum::<f64>()
+                / matrix.len() as f64) as f32;
+            Vec::from_iter(
+                matrix.iter().map(|w| (w / scale).round_ties_even().clamp(-1.0, 1.0) * scale),
+            )
+        };
+        let weights =
+            Weights::pack(&Serial, Ternary::from_floats(&floats, n, k).experts(experts)).unwrap();
+        assert!(unpack(&weights) == Vec::from_iter(floats.chunks(n * k).flat_map(round)));
+    }
+    for (floats, expected) in
+        [([0.5, -0.5, 2.0], [0.0, 0.0, 1.0]), ([0.0, 0.0, 9e-6], [0.0, 0.0, 1e-5])]
+    {
+        assert_eq!(
+            unpack(&Weights::pack(&Serial, Ternary::from_floats(&floats, 1, 3)).unwrap()),
+            expected
+        );
+    }
+}
+
+#[test]
+fn packed_weights_are_no_larger_than_their_sources() {
+    let (mut rng, n, k) = (Rng::with_seed(6), 48, 2624);
+    let affine = |bits, scales| Format::Affine { bits, group: 64, scales };
+    for (format, bits_per_weight) in [
+        (Format::Dense(Type::F32), 32.0),
+        (Format::Dense(Type::Bf16), 16.0),
+        (affine(4, Type::F16), 4.5),
+        (affine(4, Type::F32), 5.0),
+        (affine(8, Type::Bf16), 8.5),
+        (Format::Ternary, 2.0),
+    ] {
+        let bytes = Layer::random(&mut rng, format, 1, n, k).pack(&Packer::new()).packed_bytes();
+        assert!(bytes as f64 <= bits_per_weight / 8.0 * (n * k) as f64 + 4.0, "{format:?}");
+    }
+}

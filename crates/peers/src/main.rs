@@ -1,0 +1,66 @@
+//! Spinpark beside its peers, in one process. Start it with `crates/peers/run`.
+
+mod limits;
+mod native;
+mod pools;
+mod products;
+mod race;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+use spinpark_gemm::Isa;
+use spinpark_pool::Pool;
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Suite {
+    /// Dispatch, beside other thread pools
+    Pools,
+    /// pool_bench's four shapes, beside f32 libraries
+    F32,
+    /// Every weight format at 1 to 128 rows, beside ggml and ONNX Runtime
+    Formats,
+}
+
+/// Times Spinpark and its peers in alternating bursts
+#[derive(Parser)]
+#[command(bin_name = "crates/peers/run")]
+struct Options {
+    /// What to compare; everything by default
+    suites: Vec<Suite>,
+    /// Threads for every library
+    #[arg(long, default_value_t = 2, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..=1024))]
+    threads: usize,
+    /// Bursts of each library; ratios are the median over these
+    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// Only the cases whose names contain this
+    #[arg(long, default_value = "")]
+    filter: String,
+    /// The row counts of `formats`
+    #[arg(long, value_delimiter = ',', default_value = "1,2,3,4,8,16,128")]
+    rows: Vec<std::num::NonZero<usize>>,
+    /// In `formats`, rotate through copies of the weights, so that none is in cache
+    #[arg(long)]
+    cold: bool,
+    /// The folder of the peers' shared libraries
+    #[arg(long, hide = true)]
+    native: PathBuf,
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    rayon::ThreadPoolBuilder::new().num_threads(options.threads).build_global()?;
+    let pool = Pool::builder().threads(options.threads).build()?;
+    println!("{}, {}, {} threads", spinpark_bench::cpu_name(), Isa::selected()?, options.threads);
+    let suites = if options.suites.is_empty() { Suite::value_variants() } else { &options.suites };
+    for suite in suites {
+        match suite {
+            Suite::Pools => pools::compare(&options, &pool)?,
+            Suite::F32 => products::compare_f32(&options, &pool)?,
+            Suite::Formats => products::compare_formats(&options, &pool)?,
+        }
+    }
+    Ok(())
+}

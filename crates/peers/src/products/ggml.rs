@@ -1,0 +1,114 @@
+//! ggml, llama.cpp's tensor library, through `shims/ggml.c`.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+
+use anyhow::Result;
+use rayon::prelude::*;
+use spinpark_bench::{Matrix, Problem};
+
+use super::{Packed, Product};
+use crate::Options;
+use crate::native::Native;
+
+type Handle = *mut c_void;
+
+#[derive(Clone, Copy)]
+struct Shim {
+    row_size: unsafe extern "C" fn(*const c_char, i64) -> usize,
+    quantize_row: unsafe extern "C" fn(*const c_char, *const f32, *mut u8, i64),
+    weights: unsafe extern "C" fn(*const c_char, *const u8, i64, i64, i64) -> Handle,
+    product: unsafe extern "C" fn(Handle, *const f32, i64, *const u32, i64, c_int) -> Handle,
+    run: unsafe extern "C" fn(Handle),
+    output: unsafe extern "C" fn(Handle, *mut f32),
+    free: unsafe extern "C" fn(Handle),
+}
+
+impl Shim {
+    fn open(options: &Options) -> Result<Self> {
+        let library = Native::open(&options.native, "libggml-shim.so")?;
+        // SAFETY: the signatures in shims/ggml.c.
+        unsafe {
+            library.function::<extern "C" fn()>("shim_init")?();
+            Ok(Self {
+                row_size: library.function("shim_row_size")?,
+                quantize_row: library.function("shim_quantize_row")?,
+                weights: library.function("shim_weights")?,
+                product: library.function("shim_product")?,
+                run: library.function("shim_run")?,
+                output: library.function("shim_output")?,
+                free: library.function("shim_free")?,
+            })
+        }
+    }
+}
+
+struct Owned(Shim, Handle);
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        // SAFETY: the handle came from the shim, and this is its only owner.
+        unsafe { (self.0.free)(self.1) }
+    }
+}
+
+struct Ggml {
+    weights: Owned,
+    threads: usize,
+}
+
+/// `copies` copies of the weights `rows` in the ggml type `name`.
+pub fn pack(
+    options: &Options,
+    name: &CStr,
+    matrix: &Matrix,
+    rows: &[f32],
+    copies: usize,
+) -> Result<Vec<Box<dyn Packed>>> {
+    let shim = Shim::open(options)?;
+    let [experts, n, k] = [matrix.experts, matrix.n, matrix.k].map(|size| size as i64);
+    // SAFETY: every buffer has the size that the shim gave for its shape.
+    unsafe {
+        let row_size = (shim.row_size)(name.as_ptr(), k);
+        let mut data = vec![0; matrix.experts * matrix.n * row_size];
+        data.par_chunks_mut(row_size).zip(rows.par_chunks(matrix.k)).for_each(|(out, row)| {
+            (shim.quantize_row)(name.as_ptr(), row.as_ptr(), out.as_mut_ptr(), k);
+        });
+        let copy = |_| -> Box<dyn Packed> {
+            let weights = Owned(shim, (shim.weights)(name.as_ptr(), data.as_ptr(), experts, n, k));
+            Box::new(Ggml { weights, threads: options.threads })
+        };
+        Ok((0..copies).map(copy).collect())
+    }
+}
+
+struct Graph {
+    graph: Owned,
+    outputs: usize,
+}
+
+impl Packed for Ggml {
+    fn product<'a>(&'a self, problem: &Problem, x: &[f32]) -> Result<Box<dyn Product + 'a>> {
+        let (Owned(shim, weights), m) = (&self.weights, problem.m);
+        let (ids, uses) =
+            problem.ids.as_ref().map_or((std::ptr::null(), 1), |ids| (ids.as_ptr(), ids.len() / m));
+        // SAFETY: `x` and the ids have the problem's shape, and the weights outlive the product.
+        let graph = unsafe {
+            (shim.product)(*weights, x.as_ptr(), m as i64, ids, uses as i64, self.threads as c_int)
+        };
+        Ok(Box::new(Graph { graph: Owned(*shim, graph), outputs: m * uses * problem.matrix.n }))
+    }
+}
+
+impl Product for Graph {
+    fn run(&mut self) {
+        // SAFETY: the handle is a product's.
+        unsafe { (self.graph.0.run)(self.graph.1) }
+    }
+
+    fn output(&mut self) -> Vec<f32> {
+        let mut y = vec![0.0; self.outputs];
+        // SAFETY: `y` has the output's size.
+        unsafe { (self.graph.0.output)(self.graph.1, y.as_mut_ptr()) };
+        y
+    }
+}

@@ -1,0 +1,129 @@
+//! Our products beside other libraries'.
+
+mod cortex;
+mod dense;
+mod formats;
+mod ggml;
+mod onnx;
+mod onnx_model;
+
+use anyhow::{Result, ensure};
+use rayon::prelude::*;
+use spinpark_bench::{Format, Matrix, Problem};
+use spinpark_pool::Pool;
+
+pub use formats::compare_formats;
+
+use crate::Options;
+use crate::limits::fma_peak;
+use crate::race::{Contender, fastest, geometric_mean, race};
+
+/// pool_bench's m, k and n.
+pub const F32_SHAPES: [(usize, usize, usize); 4] =
+    [(60, 1024, 3072), (60, 1024, 1024), (960, 1024, 3072), (960, 2624, 1024)];
+
+/// A peer's packed weights.
+trait Packed {
+    fn product<'a>(&'a self, problem: &Problem, x: &[f32]) -> Result<Box<dyn Product + 'a>>;
+}
+
+/// A peer's product, with all done beforehand that a runtime could do at load time.
+trait Product {
+    fn run(&mut self);
+    fn output(&mut self) -> Vec<f32>;
+}
+
+/// A product that writes to a plain `y`.
+struct Writes<F> {
+    y: Vec<f32>,
+    run: F,
+}
+
+impl<F: FnMut(&mut [f32])> Product for Writes<F> {
+    fn run(&mut self) {
+        (self.run)(&mut self.y);
+    }
+
+    fn output(&mut self) -> Vec<f32> {
+        self.y.clone()
+    }
+}
+
+/// The weights before rounding, `[experts · n, k]`.
+fn floats(matrix: &Matrix) -> Vec<f32> {
+    let indices = (0..matrix.experts * matrix.n * matrix.k).into_par_iter();
+    indices.map(|index| matrix.weight(index / matrix.k, index % matrix.k)).collect()
+}
+
+/// Fails unless a peer's output is as close to ours as two roundings to `format` allow.
+fn check(name: &str, format: Format, product: &mut dyn Product, ours: &[f32]) -> Result<()> {
+    let tolerance = match format {
+        Format::F32 => 1e-5,
+        Format::Affine { bits: 4, .. } => 0.2,
+        _ => 0.03,
+    };
+    product.run();
+    let theirs = product.output();
+    let squares =
+        |values: &mut dyn Iterator<Item = f32>| values.map(|v| f64::from(v).powi(2)).sum::<f64>();
+    let error = squares(&mut ours.iter().zip(&theirs).map(|(a, b)| a - b))
+        / squares(&mut ours.iter().copied());
+    ensure!(
+        theirs.len() == ours.len() && error.sqrt() < tolerance,
+        "{name} differs from us by {:.1e}",
+        error.sqrt()
+    );
+    Ok(())
+}
+
+pub fn compare_f32(options: &Options, pool: &Pool) -> Result<()> {
+    let mut speed_ups = Vec::new();
+    for (m, k, n) in F32_SHAPES {
+        let title = format!("{m}x{k}x{n}");
+        if !title.contains(&options.filter) {
+            continue;
+        }
+        let problem = Problem::new(Matrix::new(Format::F32, n, k), m);
+        let weights = problem.matrix.pack(pool)?;
+        let mut trial = problem.trial(&weights);
+        trial.verify(pool)?;
+        let (x, y) = (trial.x(), trial.y());
+
+        let peers = dense::peers(options, &problem.matrix)?;
+        let mut contenders = vec![
+            fma_peak(pool, problem.operations()),
+            Contender::new("spinpark", || trial.run(pool)),
+        ];
+        for (name, packed) in &peers {
+            let mut product = packed.product(&problem, &x)?;
+            check(name, Format::F32, &mut *product, &y)?;
+            contenders.push(Contender::new(name, move || product.run()));
+        }
+        let laps = race(options.rounds, contenders);
+        let (peak, ours, best) = (&laps[0], &laps[1], fastest(&laps[2..]));
+        println!("\n{title} (GFLOP/s, and time over ours)");
+        for lap in &laps {
+            println!(
+                "  {:<20}{:>8.1}{:>9.2}x",
+                lap.name,
+                problem.operations() / lap.median() / 1e9,
+                ours.speed_up_over(lap)
+            );
+        }
+        println!(
+            "  against the fastest peer, {}: {:.2}x; {:.0}% of the peak; packed size {:.3}x the input's",
+            best.name,
+            ours.speed_up_over(best),
+            100.0 * ours.speed_up_over(peak),
+            weights.packed_bytes() as f64 / (4 * n * k) as f64,
+        );
+        speed_ups.push(ours.speed_up_over(best));
+    }
+    if !speed_ups.is_empty() {
+        println!(
+            "\nf32, geometric mean against the fastest peer: {:.2}x",
+            geometric_mean(&speed_ups)
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,134 @@
+//! A pool's settings, and starting its threads.
+
+use std::num::NonZero;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use crate::protocol::Crew;
+use crate::sync::thread;
+use crate::{BuildError, Pool};
+
+/// Long enough to bridge the serial steps between a model's products.
+const DEFAULT_SPIN_TIME: Duration = Duration::from_micros(250);
+
+/// The settings of a [`Pool`].
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let pool = spinpark_pool::Pool::builder()
+///     .threads(4)
+///     .spin_time(Duration::from_micros(50))
+///     .thread_name("matmul")
+///     .build()?;
+/// assert_eq!(pool.threads(), 4);
+/// # Ok::<(), spinpark_pool::BuildError>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Builder {
+    threads: usize,
+    concurrency: usize,
+    spin_time: Duration,
+    pin: bool,
+    thread_name: String,
+    stack_size: Option<usize>,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self {
+            threads: 0,
+            concurrency: 0,
+            spin_time: DEFAULT_SPIN_TIME,
+            pin: false,
+            thread_name: "spinpark".into(),
+            stack_size: None,
+        }
+    }
+}
+
+impl Builder {
+    /// The number of threads, the caller included. The default, 0, is one for each physical core,
+    /// within the caller's affinity mask and the container's CPU quota.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads, ..self }
+    }
+
+    /// The most threads that may spin and run tasks; the rest wake only for a broadcast. The
+    /// default, 0, is the number of CPUs that the caller may use.
+    pub fn concurrency(self, concurrency: usize) -> Self {
+        Self { concurrency, ..self }
+    }
+
+    /// How long a thread with nothing to do polls before it parks: 250 µs by default.
+    pub fn spin_time(self, spin_time: Duration) -> Self {
+        Self { spin_time, ..self }
+    }
+
+    /// Pins worker `i` to the `i`-th CPU of the caller's affinity mask, wrapping around. Callers
+    /// are never pinned. Off by default, and an error where the system cannot pin (Apple Silicon).
+    pub fn pin(self, pin: bool) -> Self {
+        Self { pin, ..self }
+    }
+
+    /// Worker `i` is named `{name}-{i}`. The default is `spinpark`.
+    pub fn thread_name(self, name: impl Into<String>) -> Self {
+        Self { thread_name: name.into(), ..self }
+    }
+
+    /// Each worker's stack, in bytes. The default is that of [`std::thread`].
+    pub fn stack_size(self, bytes: usize) -> Self {
+        Self { stack_size: Some(bytes), ..self }
+    }
+
+    /// Starts the workers, and returns when all are running.
+    pub fn build(self) -> Result<Pool, BuildError> {
+        if self.threads > Pool::MAX_THREADS {
+            return Err(BuildError::TooManyThreads(self.threads));
+        }
+        if self.thread_name.contains('\0') {
+            return Err(BuildError::InvalidName(self.thread_name));
+        }
+        let threads = NonZero::new(self.threads).map_or_else(default_threads, NonZero::get);
+        let concurrency = NonZero::new(self.concurrency).map_or_else(allowed_cpus, NonZero::get);
+        let crew = Crew::new(threads, threads.min(concurrency), self.spin_time);
+        let pool = Pool::start(crew, |worker| self.thread(worker)).map_err(BuildError::Spawn)?;
+        if self.pin {
+            pin_workers(&pool)?;
+        } else if cfg!(not(loom)) {
+            // A thread allocates as it starts, which must not happen during a warm job.
+            pool.on_every_thread(&|_, _| ());
+        }
+        Ok(pool)
+    }
+
+    fn thread(&self, worker: usize) -> thread::Builder {
+        let named = thread::Builder::new().name(format!("{}-{worker}", self.thread_name));
+        match self.stack_size {
+            Some(bytes) => named.stack_size(bytes),
+            None => named,
+        }
+    }
+}
+
+fn allowed_cpus() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZero::get)
+}
+
+fn default_threads() -> usize {
+    num_cpus::get_physical().min(allowed_cpus()).clamp(1, Pool::MAX_THREADS)
+}
+
+fn pin_workers(pool: &Pool) -> Result<(), BuildError> {
+    let cpus = core_affinity::get_core_ids().filter(|cpus| !cpus.is_empty());
+    let cpus = cpus.ok_or(BuildError::Pin)?;
+    let refused = AtomicBool::new(false);
+    pool.on_every_thread(&|_, worker| {
+        if worker > 0 && !core_affinity::set_for_current(cpus[worker % cpus.len()]) {
+            refused.store(true, Relaxed);
+        }
+    });
+    if refused.into_inner() { Err(BuildError::Pin) } else { Ok(()) }
+}

@@ -1,0 +1,34 @@
+//! Why a pool could not be built.
+
+use std::{error, fmt, io};
+
+use crate::Pool;
+
+/// The error of [`Builder::build`](crate::Builder::build). No thread is left running.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum BuildError {
+    /// This many threads were asked for, which is more than [`Pool::MAX_THREADS`].
+    TooManyThreads(usize),
+    /// This thread name holds a NUL byte.
+    InvalidName(String),
+    /// The system would not start a thread.
+    Spawn(io::Error),
+    /// The system would not pin a worker to a CPU.
+    Pin,
+}
+
+impl fmt::Display for BuildError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TooManyThreads(threads) => {
+                write!(f, "threads is {threads}, expected at most {}", Pool::MAX_THREADS)
+            }
+            Self::InvalidName(name) => write!(f, "the thread name {name:?} holds a NUL byte"),
+            Self::Spawn(cause) => write!(f, "cannot start a worker thread: {cause}"),
+            Self::Pin => f.write_str("this system would not pin a worker thread to a CPU"),
+        }
+    }
+}
+
+impl error::Error for BuildError {}

@@ -1,0 +1,41 @@
+//! Spin-then-park worker threads for compute kernels.
+//!
+//! A job is a number of tasks and a closure. The caller starts on the tasks at once and the
+//! workers take what it has not reached, so a tiny job costs little more than a loop.
+//!
+//! ```
+//! use spinpark_pool::Pool;
+//!
+//! let pool = Pool::new(4);
+//! let mut squares = vec![0; 1000];
+//! pool.run_chunks(&mut squares, 100, |task, chunk| {
+//!     for (i, square) in chunk.iter_mut().enumerate() {
+//!         *square = (task * 100 + i).pow(2);
+//!     }
+//! });
+//! assert_eq!(squares[999], 999 * 999);
+//! ```
+//!
+//! Code that should also run on a host's own threads takes an [`Executor`]. [`Scratch`] gives
+//! each worker of any executor a buffer of its own.
+
+mod builder;
+mod chunks;
+mod error;
+mod executor;
+mod fork;
+mod nesting;
+mod offer;
+mod pace;
+mod panics;
+mod pool;
+mod protocol;
+mod scratch;
+mod sync;
+
+pub use builder::Builder;
+pub use chunks::run_chunks;
+pub use error::BuildError;
+pub use executor::{Executor, Serial};
+pub use pool::Pool;
+pub use scratch::Scratch;

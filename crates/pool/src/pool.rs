@@ -1,0 +1,229 @@
+//! The pool as callers see it: who gets the workers, and what runs inline.
+
+use std::panic::resume_unwind;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use crossbeam_utils::CachePadded;
+
+use crate::fork::Process;
+use crate::nesting::{InTask, current_worker};
+use crate::offer::Offer;
+use crate::protocol::{Crew, Task};
+use crate::sync::{Mutex, thread};
+use crate::{Builder, Executor};
+
+/// Worker threads that spin for a short time after a job, and then park.
+///
+/// Any number of threads may share a pool. In a forked child, an inherited pool runs jobs on the
+/// caller alone.
+pub struct Pool {
+    crew: Arc<Crew>,
+    /// Held by the caller that the workers serve.
+    lead: CachePadded<Mutex<()>>,
+    workers: Vec<thread::JoinHandle<()>>,
+    home: Process,
+}
+
+impl Pool {
+    /// A larger pool is refused as a mistake.
+    pub const MAX_THREADS: usize = 1024;
+
+    /// A pool of `threads` threads, of which the caller is one. 0 picks the
+    /// [default](Builder::threads).
+    ///
+    /// # Panics
+    /// Where [`Builder::build`] returns an error.
+    #[track_caller]
+    pub fn new(threads: usize) -> Self {
+        match Self::builder().threads(threads).build() {
+            Ok(pool) => pool,
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    /// The default settings, to be changed.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    pub(crate) fn start(crew: Crew, thread: impl Fn(usize) -> thread::Builder) -> io::Result<Self> {
+        let mut pool = Self {
+            crew: Arc::new(crew),
+            lead: CachePadded::default(),
+            workers: Vec::new(),
+            home: Process::current()?,
+        };
+        for worker in 1..pool.threads() {
+            let crew = Arc::clone(&pool.crew);
+            pool.workers.push(thread(worker).spawn(move || {
+                let _in_task = InTask::enter(worker);
+                crew.serve(worker);
+            })?);
+        }
+        Ok(pool)
+    }
+
+    /// The number of threads, the caller included. Worker indices are below it.
+    pub fn threads(&self) -> usize {
+        self.crew.threads()
+    }
+
+    /// Calls `task(index, worker)` once for each index in `0..tasks`, and returns when all are
+    /// done. The caller is worker 0, and no two tasks of a job run at once as the same worker.
+    ///
+    /// Tasks must not wait for one another: any of them may run on the caller, one after another.
+    /// A `run` inside a task executes inline.
+    ///
+    /// ```
+    /// use std::sync::atomic::{AtomicUsize, Ordering};
+    ///
+    /// let sum = AtomicUsize::new(0);
+    /// spinpark_pool::Pool::new(2).run(4, |task, _worker| {
+    ///     sum.fetch_add(task, Ordering::Relaxed);
+    /// });
+    /// assert_eq!(sum.into_inner(), 6);
+    /// ```
+    ///
+    /// # Panics
+    /// With a task's panic, once running tasks have ended. Other tasks may have been skipped. The
+    /// pool goes on working.
+    pub fn run(&self, tasks: usize, task: impl Fn(usize, usize) + Sync) {
+        Executor::run(self, tasks, &task);
+    }
+
+    /// Cuts `data` into chunks of `chunk_len`, the last perhaps shorter, and calls
+    /// `task(index, chunk)` for each. [`run_chunks`](crate::run_chunks) takes any executor.
+    ///
+    /// # Panics
+    /// If `chunk_len` is 0, and as [`run`](Self::run) does.
+    #[track_caller]
+    pub fn run_chunks<T: Send>(
+        &self,
+        data: &mut [T],
+        chunk_len: usize,
+        task: impl Fn(usize, &mut [T]) + Sync,
+    ) {
+        crate::run_chunks(self, data, chunk_len, task);
+    }
+
+    /// Calls `task(worker)` once on every thread and waits for all, so these calls may wait for
+    /// one another. It starts when another caller's job has ended.
+    ///
+    /// ```
+    /// let pool = spinpark_pool::Pool::new(3);
+    /// let barrier = std::sync::Barrier::new(3);
+    /// pool.broadcast(|_worker| drop(barrier.wait()));
+    /// ```
+    ///
+    /// # Panics
+    /// Inside a task, and as [`run`](Self::run) does.
+    #[track_caller]
+    pub fn broadcast(&self, task: impl Fn(usize) + Sync) {
+        assert!(
+            current_worker().is_none(),
+            "Pool::broadcast was called inside a task, where it would wait for itself"
+        );
+        self.on_every_thread(&|_, worker| task(worker));
+    }
+
+    pub(crate) fn on_every_thread(&self, task: &Task<'_>) {
+        let _in_task = InTask::enter(0);
+        if !self.home.is_current() {
+            return (0..self.threads()).for_each(|worker| task(worker, worker));
+        }
+        let lead = self.lead.lock();
+        // SAFETY: `lead` is held.
+        let outcome = unsafe { self.crew.broadcast(task) };
+        drop(lead);
+        outcome.unwrap_or_else(|payload| resume_unwind(payload));
+    }
+
+    /// Makes the workers park now instead of spinning on, to free the CPUs for a host's own
+    /// threads. The next job wakes them. It does not wait, and does nothing during a job.
+    pub fn park(&self) {
+        if self.home.is_current()
+            && let Some(_lead) = self.lead.try_lock()
+        {
+            // SAFETY: `lead` is held.
+            unsafe { self.crew.park() };
+        }
+    }
+
+    fn has_helpers(&self) -> bool {
+        self.crew.active() > 1 && self.home.is_current()
+    }
+}
+
+// SAFETY: a task runs either inline or under a claim, which hands it out once, and `Crew::run`
+// waits for every claim, panics included. Each thread of a job has its own index.
+unsafe impl Executor for Pool {
+    fn threads(&self) -> usize {
+        self.threads()
+    }
+
+    fn concurrency(&self) -> usize {
+        if self.has_helpers() && current_worker().is_none() { self.crew.active() } else { 1 }
+    }
+
+    fn run(&self, tasks: usize, task: &(dyn Fn(usize, usize) + Sync)) {
+        if let Some(outer) = current_worker() {
+            // The outer task may belong to a larger pool.
+            let worker = if outer < self.threads() { outer } else { 0 };
+            return (0..tasks).for_each(|index| task(index, worker));
+        }
+        let _in_task = InTask::enter(0);
+        let has_helpers = self.has_helpers();
+        let mut next = 0;
+        while next < tasks {
+            if has_helpers
+                && tasks - next > 1
+                && let Some(lead) = self.lead.try_lock()
+            {
+                let round = next..next + (tasks - next).min(Offer::MAX_TASKS);
+                next = round.end;
+                // SAFETY: `lead` is held.
+                let outcome = unsafe { self.crew.run(round, task) };
+                drop(lead);
+                outcome.unwrap_or_else(|payload| resume_unwind(payload));
+            } else {
+                task(next, 0);
+                next += 1;
+            }
+        }
+    }
+}
+
+impl Default for Pool {
+    fn default() -> Self {
+        Self::new(0)
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        let workers = std::mem::take(&mut self.workers);
+        if !self.home.is_current() {
+            // These threads do not exist in a forked child, not even to be detached.
+            return std::mem::forget(workers);
+        }
+        // SAFETY: `&mut self` shuts out every other caller.
+        unsafe { self.crew.stop() };
+        for worker in workers {
+            worker.join().expect("workers catch their tasks' panics");
+        }
+    }
+}
+
+// A panic leaves the pool as it was before the job.
+impl std::panic::UnwindSafe for Pool {}
+impl std::panic::RefUnwindSafe for Pool {}
+
+impl fmt::Debug for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pool")
+            .field("threads", &self.threads())
+            .field("concurrency", &self.crew.active())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,377 @@
+//! How a caller and the workers share a job. `docs/pool.md` gives the whole argument.
+//!
+//! Every thread has a slot, one cache line long. The caller *posts* a range of tasks to each
+//! slot. Threads *claim* tasks from their own slot and then from others, run them, and *report*
+//! them to the slot that they came from. The job ends when every slot's tasks are reported.
+//!
+//! Three rules keep this sound:
+//!
+//! 1. Claim first, read the job second. A job cannot end while a claimed task is unreported.
+//! 2. After its report, a worker touches only memory that the pool owns.
+//! 3. Sleeping and posting are each a store, a `SeqCst` fence and a load of the other's store.
+
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use crossbeam_utils::CachePadded;
+
+use crate::offer::{End, Kind, Offer};
+use crate::pace::{Pace, Spin};
+use crate::panics::{FirstPanic, Payload};
+use crate::sync::UnsafeCell;
+use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use crate::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
+use crate::sync::thread::{self, Thread};
+
+pub(crate) type Task<'a> = dyn Fn(usize, usize) + Sync + 'a;
+
+/// A worker stops stealing after this many empty slots in a row, which keeps a job's cache-line
+/// transfers linear in the thread count. The caller visits every slot.
+const EMPTY_SLOTS_UNTIL_IDLE: usize = 8;
+
+/// A wake-up is a system call, so each thread makes this many and leaves the rest to the woken.
+const WAKES_PER_THREAD: usize = 2;
+
+/// Set in `Slot::unreported` while the caller sleeps on that slot.
+const CALLER_PARKED: u32 = 1 << 31;
+
+/// A closure with its lifetime erased. An offer's task `i` is the closure's `first + i`.
+#[derive(Clone, Copy)]
+struct Job {
+    task: NonNull<Task<'static>>,
+    first: usize,
+}
+
+impl Job {
+    fn new(task: &Task<'_>, first: usize) -> Self {
+        // SAFETY: only the lifetime changes, and the pointer is followed only under rule 1.
+        let task = unsafe { std::mem::transmute::<&Task<'_>, NonNull<Task<'static>>>(task) };
+        Self { task, first }
+    }
+}
+
+struct Slot {
+    offer: AtomicU64,
+    unreported: AtomicU32,
+    /// Written while nothing is unreported; read by threads that hold an unreported claim.
+    job: UnsafeCell<Job>,
+    /// Written before `CALLER_PARKED` is set; taken by the one thread that then clears it.
+    parked_caller: UnsafeCell<Option<Thread>>,
+}
+
+// SAFETY: the job's closure is `Sync`, and the atomics order all access to the two cells.
+unsafe impl Sync for Slot {}
+// SAFETY: as above; a slot owns nothing that is tied to a thread.
+unsafe impl Send for Slot {}
+
+impl Slot {
+    fn new() -> Self {
+        Self {
+            offer: AtomicU64::new(Offer::default().0),
+            unreported: AtomicU32::new(0),
+            job: UnsafeCell::new(Job::new(&|_, _| (), 0)),
+            parked_caller: UnsafeCell::new(None),
+        }
+    }
+
+    fn look(&self) -> Offer {
+        Offer(self.offer.load(Acquire))
+    }
+
+    /// An offer of `kind` without tasks, which does not count as a new job.
+    fn signal(&self, kind: Kind) -> Offer {
+        Offer(self.offer.load(Relaxed)).with(kind, 0..0)
+    }
+
+    fn announce(&self, offer: Offer) {
+        self.offer.store(offer.0, Release);
+    }
+
+    /// # Safety
+    /// The slot has nothing unreported, and no other thread is posting.
+    unsafe fn post(&self, job: Job, offer: Offer, reports: usize) {
+        // SAFETY: nobody holds a claim, so nobody reads the cell.
+        self.job.with_mut(|cell| unsafe { *cell = job });
+        self.unreported.store(reports as u32, Relaxed);
+        self.announce(offer);
+    }
+
+    /// Claims tasks of the job that `current` came from. A thief left over from an earlier job
+    /// would take another's tasks and leave its own unattended.
+    fn claim(&self, current: Offer, from: End, share_log2: u32) -> Option<Range<usize>> {
+        let mut offer = self.offer.load(Relaxed);
+        while Offer(offer).jobs_since(current) == 0 {
+            let (claimed, rest) = Offer(offer).split(from, share_log2)?;
+            match self.offer.compare_exchange_weak(offer, rest.0, Acquire, Relaxed) {
+                Ok(_) => return Some(claimed),
+                Err(changed) => offer = changed,
+            }
+        }
+        None
+    }
+
+    fn report(&self, tasks: u32) {
+        if self.unreported.fetch_sub(tasks, AcqRel) == tasks | CALLER_PARKED {
+            self.release_caller();
+        }
+    }
+
+    #[cold]
+    fn release_caller(&self) {
+        // SAFETY: only the last report gets here, and the caller waits for the store below.
+        let caller = self.parked_caller.with_mut(|cell| unsafe { (*cell).take() });
+        self.unreported.store(0, Release);
+        caller.expect("stored before the flag was set").unpark();
+    }
+
+    /// # Safety
+    /// This thread posted the slot's job.
+    #[cold]
+    unsafe fn park_until_reported(&self) {
+        // SAFETY: the flag is clear, so no worker reads the cell.
+        self.parked_caller.with_mut(|cell| unsafe { *cell = Some(thread::current()) });
+        let flag = |unreported| (unreported != 0).then_some(unreported | CALLER_PARKED);
+        if self.unreported.fetch_update(AcqRel, Acquire, flag).is_ok() {
+            while self.unreported.load(Acquire) != 0 {
+                thread::park();
+            }
+        }
+    }
+}
+
+/// Kept apart from the slots: it changes rarely, so the caller reads it from its own cache.
+#[derive(Default)]
+struct Bed {
+    asleep: AtomicBool,
+    sleeper: OnceLock<Thread>,
+}
+
+impl Bed {
+    /// Returns whether it was this call that woke the sleeper.
+    #[cold]
+    fn wake(&self) -> bool {
+        let was_asleep = self.asleep.swap(false, AcqRel);
+        if was_asleep {
+            self.sleeper.get().expect("set before the first sleep").unpark();
+        }
+        was_asleep
+    }
+}
+
+/// The state that a pool's threads share. Slot 0 belongs to the caller.
+pub(crate) struct Crew {
+    slots: Box<[CachePadded<Slot>]>,
+    beds: Box<[Bed]>,
+    /// The threads that spin and run tasks. The others wake only for a broadcast.
+    active: usize,
+    /// A claim takes `1 / (4 · active)` of what is left or less: few claims, yet an even finish.
+    share_log2: u32,
+    spin_time: Duration,
+    panic: FirstPanic,
+}
+
+impl Crew {
+    pub(crate) fn new(threads: usize, active: usize, spin_time: Duration) -> Self {
+        Self {
+            slots: (0..threads).map(|_| CachePadded::new(Slot::new())).collect(),
+            beds: (0..threads).map(|_| Bed::default()).collect(),
+            active,
+            share_log2: (4 * active).next_power_of_two().ilog2(),
+            spin_time,
+            panic: FirstPanic::default(),
+        }
+    }
+
+    pub(crate) fn threads(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub(crate) fn active(&self) -> usize {
+        self.active
+    }
+
+    /// Runs `tasks`, of which there are at most `Offer::MAX_TASKS`.
+    ///
+    /// # Safety
+    /// Only one thread at a time is inside `run`, `broadcast`, `park` and `stop`.
+    pub(crate) unsafe fn run(&self, tasks: Range<usize>, task: &Task<'_>) -> Result<(), Payload> {
+        let slots = &self.slots[..self.active.min(tasks.len())];
+        let job = Job::new(task, tasks.start);
+        let (each, extra) = (tasks.len() / slots.len(), tasks.len() % slots.len());
+        let start = |slot: usize| slot * each + slot.min(extra);
+        let current = slots[0].look().next_job();
+        for (index, slot) in slots.iter().enumerate() {
+            let share = start(index)..start(index + 1);
+            // SAFETY: the last job was awaited, and this is the only caller.
+            unsafe { slot.post(job, current.with(Kind::Tasks, share.clone()), share.len()) };
+        }
+        fence(SeqCst);
+        self.wake_some(slots.len());
+
+        self.drain(current, 0, 0);
+        // Workers steal upwards, so going downwards reaches first what they reach last.
+        for victim in (1..slots.len()).rev() {
+            self.drain(current, victim, 0);
+        }
+        // SAFETY: this thread posted the job.
+        unsafe { self.await_reports(slots, self.spin_time) }
+    }
+
+    /// Runs `task(worker, worker)` on every thread.
+    ///
+    /// # Safety
+    /// As for [`Self::run`].
+    pub(crate) unsafe fn broadcast(&self, task: &Task<'_>) -> Result<(), Payload> {
+        let slots = &self.slots[1..];
+        for slot in slots {
+            // SAFETY: the last job was awaited, and this is the only caller.
+            unsafe { slot.post(Job::new(task, 0), slot.signal(Kind::Broadcast), 1) };
+        }
+        fence(SeqCst);
+        self.wake_some(self.threads());
+        self.panic.catch(|| task(0, 0));
+        // With more threads than CPUs, the caller's CPU is needed by those it waits for.
+        let spin_time = if self.threads() > self.active { Duration::ZERO } else { self.spin_time };
+        // SAFETY: this thread posted the job.
+        unsafe { self.await_reports(slots, spin_time) }
+    }
+
+    /// Tells spinning workers to park.
+    ///
+    /// # Safety
+    /// As for [`Self::run`].
+    pub(crate) unsafe fn park(&self) {
+        self.slots[1..self.active].iter().for_each(|slot| slot.announce(slot.signal(Kind::Park)));
+    }
+
+    /// Tells every worker to leave.
+    ///
+    /// # Safety
+    /// As for [`Self::run`].
+    pub(crate) unsafe fn stop(&self) {
+        self.slots.iter().for_each(|slot| slot.announce(slot.signal(Kind::Stop)));
+        fence(SeqCst);
+        for bed in &self.beds[1..] {
+            bed.wake();
+        }
+    }
+
+    /// # Safety
+    /// This thread posted the slots' job.
+    unsafe fn await_reports(
+        &self,
+        slots: &[CachePadded<Slot>],
+        spin_time: Duration,
+    ) -> Result<(), Payload> {
+        let mut spin = Spin::new(spin_time);
+        for slot in slots {
+            while slot.unreported.load(Acquire) != 0 {
+                if !spin.once() {
+                    // SAFETY: passed on from this function's caller.
+                    unsafe { slot.park_until_reported() };
+                }
+            }
+        }
+        self.panic.take()
+    }
+
+    /// A worker thread's whole life.
+    pub(crate) fn serve(&self, worker: usize) {
+        let slot = &self.slots[worker];
+        let mut pace =
+            Pace::new(if worker < self.active { self.spin_time } else { Duration::ZERO });
+        loop {
+            let offer = slot.look();
+            match offer.kind() {
+                Kind::Tasks => {
+                    if pace.worth_joining(offer) && self.join(offer, worker) {
+                        pace.worked(offer);
+                    } else if !pace.wait() {
+                        pace.sleep(|| self.sleep(worker));
+                    }
+                }
+                Kind::Broadcast => {
+                    // SAFETY: no other thread takes a broadcast, so to see it is to hold it.
+                    unsafe { self.execute(slot, worker..worker + 1, worker) };
+                    slot.offer.store(offer.spent().0, Relaxed);
+                    slot.report(1);
+                    pace.worked(offer);
+                }
+                Kind::Park => pace.sleep(|| self.sleep(worker)),
+                Kind::Stop => return,
+            }
+        }
+    }
+
+    /// Runs a slot's tasks until none is left, and returns whether there were any.
+    fn drain(&self, current: Offer, owner: usize, worker: usize) -> bool {
+        let slot = &self.slots[owner];
+        let from = if owner == worker { End::Front } else { End::Back };
+        let mut done = 0;
+        while let Some(claimed) = slot.claim(current, from, self.share_log2) {
+            done += claimed.len() as u32;
+            // SAFETY: the tasks were just claimed, and are reported below.
+            unsafe { self.execute(slot, claimed, worker) };
+        }
+        if done > 0 {
+            slot.report(done);
+        }
+        done > 0
+    }
+
+    /// Drains the worker's own slot and then others', and returns whether it ran a task.
+    fn join(&self, current: Offer, worker: usize) -> bool {
+        let (mut worked, mut empty_slots) = (false, 0);
+        for owner in (worker..self.active).chain(0..worker) {
+            if self.drain(current, owner, worker) {
+                (worked, empty_slots) = (true, 0);
+            } else if empty_slots == EMPTY_SLOTS_UNTIL_IDLE {
+                break;
+            } else {
+                empty_slots += 1;
+            }
+        }
+        worked
+    }
+
+    /// # Safety
+    /// This thread holds `tasks` from `slot` and has not reported them.
+    unsafe fn execute(&self, slot: &Slot, tasks: Range<usize>, worker: usize) {
+        // SAFETY: by rule 1 the cell is not being written, and the closure is alive.
+        let (task, first) = slot.job.with(|job| unsafe { ((*job).task.as_ref(), (*job).first) });
+        self.panic.catch(|| tasks.for_each(|index| task(first + index, worker)));
+    }
+
+    #[cold]
+    fn sleep(&self, worker: usize) {
+        let bed = &self.beds[worker];
+        bed.sleeper.get_or_init(thread::current);
+        // A store would do, but loom cannot order one against a waker's swap.
+        bed.asleep.swap(true, Release);
+        fence(SeqCst);
+        if self.slots[worker].look().needs_worker() {
+            // A swap, because a waker may have come first and be counting on us to wake others.
+            bed.asleep.swap(false, Acquire);
+        } else {
+            while bed.asleep.load(Acquire) {
+                thread::park();
+            }
+        }
+        self.wake_some(self.threads());
+    }
+
+    /// Wakes a few of the first `threads` threads that sleep with work in their slots.
+    fn wake_some(&self, threads: usize) {
+        let mut wakes = 0;
+        for (bed, slot) in self.beds[1..threads].iter().zip(&self.slots[1..]) {
+            if bed.asleep.load(Relaxed) && slot.look().needs_worker() && bed.wake() {
+                wakes += 1;
+                if wakes == WAKES_PER_THREAD {
+                    break;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,303 @@
+//! What `Pool`, `Scratch` and the builder promise, on any system.
+#![cfg(not(loom))]
+
+mod common;
+
+use std::panic::{AssertUnwindSafe, catch_unwind, panic_any};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Barrier, Mutex};
+use std::thread;
+use std::time::Duration;
+
+use common::{crowded, run_checked, run_together, wait_until};
+use spinpark_pool::{BuildError, Executor, Pool, Scratch, Serial};
+
+const BRIEF: Duration = Duration::from_micros(20);
+
+fn pools() -> [Pool; 5] {
+    [Pool::new(1), Pool::new(2), Pool::new(16), crowded(5, BRIEF), crowded(20, Duration::ZERO)]
+}
+
+fn message(outcome: thread::Result<()>) -> String {
+    let payload = outcome.unwrap_err();
+    payload
+        .downcast_ref::<&str>()
+        .map_or_else(|| payload.downcast_ref::<String>().unwrap().clone(), |s| s.to_string())
+}
+
+#[test]
+fn each_task_runs_once_for_any_count() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for pool in pools() {
+        for tasks in (0..70).chain((0..100).map(|_| rng.usize(..3000))) {
+            run_checked(&pool, tasks);
+        }
+    }
+    run_checked(&Serial, 10);
+}
+
+#[test]
+fn a_job_too_large_for_one_offer_goes_out_in_rounds() {
+    let mut runs = vec![0u8; (1 << 24) + 1000];
+    crowded(2, BRIEF).run_chunks(&mut runs, 1, |_, runs| runs[0] += 1);
+    assert!(runs.iter().all(|&runs| runs == 1));
+}
+
+#[test]
+fn one_task_and_many_task_jobs_alternate() {
+    for pool in pools() {
+        for round in 0..2000 {
+            run_checked(&pool, [1, 33, 2, 7][round % 4]);
+        }
+    }
+}
+
+#[test]
+fn a_closure_can_be_freed_as_soon_as_run_returns() {
+    let pool = crowded(3, BRIEF);
+    for round in 0..20_000 {
+        let (data, sum) = (vec![round; 8], &AtomicUsize::new(0));
+        let task = Box::new(move |task: usize, _| _ = sum.fetch_add(data[task], Relaxed));
+        Executor::run(&pool, 8, &*task);
+        drop(task);
+        assert_eq!(sum.load(Relaxed), 8 * round);
+    }
+}
+
+#[test]
+fn workers_take_part_whatever_the_spin_time() {
+    for (threads, spin_time) in [(2, Duration::ZERO), (9, Duration::ZERO), (4, BRIEF)] {
+        let pool = crowded(threads, spin_time);
+        for round in 0..200 {
+            run_together(&pool, 2 + round % (threads - 1), |_| ());
+            match round % 4 {
+                0 => thread::sleep(5 * BRIEF),
+                1 => pool.park(),
+                2 => (0..100).for_each(|_| pool.run(4, |_, _| ())),
+                _ => {}
+            }
+        }
+    }
+}
+
+#[test]
+fn others_take_the_tasks_of_a_slow_thread() {
+    let pool = crowded(3, BRIEF);
+    for slow in 0..3 {
+        let done = AtomicUsize::new(0);
+        let started = AtomicBool::new(false);
+        pool.run(24, |_, worker| {
+            if worker == slow {
+                started.store(true, Relaxed);
+                wait_until("the others do all else", || done.load(Relaxed) == 23);
+            }
+            wait_until("the slow thread has a task", || started.load(Relaxed));
+            done.fetch_add(1, Relaxed);
+        });
+        assert_eq!(done.into_inner(), 24);
+    }
+}
+
+#[test]
+fn threads_beyond_the_cpus_run_no_tasks() {
+    let cpus = thread::available_parallelism().unwrap().get();
+    let pool = Pool::new(cpus + 14);
+    assert_eq!((pool.threads(), pool.concurrency()), (cpus + 14, cpus));
+    pool.run(1000, |_, worker| assert!(worker < cpus));
+}
+
+#[test]
+fn a_nested_run_is_inline_and_has_scratch_of_its_own() {
+    let (pool, other) = (crowded(4, BRIEF), Pool::new(2));
+    Scratch::<usize>::new().run(&pool, 40, 100, |task, outer| {
+        outer.fill(task);
+        let home = thread::current().id();
+        for inner in [&pool, &other] {
+            assert_eq!(inner.concurrency(), 1);
+            run_checked(inner, 5);
+            Scratch::<usize>::new().run(inner, 5, 100, |_, buffer| {
+                assert_eq!(thread::current().id(), home);
+                buffer.fill(usize::MAX);
+            });
+        }
+        assert_eq!(outer, [task; 100]);
+    });
+}
+
+#[test]
+fn a_second_caller_starts_alone_and_picks_the_workers_up() {
+    let pool = crowded(2, BRIEF);
+    let [holding, started, freed, helped] = [const { AtomicBool::new(false) }; 4];
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            run_together(&pool, 2, |_| {
+                holding.store(true, Relaxed);
+                wait_until("the second caller starts", || started.load(Relaxed));
+            });
+            freed.store(true, Relaxed);
+        });
+        wait_until("the first caller has the workers", || holding.load(Relaxed));
+        pool.run(100, |task, worker| {
+            started.store(true, Relaxed);
+            helped.fetch_or(worker == 1, Relaxed);
+            wait_until("the workers come free", || freed.load(Relaxed));
+            wait_until("a worker helps", || task < 10 || helped.load(Relaxed));
+        });
+    });
+    assert!(helped.into_inner());
+}
+
+#[test]
+fn many_callers_share_a_pool() {
+    let pool = &crowded(3, BRIEF);
+    thread::scope(|scope| {
+        for seed in 0..4 {
+            scope.spawn(move || {
+                let mut rng = fastrand::Rng::with_seed(seed);
+                for _ in 0..1000 {
+                    match rng.u8(..20) {
+                        0 => pool.broadcast(|_| ()),
+                        1 => pool.park(),
+                        _ => run_checked(pool, rng.usize(..40)),
+                    }
+                }
+            });
+        }
+    });
+}
+
+#[test]
+fn a_panic_reaches_the_caller_after_running_tasks_end() {
+    let pool = crowded(3, BRIEF);
+    for culprit in 0..3 {
+        let ended = AtomicUsize::new(0);
+        let outcome = catch_unwind(|| {
+            run_together(&pool, 3, |worker| {
+                assert!(worker != culprit, "task failed");
+                thread::sleep(Duration::from_millis(20));
+                ended.fetch_add(1, Relaxed);
+            });
+        });
+        assert_eq!((message(outcome).as_str(), ended.into_inner()), ("task failed", 2));
+        run_together(&pool, 3, |_| ());
+    }
+}
+
+#[test]
+fn the_pool_survives_payloads_that_panic_when_dropped() {
+    static ARMED: AtomicBool = AtomicBool::new(true);
+    struct Bomb;
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            assert!(!ARMED.load(Relaxed), "dropped");
+        }
+    }
+    let pool = crowded(3, BRIEF);
+    let payload = catch_unwind(|| pool.broadcast(|_| panic_any(Bomb))).unwrap_err();
+    ARMED.store(false, Relaxed);
+    assert!(payload.is::<Bomb>());
+    run_together(&pool, 3, |_| ());
+}
+
+#[test]
+fn broadcast_runs_once_on_every_thread() {
+    for pool in pools() {
+        let barrier = Barrier::new(pool.threads());
+        for _ in 0..50 {
+            let seen = Mutex::new(Vec::new());
+            pool.broadcast(|worker| {
+                barrier.wait();
+                seen.lock().unwrap().push(worker);
+            });
+            let mut seen = seen.into_inner().unwrap();
+            seen.sort_unstable();
+            assert_eq!(seen, Vec::from_iter(0..pool.threads()));
+            run_checked(&pool, 9);
+        }
+    }
+}
+
+#[test]
+fn broadcast_inside_a_task_panics() {
+    for pool in pools() {
+        for tasks in [1, 8] {
+            let outcome = catch_unwind(|| pool.run(tasks, |_, _| pool.broadcast(|_| ())));
+            assert!(message(outcome).contains("inside a task"));
+        }
+        pool.broadcast(|_| ());
+    }
+}
+
+#[test]
+fn chunks_cover_the_slice() {
+    let pool = crowded(3, BRIEF);
+    for (len, chunk_len) in [(0, 4), (1, 4), (100, 1), (100, 7), (100, 10), (5, usize::MAX)] {
+        let mut data = vec![0; len];
+        pool.run_chunks(&mut data, chunk_len, |task, chunk| {
+            chunk.iter_mut().for_each(|x| *x += task + 1)
+        });
+        assert_eq!(data, Vec::from_iter((0..len).map(|i| i / chunk_len + 1)));
+    }
+    let outcome = catch_unwind(|| pool.run_chunks(&mut [0], 0, |_, _| ()));
+    assert!(message(outcome).contains("chunk_len is 0"));
+}
+
+#[test]
+fn scratch_is_aligned_exclusive_and_reused() {
+    let mut scratch = Scratch::<u16>::new();
+    for pool in pools() {
+        for len in [0, 1, 65, 1000, 3] {
+            scratch.run(&pool, 200, len, |task, buffer| {
+                assert_eq!((buffer.len(), buffer.as_ptr() as usize % 64), (len, 0));
+                buffer.fill(task as u16);
+                thread::yield_now();
+                assert!(buffer.iter().all(|&value| value == task as u16));
+            });
+        }
+    }
+    let mut scratch = Scratch::<u16>::new();
+    scratch.run(&Serial, 3, 10, |task, buffer| {
+        assert_eq!(std::mem::replace(&mut buffer[9], task as u16 + 1), task as u16)
+    });
+    scratch.run(&Serial, 1, 10, |_, buffer| assert_eq!(buffer[9], 3));
+    assert!(
+        catch_unwind(AssertUnwindSafe(|| scratch.run(&Serial, 1, usize::MAX, |_, _| ()))).is_err()
+    );
+}
+
+#[test]
+fn the_builder_names_threads_and_sizes_stacks() {
+    let pool = Pool::builder().threads(3).thread_name("mill").stack_size(32 << 20).build().unwrap();
+    #[inline(never)]
+    fn use_8_mib_of_stack() {
+        std::hint::black_box(&[std::hint::black_box(1u8); 8 << 20]);
+    }
+    pool.broadcast(|worker| {
+        if worker > 0 {
+            assert_eq!(thread::current().name().unwrap(), format!("mill-{worker}"));
+            use_8_mib_of_stack();
+        }
+    });
+}
+
+#[test]
+fn the_builder_refuses_what_cannot_work() {
+    let error = Pool::builder().threads(usize::MAX).build().unwrap_err();
+    assert!(matches!(error, BuildError::TooManyThreads(usize::MAX)));
+    assert!(
+        message(catch_unwind(|| drop(Pool::new(5000)))).contains("5000, expected at most 1024")
+    );
+    assert!(matches!(Pool::builder().thread_name("a\0").build(), Err(BuildError::InvalidName(_))));
+    assert!(matches!(
+        Pool::builder().threads(2).stack_size(1 << 60).build(),
+        Err(BuildError::Spawn(_))
+    ));
+}
+
+#[test]
+fn zero_threads_means_the_default() {
+    let cpus = thread::available_parallelism().unwrap().get();
+    assert!((1..=cpus).contains(&Pool::new(0).threads()));
+    assert_eq!(Pool::default().threads(), Pool::new(0).threads());
+}

@@ -1,0 +1,123 @@
+//! Every interleaving of the shipped protocol, up to a bound on preemptions:
+//!
+//! `RUSTFLAGS='--cfg loom' cargo test --release -p spinpark-pool --test loom`
+//!
+//! Spinning only repeats a look, so these pools have none, and every wait goes through parking.
+#![cfg(loom)]
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use loom::cell::Cell;
+use loom::sync::{Condvar, Mutex};
+use spinpark_pool::Pool;
+
+fn model(preemptions: usize, threads: usize, test: fn(Pool)) {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(preemptions);
+    let builder = Pool::builder().threads(threads).concurrency(threads).spin_time(Duration::ZERO);
+    model.check(move || test(builder.clone().build().unwrap()));
+}
+
+/// Loom fails the test if two accesses to a counter are not ordered.
+struct Counters(Vec<Cell<usize>>);
+
+// SAFETY: that the pool makes this sound is what loom checks.
+unsafe impl Sync for Counters {}
+
+impl Counters {
+    fn new(len: usize) -> Self {
+        Self((0..len).map(|_| Cell::new(0)).collect())
+    }
+
+    fn add(&self, index: usize) {
+        self.0[index].set(self.0[index].get() + 1);
+    }
+
+    fn all_one(&self) -> bool {
+        self.0.iter().all(|counter| counter.get() == 1)
+    }
+}
+
+fn run_checked(pool: &Pool, tasks: usize) {
+    let (runs, by_worker) = (Counters::new(tasks), Counters::new(pool.threads()));
+    pool.run(tasks, |task, worker| {
+        runs.add(task);
+        by_worker.add(worker);
+    });
+    assert!(runs.all_one());
+}
+
+/// Deadlocks unless every thread takes a task.
+fn run_together(pool: &Pool) {
+    let (arrived, changed) = (Mutex::new(0), Condvar::new());
+    pool.run(pool.threads(), |_, _| {
+        let mut arrived = arrived.lock().unwrap();
+        *arrived += 1;
+        changed.notify_all();
+        while *arrived < pool.threads() {
+            arrived = changed.wait(arrived).unwrap();
+        }
+    });
+}
+
+#[test]
+fn claims_are_exclusive_across_consecutive_jobs() {
+    model(3, 2, |pool| [3, 2].into_iter().for_each(|tasks| run_checked(&pool, tasks)));
+}
+
+#[test]
+fn three_threads_steal_from_one_another() {
+    model(1, 3, |pool| run_checked(&pool, 4));
+}
+
+#[test]
+fn no_wake_up_is_lost() {
+    model(3, 2, |pool| {
+        run_together(&pool);
+        pool.park();
+        run_together(&pool);
+    });
+}
+
+#[test]
+fn the_woken_wake_the_rest() {
+    model(0, 4, |pool| run_together(&pool));
+}
+
+#[test]
+fn a_broadcast_reaches_every_thread_between_jobs() {
+    model(2, 2, |pool| {
+        run_checked(&pool, 2);
+        let runs = Counters::new(2);
+        pool.broadcast(|worker| runs.add(worker));
+        assert!(runs.all_one());
+        run_checked(&pool, 2);
+    });
+}
+
+#[test]
+fn two_callers_share_the_workers() {
+    model(2, 2, |pool| {
+        let pool = Arc::new(pool);
+        let shared = Arc::clone(&pool);
+        let other = loom::thread::spawn(move || run_checked(&shared, 3));
+        run_checked(&pool, 2);
+        other.join().unwrap();
+    });
+}
+
+#[test]
+fn a_panic_reaches_the_caller_and_no_later_job() {
+    model(3, 2, |pool| {
+        let job = || pool.run(2, |_, _| resume_unwind(Box::new(7)));
+        assert!(catch_unwind(AssertUnwindSafe(job)).unwrap_err().is::<i32>());
+        run_checked(&pool, 2);
+    });
+}
+
+#[test]
+fn shutdown_finds_workers_at_any_step_of_parking() {
+    model(3, 3, drop);
+}
