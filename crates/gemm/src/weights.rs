@@ -6,7 +6,7 @@ use spinpark_pool::Executor;
 
 use crate::element::{Dtype, Element};
 use crate::format::Layout;
-use crate::isa::{Cpu, LANES};
+use crate::isa::{Cpu, LANES, Simd, with_simd};
 use crate::kernel::Strided;
 use crate::lines::{Line, Lines};
 use crate::shape::{Shape, product};
@@ -90,6 +90,12 @@ impl Weights {
         self.isa
     }
 
+    /// The same with its optional extensions, such as `avx512+vnni`, for logs. Later versions may
+    /// have more names.
+    pub fn kernels(&self) -> &'static str {
+        with_simd!(s = self.cpu => s.name())
+    }
+
     /// The size of the packed data.
     pub fn packed_bytes(&self) -> usize {
         size_of_val(&*self.lines) + size_of_val(&*self.scales)
@@ -146,7 +152,7 @@ impl fmt::Debug for Weights {
         f.debug_struct("Weights")
             .field("shape", &self.shape)
             .field("format", &self.layout)
-            .field("kernels", &self.cpu)
+            .field("kernels", &self.kernels())
             .finish_non_exhaustive()
     }
 }
@@ -165,6 +171,7 @@ impl fmt::Debug for Weights {
 #[must_use]
 pub struct Packer {
     isa: Option<Isa>,
+    no_dot_instructions: bool,
 }
 
 impl Packer {
@@ -176,6 +183,13 @@ impl Packer {
     /// Uses `isa` instead of [`Isa::selected`]. Packing fails if this CPU lacks it.
     pub fn isa(mut self, isa: Isa) -> Self {
         self.isa = Some(isa);
+        self
+    }
+
+    /// Whether to use the CPU's 8-bit dot products (VNNI, `sdot`) if it has them, as is the default.
+    /// Turning them off tests the path of a CPU that lacks them.
+    pub fn dot_instructions(mut self, allowed: bool) -> Self {
+        self.no_dot_instructions = !allowed;
         self
     }
 
@@ -194,7 +208,7 @@ impl Packer {
         let isa = self.isa.map_or_else(Isa::selected, Ok)?;
         Ok(Weights {
             isa,
-            cpu: Cpu::new(isa)?,
+            cpu: Cpu::new(isa, !self.no_dot_instructions)?,
             shape: Shape::default(),
             layout: Layout::Dense(Dtype::F32),
             depth: 0,

@@ -5,9 +5,11 @@ mod common;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use common::{ACTIVATIONS, Float, Format, Layer, TYPES, Type, bits, methods, packers, uniform};
+use common::{
+    ACTIVATIONS, Float, Format, Layer, TYPES, Type, bits, methods, packers, path, uniform,
+};
 use fastrand::Rng;
-use spinpark_gemm::{Gemm, Packer, Precision, Weights};
+use spinpark_gemm::{Gemm, Packer, Precision};
 use spinpark_pool::Serial;
 
 /// Every tile height, alone and in strips, with and without decoding to scratch. The widths give
@@ -38,29 +40,44 @@ fn every_path_gives_the_portable_bits() {
                 uniform(&mut rng, experts * n),
                 uniform(&mut rng, m * n),
             );
-            let run = |packer: &Packer| {
-                with_type!(T = TYPES[index % 3] => {
-                    let (weights, x, bias, mut y) = (layer.pack(packer), T::all(&x), T::all(&bias), T::all(&old));
+            let (element, activation) = (TYPES[index % 3], ACTIVATIONS[index % 5]);
+            let run = |packer: &Packer, y_type: Type| {
+                with_type!(T = element => with_type!(Y = y_type => {
+                    let (weights, x, bias) = (layer.pack(packer), T::all(&x), T::all(&bias));
+                    let mut y = Y::all(&element.round(&old));
                     let gemm = Gemm::new(&x, m, &weights).precision(precision).bias(&bias);
-                    let gemm = gemm.activation(ACTIVATIONS[index % 5]).accumulate(index % 2 == 1);
+                    let gemm = gemm.activation(activation).accumulate(index % 2 == 1);
                     if experts > 1 { gemm.gather(&ids) } else { gemm }.run(&Serial, &mut y).unwrap();
                     bits(&y)
-                })
+                }))
             };
-            assert_paths_agree(&format!("{format:?} {precision:?} {m}x{k}x{n}"), run)
-                .hash(&mut digest);
+            let case = format!("{format:?} {precision:?} {m}x{k}x{n}");
+            assert_paths_agree(&case, element, run).hash(&mut digest);
         }
     }
     epilogues(&mut rng).hash(&mut digest);
-    let weights = Weights::dense(&Serial, &[1.0], 1, 1).unwrap();
-    println!("\npath: {}\ndigest: {:016x}", weights.isa(), digest.finish());
+    let paths: Vec<_> = packers().iter().map(path).collect();
+    if std::env::var_os("SPINPARK_ISA").is_none() {
+        assert_eq!(paths.last(), Some(&path(&Packer::new())), "the default is the best path");
+    }
+    println!("\npaths: {}\ndigest: {:016x}", paths.join(" "), digest.finish());
 }
 
-fn assert_paths_agree(case: &str, run: impl Fn(&Packer) -> Vec<u32>) -> Vec<u32> {
+/// `run` gives `y` in the type that it is asked for.
+fn assert_paths_agree(
+    case: &str,
+    y_type: Type,
+    run: impl Fn(&Packer, Type) -> Vec<u32>,
+) -> Vec<u32> {
     let packers = packers();
-    let portable = run(&packers[0]);
+    let portable = run(&packers[0], y_type);
+    // Bochs 2.7 rounds f16 ties away from zero, so those outputs are left to `edges.rs`.
+    let unrounded = if y_type == Type::F16 { run(&packers[0], Type::F32) } else { vec![] };
+    let is_tie = |at: usize| unrounded.get(at).is_some_and(|bits| bits & 0x1fff == 0x1000);
     for packer in &packers[1..] {
-        assert!(run(packer) == portable, "{case}: {packer:?}");
+        let y = run(packer, y_type);
+        let differs = (0..y.len()).find(|&at| y[at] != portable[at] && !is_tie(at));
+        assert_eq!(differs, None, "{case} {y_type:?} on {}", path(packer));
     }
     portable
 }
@@ -77,7 +94,7 @@ fn epilogues(rng: &mut Rng) -> Vec<u32> {
         for (activation, y_type) in
             ACTIVATIONS.into_iter().flat_map(|activation| TYPES.map(|y| (activation, y)))
         {
-            results.extend(assert_paths_agree(&format!("{activation:?} {y_type:?} n={n}"), |packer| {
+            results.extend(assert_paths_agree(&format!("{activation:?} n={n}"), y_type, |packer, y_type| {
                 with_type!(T = y_type => {
                     let mut y = vec![T::default(); n];
                     Gemm::new::<f32>(&[], 1, &layer.pack(packer)).bias(&bias).activation(activation).run(&Serial, &mut y).unwrap();

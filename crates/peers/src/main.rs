@@ -2,6 +2,7 @@
 
 mod limits;
 mod native;
+mod packing;
 mod pools;
 mod products;
 mod race;
@@ -21,6 +22,8 @@ enum Suite {
     F32,
     /// Every weight format at 1 to 128 rows, beside ggml and ONNX Runtime
     Formats,
+    /// The speed of packing each source, and the packed size
+    Packing,
 }
 
 /// Times Spinpark and its peers in alternating bursts
@@ -58,6 +61,7 @@ fn main() -> Result<()> {
     for suite in suites {
         match suite {
             Suite::Pools => pools::compare(&options, &pool)?,
+            Suite::Packing => packing::measure(&pool)?,
             Suite::F32 => products::compare_f32(&options, &pool)?,
             Suite::Formats => products::compare_formats(&options, &pool)?,
         }

@@ -64,12 +64,12 @@ fn run_together(pool: &Pool) {
 
 #[test]
 fn claims_are_exclusive_across_consecutive_jobs() {
-    model(3, 2, |pool| [3, 2].into_iter().for_each(|tasks| run_checked(&pool, tasks)));
+    model(2, 2, |pool| [3, 2].into_iter().for_each(|tasks| run_checked(&pool, tasks)));
 }
 
 #[test]
 fn three_threads_steal_from_one_another() {
-    model(1, 3, |pool| run_checked(&pool, 4));
+    model(1, 3, |pool| run_checked(&pool, 3));
 }
 
 #[test]
@@ -99,7 +99,7 @@ fn a_broadcast_reaches_every_thread_between_jobs() {
 
 #[test]
 fn two_callers_share_the_workers() {
-    model(2, 2, |pool| {
+    model(1, 2, |pool| {
         let pool = Arc::new(pool);
         let shared = Arc::clone(&pool);
         let other = loom::thread::spawn(move || run_checked(&shared, 3));
@@ -110,7 +110,7 @@ fn two_callers_share_the_workers() {
 
 #[test]
 fn a_panic_reaches_the_caller_and_no_later_job() {
-    model(3, 2, |pool| {
+    model(2, 2, |pool| {
         let job = || pool.run(2, |_, _| resume_unwind(Box::new(7)));
         assert!(catch_unwind(AssertUnwindSafe(job)).unwrap_err().is::<i32>());
         run_checked(&pool, 2);

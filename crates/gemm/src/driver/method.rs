@@ -19,8 +19,9 @@ pub(super) const SCRATCH_LINES: usize = MAX_TASK_SUMS + BLOCK * MAX_TILE_PANELS;
 /// A task keeps this much of `x` in L2 while the weights stream past: half of a small L2.
 const X_BYTES_IN_L2: usize = 256 << 10;
 
-/// Enough to hide fetching and decoding the weights; more would push `x` out of L2.
-const MAX_TASK_ROWS: usize = 60;
+/// Enough to hide fetching the weights; more would push `x` out of L2. Decoding them takes twice
+/// as many to hide.
+const MAX_TASK_ROWS: usize = 66;
 
 /// An instruction set, a format and a precision, behind an interface that the rest can share.
 pub(super) trait Method: Sync {
@@ -39,14 +40,17 @@ pub(super) trait Method: Sync {
     ) -> &'s [Line];
 }
 
+/// The kernel for weights that have been decoded into scratch.
+type Decoded<S> = FloatKernel<S, DenseFormat<f32>>;
+
 pub(super) struct Float<S, F>(pub(super) S, pub(super) F);
 
 impl<S: Simd, F: Format> Method for Float<S, F> {
     fn traits(&self, depth: usize) -> KernelTraits {
         KernelTraits {
-            tiling: FloatKernel::<S, F>::TILING,
+            tiling: Decoded::<S>::TILING,
             row_lines: depth.div_ceil(LANES),
-            max_rows: MAX_TASK_ROWS,
+            max_rows: if F::PER_LINE == 1 { MAX_TASK_ROWS } else { 2 * MAX_TASK_ROWS },
             k_per_cycle: 1,
         }
     }
@@ -67,7 +71,9 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
         let (rows, panels, depth) = (task.rows.len(), task.panels.len(), weights.depth);
         let (sums, decoded) = scratch.split_at_mut(MAX_TASK_SUMS);
         let packed = weights.panels_from(task.expert, task.panels.start);
-        let width = FloatKernel::<S, F>::TILING.panels(rows);
+        let in_registers = rows <= F::ROWS_IN_REGISTERS;
+        let width = if in_registers { FloatKernel::<S, F>::TILING } else { Decoded::<S>::TILING }
+            .panels(rows);
         let span = (X_BYTES_IN_L2 / size_of::<f32>() / rows / BLOCK).max(1) * BLOCK;
         for span in ranges(0..depth, span) {
             for strip in ranges(0..panels, width) {
@@ -94,7 +100,7 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
                             lines_read: lines,
                         },
                     };
-                    if rows <= F::ROWS_IN_REGISTERS {
+                    if in_registers {
                         strip.multiply(FloatKernel(s, format));
                         continue;
                     }
@@ -112,13 +118,13 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
     }
 }
 
-pub(super) struct Integer<S, F, const BITS: u32>(pub(super) S, pub(super) F);
+pub(super) struct Integer<S, F, const BITS: u32, const STEP: usize>(pub(super) S, pub(super) F);
 
-impl<S: Simd, F: Coded, const BITS: u32> Method for Integer<S, F, BITS> {
+impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> Method for Integer<S, F, BITS, STEP> {
     fn traits(&self, depth: usize) -> KernelTraits {
         let row_lines = XBlock::row_words(depth, self.1.block()).div_ceil(LANES);
         KernelTraits {
-            tiling: IntegerKernel::<S, F, BITS>::TILING,
+            tiling: IntegerKernel::<S, F, BITS, STEP>::TILING,
             row_lines,
             max_rows: (X_BYTES_IN_L2 / size_of::<Line>() / row_lines.max(1))
                 .clamp(12, MAX_TASK_ROWS),
@@ -138,11 +144,12 @@ impl<S: Simd, F: Coded, const BITS: u32> Method for Integer<S, F, BITS> {
         x: Strided<'_, u32>,
         sums: &'s mut [Line],
     ) -> &'s [Line] {
-        let kernel = IntegerKernel::<S, F, BITS>(self.0, self.1.scaled(weights.scale(task.expert)));
+        let kernel =
+            IntegerKernel::<S, F, BITS, STEP>(self.0, self.1.scaled(weights.scale(task.expert)));
         let (rows, depth) = (task.rows.len(), weights.depth);
         let packed = weights.panels_from(task.expert, task.panels.start);
         let panels = if depth == 0 { 0 } else { task.panels.len() };
-        for strip in ranges(0..panels, IntegerKernel::<S, F, BITS>::TILING.panels(rows)) {
+        for strip in ranges(0..panels, IntegerKernel::<S, F, BITS, STEP>::TILING.panels(rows)) {
             let upcoming = Upcoming {
                 start: packed.data.as_ptr().wrapping_add(strip.end * packed.stride),
                 panel_stride: packed.stride,

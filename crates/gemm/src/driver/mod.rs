@@ -18,7 +18,7 @@ pub(crate) use output::Output;
 pub use workspace::release_workspace;
 
 use crate::element::Floats;
-use crate::format::{Layout, TernaryFormat, with_format};
+use crate::format::{Coded, Layout, TernaryFormat, with_format};
 use crate::isa::{Simd, with_simd};
 use crate::{Activation, Precision, Weights};
 use capped::Capped;
@@ -58,24 +58,20 @@ impl Product<'_> {
     }
 
     fn choose_method<S: Simd>(&self, s: S, executor: &dyn Executor, workspace: &mut Workspace) {
+        let mut run = |method: &dyn Method| self.run_batches(s, method, executor, workspace);
         match (self.precision, self.weights.layout) {
-            (Precision::Int8, Layout::Affine4(format)) => {
-                self.run_batches(s, &Integer::<_, _, 4>(s, format), executor, workspace);
+            (Precision::Int8, Layout::Affine4(f)) if f.block() == 32 => {
+                run(&Integer::<_, _, 4, 32>(s, f))
             }
-            (Precision::Int8, Layout::Affine8(format)) => {
-                self.run_batches(s, &Integer::<_, _, 8>(s, format), executor, workspace);
+            (Precision::Int8, Layout::Affine4(f)) => run(&Integer::<_, _, 4, 64>(s, f)),
+            (Precision::Int8, Layout::Affine8(f)) if f.block() == 32 => {
+                run(&Integer::<_, _, 8, 32>(s, f))
             }
+            (Precision::Int8, Layout::Affine8(f)) => run(&Integer::<_, _, 8, 64>(s, f)),
             (Precision::Int8, Layout::Ternary) => {
-                self.run_batches(
-                    s,
-                    &Integer::<_, _, 2>(s, TernaryFormat::UNIT),
-                    executor,
-                    workspace,
-                );
+                run(&Integer::<_, _, 2, 64>(s, TernaryFormat::UNIT))
             }
-            (_, layout) => {
-                with_format!(format = layout => self.run_batches(s, &Float(s, format), executor, workspace));
-            }
+            (_, layout) => with_format!(format = layout => run(&Float(s, format))),
         }
     }
 

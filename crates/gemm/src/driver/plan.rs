@@ -147,3 +147,43 @@ impl Plan {
         Task { expert: band.expert, rows: band.rows.clone(), panels: start(task)..start(task + 1) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Writing `y` without locks rests on this.
+    #[test]
+    fn tasks_cover_every_output_once_and_fit_their_scratch() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let tilings: [&[usize]; 3] = [&[1], &[4, 2, 2, 1, 1, 1], &[4; 6]];
+        for _ in 0..300 {
+            let tiling = Tiling { panels_by_rows: tilings[rng.usize(..3)], narrow: false };
+            let (panels, depth, threads) =
+                (rng.usize(1..700), rng.usize(..5000), rng.usize(1..130));
+            let kernel = KernelTraits {
+                tiling,
+                row_lines: depth / 16,
+                max_rows: rng.usize(12..133),
+                k_per_cycle: 1,
+            };
+            let problem = Problem { panels, depth, threads, copies_x: true, kernel };
+            let (cut, rows) = (rng.usize(1..20), rng.usize(20..400));
+            let runs = [Run { expert: 0, rows: 0..cut }, Run { expert: 1, rows: cut..rows }];
+            let mut plan = Plan::default();
+            plan.split(runs.into_iter(), &problem);
+
+            let mut visits = vec![0; rows * panels];
+            for task in (0..plan.tasks()).map(|index| plan.task(index)) {
+                assert!((1..=MAX_TASK_SUMS).contains(&(task.rows.len() * task.panels.len())));
+                for row in task.rows {
+                    assert_eq!(task.expert, usize::from(row >= cut));
+                    visits[row * panels..][task.panels.clone()]
+                        .iter_mut()
+                        .for_each(|visits| *visits += 1);
+                }
+            }
+            assert!(visits.iter().all(|&visits| visits == 1));
+        }
+    }
+}

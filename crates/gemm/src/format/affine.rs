@@ -4,7 +4,7 @@
 
 use half::{bf16, f16};
 
-use super::codes::{CODE_STEP, shifted_to};
+use super::codes::shifted_to;
 use super::{Coded, Format, Packed, XBlock};
 use crate::element::Dtype;
 use crate::isa::Simd;
@@ -28,9 +28,13 @@ pub(crate) struct Group<V> {
 
 impl<const BITS: u32> Format for AffineFormat<BITS> {
     const PER_LINE: usize = 32 / BITS as usize;
-    const PADDING: usize = CODE_STEP;
 
     type Header<S: Simd> = Group<S::F32>;
+
+    #[inline(always)]
+    fn padding(self) -> usize {
+        self.block()
+    }
 
     #[inline(always)]
     fn group(self) -> usize {

@@ -6,9 +6,6 @@
 use crate::isa::Simd;
 use crate::lines::Line;
 
-/// Coded formats pad k to a multiple of this, the smallest group.
-pub(crate) const CODE_STEP: usize = 32;
-
 /// The line's words, shifted so that the `index`-th k is in the lowest bits.
 #[inline(always)]
 pub(super) fn shifted_to<S: Simd, const BITS: u32>(s: S, line: &Line, index: usize) -> S::I32 {

@@ -56,10 +56,14 @@ impl<T> DenseFormat<T> {
 
 impl<T: Packed> Format for DenseFormat<T> {
     const PER_LINE: usize = T::PER_LINE;
-    const PADDING: usize = 8;
     const ROWS_IN_REGISTERS: usize = if T::PER_LINE == 1 { usize::MAX } else { 18 };
 
     type Header<S: Simd> = ();
+
+    #[inline(always)]
+    fn padding(self) -> usize {
+        8
+    }
 
     #[inline(always)]
     fn header<S: Simd>(self, _: S, _: &[Line]) {}

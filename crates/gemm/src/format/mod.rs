@@ -10,7 +10,7 @@ mod dense;
 mod ternary;
 
 pub(crate) use affine::AffineFormat;
-pub(crate) use codes::{CODE_STEP, pack_column};
+pub(crate) use codes::pack_column;
 pub(crate) use dense::{DenseFormat, Packed};
 pub(crate) use ternary::TernaryFormat;
 
@@ -25,14 +25,15 @@ pub(crate) const BLOCK: usize = 256;
 pub(crate) trait Format: Copy + Sync {
     /// How many k a line holds.
     const PER_LINE: usize;
-    /// k is padded to a multiple of this.
-    const PADDING: usize;
 
     /// Up to this many rows, decoding anew in each tile beats decoding once into scratch.
     const ROWS_IN_REGISTERS: usize = 6;
 
     /// What a group's header says, in registers.
     type Header<S: Simd>: Copy;
+
+    /// k is padded to a multiple of this.
+    fn padding(self) -> usize;
 
     /// How many k share a header. It divides [`BLOCK`].
     #[inline(always)]
@@ -57,7 +58,7 @@ pub(crate) trait Format: Copy + Sync {
     /// The weights of the line's `index`-th k.
     fn decode<S: Simd>(s: S, header: Self::Header<S>, line: &Line, index: usize) -> S::F32;
 
-    /// The lines that hold a panel's first `depth` values of k, a multiple of `PADDING`.
+    /// The lines that hold a panel's first `depth` values of k, a multiple of the padding.
     #[inline(always)]
     fn lines(self, depth: usize) -> usize {
         // Groups are powers of two, and a division here would show in small products.
@@ -151,7 +152,7 @@ impl Layout {
     /// `k` with its padding, and the lines in a panel of that depth.
     pub(crate) fn panel_size(self, k: usize) -> (usize, usize) {
         fn size<F: Format>(format: F, k: usize) -> (usize, usize) {
-            let depth = k.next_multiple_of(F::PADDING);
+            let depth = k.next_multiple_of(format.padding());
             (depth, format.lines(depth))
         }
         with_format!(format = self => size(format, k))

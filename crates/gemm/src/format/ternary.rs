@@ -1,6 +1,6 @@
 //! Ternary weights, `scale · (code − 1)`, in 2 bits. No code is 3, and one scale serves a matrix.
 
-use super::codes::{CODE_STEP, shifted_to};
+use super::codes::shifted_to;
 use super::{BLOCK, Coded, Format, XBlock};
 use crate::isa::Simd;
 use crate::lines::Line;
@@ -16,10 +16,14 @@ impl TernaryFormat {
 
 impl Format for TernaryFormat {
     const PER_LINE: usize = 16;
-    const PADDING: usize = CODE_STEP;
 
     /// The weight of each code.
     type Header<S: Simd> = [f32; 4];
+
+    #[inline(always)]
+    fn padding(self) -> usize {
+        64
+    }
 
     #[inline(always)]
     fn scaled(self, scale: f32) -> Self {
@@ -33,7 +37,7 @@ impl Format for TernaryFormat {
 
     #[inline(always)]
     fn decode<S: Simd>(s: S, weights: [f32; 4], line: &Line, index: usize) -> S::F32 {
-        s.look_up(weights, shifted_to::<S, 2>(s, line, index))
+        s.look_up(shifted_to::<S, 2>(s, line, index), weights)
     }
 }
 

@@ -8,7 +8,7 @@ use half::f16;
 
 use super::simd::{LANES, PairSums, Simd, partwise};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub(crate) struct Avx2(());
 
 impl Avx2 {
@@ -25,8 +25,10 @@ unsafe impl Simd for Avx2 {
     type F32 = [__m256; 2];
     type I32 = [__m256i; 2];
 
-    const FLOAT_TILES: &[usize] = &[4, 2, 1, 1, 1, 1];
-    const INTEGER_TILES: &[usize] = &[4, 2, 1, 1];
+    const NAME: &str = "avx2";
+    const VECTORS: usize = 8;
+    const FLOAT_TILES: &[usize] = &[4, 2, 2, 1, 1, 1];
+    const INTEGER_TILES: &[usize] = &[2, 2, 1, 1];
 
     #[inline(always)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
@@ -41,7 +43,7 @@ unsafe impl Simd for Avx2 {
     #[inline(always)]
     fn prefetch(self, address: *const u8) {
         // SAFETY: a prefetch never faults.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
     }
 
     partwise! { [0 1]
@@ -56,25 +58,33 @@ unsafe impl Simd for Avx2 {
         }
         fn splat_word(; word: u32) -> I32 { _mm256_set1_epi32(word as i32) }
         fn and(a: I32, b: I32) -> I32 { _mm256_and_si256(a, b) }
-        fn shift_left(a: I32; bits: u32) -> I32 { _mm256_sll_epi32(a, _mm_cvtsi32_si128(bits as i32)) }
-        fn shift_right(a: I32; bits: u32) -> I32 { _mm256_srl_epi32(a, _mm_cvtsi32_si128(bits as i32)) }
+        fn shift_left(a: I32; bits: u32) -> I32 { _mm256_sllv_epi32(a, _mm256_set1_epi32(bits as i32)) }
+        fn shift_right(a: I32; bits: u32) -> I32 { _mm256_srlv_epi32(a, _mm256_set1_epi32(bits as i32)) }
         fn max_word(a: I32, b: I32) -> I32 { _mm256_max_epu32(a, b) }
         fn to_float(a: I32) -> F32 { _mm256_cvtepi32_ps(a) }
-
-        fn dot<const BITS>(sum: I32, codes: I32; zero: u8, x: u32) -> I32 {
-            let x = _mm256_set1_epi32(x as i32);
-            if BITS < 8 {
-                _mm256_add_epi16(sum, _mm256_maddubs_epi16(codes, x))
-            } else {
-                // Two products of whole bytes could saturate. Centred, with the sign moved to x,
-                // they cannot.
-                let centred = _mm256_sub_epi8(codes, _mm256_set1_epi8(zero as i8));
-                let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(centred), _mm256_sign_epi8(x, centred));
-                _mm256_add_epi32(sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
-            }
+        fn look_up(index: I32; table: [f32; 4]) -> F32 {
+            _mm256_permutevar_ps(_mm256_loadu2_m128(table.as_ptr(), table.as_ptr()), index)
         }
+
         fn dot_total<const BITS>(sum: I32) -> I32 {
             if BITS < 8 { _mm256_madd_epi16(sum, _mm256_set1_epi16(1)) } else { sum }
+        }
+    }
+
+    #[inline(always)]
+    fn dot<const BITS: u32>(self, sum: Self::I32, codes: Self::I32, zero: u8, x: u32) -> Self::I32 {
+        // SAFETY: the token proves that the CPU has the instructions.
+        unsafe {
+            let x = _mm256_set1_epi32(x as i32);
+            if BITS == 8 {
+                return [
+                    dot_bytes(sum[0], codes[0], zero, x),
+                    dot_bytes(sum[1], codes[1], zero, x),
+                ];
+            }
+            let [low, high] =
+                together([_mm256_maddubs_epi16(codes[0], x), _mm256_maddubs_epi16(codes[1], x)]);
+            [_mm256_add_epi16(sum[0], low), _mm256_add_epi16(sum[1], high)]
         }
     }
 
@@ -84,18 +94,9 @@ unsafe impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    fn look_up(self, table: [f32; 4], [low, high]: Self::I32) -> Self::F32 {
-        // SAFETY: the token proves that the CPU has the instructions; the types are plain data.
-        unsafe {
-            let table = transmute::<[[f32; 4]; 2], __m256>([table; 2]);
-            [_mm256_permutevar_ps(table, low), _mm256_permutevar_ps(table, high)]
-        }
-    }
-
-    #[inline(always)]
     fn low_bytes(self, a: Self::I32) -> [u32; LANES / 4] {
         let [low, high] = self.and(a, self.splat_word(0xff));
-        // SAFETY: as for `look_up`.
+        // SAFETY: the token proves that the CPU has the instructions; the types are plain data.
         unsafe {
             let [even, odd] = transmute::<__m256i, [__m128i; 2]>(_mm256_packus_epi32(low, high));
             transmute(_mm_shuffle_epi32::<0b11_01_10_00>(_mm_packus_epi16(even, odd)))
@@ -104,7 +105,7 @@ unsafe impl Simd for Avx2 {
 
     #[inline(always)]
     fn widen_f16(self, values: &[f16; LANES]) -> Self::F32 {
-        // SAFETY: as for `look_up`.
+        // SAFETY: as for `low_bytes`.
         unsafe {
             let [low, high] = transmute::<[f16; LANES], [__m128i; 2]>(*values);
             [_mm256_cvtph_ps(low), _mm256_cvtph_ps(high)]
@@ -114,7 +115,7 @@ unsafe impl Simd for Avx2 {
     #[inline(always)]
     fn narrow_f16(self, [low, high]: Self::F32) -> [f16; LANES] {
         const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT;
-        // SAFETY: as for `look_up`.
+        // SAFETY: as for `low_bytes`.
         unsafe { transmute([_mm256_cvtps_ph::<NEAREST>(low), _mm256_cvtps_ph::<NEAREST>(high)]) }
     }
 }
@@ -125,4 +126,24 @@ fn pin(mut sum: __m256i) -> __m256i {
     // SAFETY: the assembly is a comment.
     unsafe { asm!("/* {0} */", inout(ymm_reg) sum, options(nostack, preserves_flags)) };
     sum
+}
+
+/// Keeps two multiplications next to each other, so that they go to different pipes.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn together([mut low, mut high]: [__m256i; 2]) -> [__m256i; 2] {
+    // SAFETY: the assembly is a comment.
+    unsafe {
+        asm!("/* {0} {1} */", inout(ymm_reg) low, inout(ymm_reg) high, options(pure, nomem, nostack, preserves_flags));
+    }
+    [low, high]
+}
+
+/// Two products of whole bytes could saturate. Centred, with the sign moved to x, they cannot.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn dot_bytes(sum: __m256i, codes: __m256i, zero: u8, x: __m256i) -> __m256i {
+    let centred = _mm256_sub_epi8(codes, _mm256_set1_epi8(zero as i8));
+    let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(centred), _mm256_sign_epi8(x, centred));
+    _mm256_add_epi32(sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
 }

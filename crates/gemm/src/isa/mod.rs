@@ -2,6 +2,10 @@
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
 mod simd;
 
@@ -29,9 +33,9 @@ pub enum Isa {
     Portable,
     /// AVX2, FMA and F16C.
     Avx2,
-    /// AVX-512 F, BW and VL.
+    /// AVX-512 F, BW and VL, with VNNI where the CPU has it.
     Avx512,
-    /// 64-bit Arm's vector instructions.
+    /// 64-bit Arm's vector instructions, with `sdot` where the CPU has it.
     Neon,
 }
 
@@ -49,7 +53,7 @@ impl Isa {
                 "" => Self::available().last().unwrap_or(Self::Portable),
                 name => Self::parse("SPINPARK_ISA", name)?,
             };
-            Cpu::new(isa).map(|_| isa)
+            Cpu::new(isa, true).map(|_| isa)
         };
         SELECTED.get_or_init(select).clone()
     }
@@ -61,7 +65,7 @@ impl Isa {
 
     /// Whether this CPU can run it.
     pub fn is_available(self) -> bool {
-        Cpu::new(self).is_ok()
+        Cpu::new(self, true).is_ok()
     }
 
     fn name(self) -> &'static str {
@@ -96,22 +100,43 @@ impl FromStr for Isa {
 }
 
 /// Any one token.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub(crate) enum Cpu {
     Portable(portable::Portable),
     #[cfg(target_arch = "x86_64")]
     Avx2(avx2::Avx2),
+    #[cfg(target_arch = "x86_64")]
+    Avx512(avx512::Avx512<false>),
+    #[cfg(target_arch = "x86_64")]
+    Avx512Vnni(avx512::Avx512<true>),
+    #[cfg(target_arch = "aarch64")]
+    Neon(neon::Neon<false>),
+    #[cfg(target_arch = "aarch64")]
+    NeonDot(neon::Neon<true>),
 }
 
 impl Cpu {
-    pub(crate) fn new(isa: Isa) -> Result<Self, Error> {
-        let cpu = match isa {
-            Isa::Portable => Some(Self::Portable(portable::Portable)),
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx2 => avx2::Avx2::detect().map(Self::Avx2),
-            _ => None,
-        };
+    /// `extensions` allows the optional dot-product instructions.
+    pub(crate) fn new(isa: Isa, extensions: bool) -> Result<Self, Error> {
+        let cpu = Self::detect(isa, extensions).or_else(|| Self::detect(isa, false));
         cpu.ok_or(Error::Unavailable(isa))
+    }
+
+    fn detect(isa: Isa, extended: bool) -> Option<Self> {
+        match (isa, extended) {
+            (Isa::Portable, _) => Some(Self::Portable(portable::Portable)),
+            #[cfg(target_arch = "x86_64")]
+            (Isa::Avx2, _) => avx2::Avx2::detect().map(Self::Avx2),
+            #[cfg(target_arch = "x86_64")]
+            (Isa::Avx512, true) => avx512::Avx512::detect().map(Self::Avx512Vnni),
+            #[cfg(target_arch = "x86_64")]
+            (Isa::Avx512, false) => avx512::Avx512::detect().map(Self::Avx512),
+            #[cfg(target_arch = "aarch64")]
+            (Isa::Neon, true) => neon::Neon::detect().map(Self::NeonDot),
+            #[cfg(target_arch = "aarch64")]
+            (Isa::Neon, false) => neon::Neon::detect().map(Self::Neon),
+            _ => None,
+        }
     }
 }
 
@@ -122,6 +147,14 @@ macro_rules! with_simd {
             $crate::isa::Cpu::Portable($token) => $body,
             #[cfg(target_arch = "x86_64")]
             $crate::isa::Cpu::Avx2($token) => $body,
+            #[cfg(target_arch = "x86_64")]
+            $crate::isa::Cpu::Avx512($token) => $body,
+            #[cfg(target_arch = "x86_64")]
+            $crate::isa::Cpu::Avx512Vnni($token) => $body,
+            #[cfg(target_arch = "aarch64")]
+            $crate::isa::Cpu::Neon($token) => $body,
+            #[cfg(target_arch = "aarch64")]
+            $crate::isa::Cpu::NeonDot($token) => $body,
         }
     };
 }

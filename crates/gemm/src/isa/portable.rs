@@ -4,7 +4,7 @@ use half::f16;
 
 use super::simd::{LANES, PairSums, Simd, partwise};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub(crate) struct Portable;
 
 // SAFETY: both types are arrays of 16 lanes.
@@ -12,8 +12,10 @@ unsafe impl Simd for Portable {
     type F32 = [f32; LANES];
     type I32 = [u32; LANES];
 
+    const NAME: &str = "portable";
+    const VECTORS: usize = 4;
     const FLOAT_TILES: &[usize] = &[1, 1];
-    const INTEGER_TILES: &[usize] = &[1, 1];
+    const INTEGER_TILES: &[usize] = &[1];
 
     #[inline(never)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
@@ -36,10 +38,17 @@ unsafe impl Simd for Portable {
         fn shift_right(a: I32; bits: u32) -> I32 { a >> bits }
         fn max_word(a: I32, b: I32) -> I32 { a.max(b) }
         fn to_float(a: I32) -> F32 { a as i32 as f32 }
+        fn look_up(index: I32; table: [f32; 4]) -> F32 { table[index as usize & 3] }
     }
 
     fn mul_add(self, a: Self::F32, b: Self::F32, c: Self::F32) -> Self::F32 {
         std::array::from_fn(|lane| a[lane].mul_add(b[lane], c[lane]))
+    }
+
+    fn low_bytes(self, a: Self::I32) -> [u32; LANES / 4] {
+        std::array::from_fn(|word| {
+            u32::from_le_bytes(std::array::from_fn(|byte| a[4 * word + byte] as u8))
+        })
     }
 
     fn widen_f16(self, values: &[f16; LANES]) -> Self::F32 {

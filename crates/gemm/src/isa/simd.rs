@@ -19,11 +19,18 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync {
     type F32: Copy;
     type I32: Copy;
 
+    const NAME: &str;
+    /// How many vectors the registers hold.
+    const VECTORS: usize;
     /// The tiles whose sums fit in registers: for 1 row, 2 rows and so on, how many panels (1, 2
     /// or 4) go side by side. Several read memory faster than one, and hide the multiplier's latency.
     const FLOAT_TILES: &[usize];
     /// The same for the integer kernel, which needs more registers for other things.
     const INTEGER_TILES: &[usize];
+
+    fn name(self) -> &'static str {
+        Self::NAME
+    }
 
     /// Calls `body` in a function of its own with the instruction set enabled. To be compiled for
     /// it, `body` and all that it calls must be `#[inline(always)]`.
@@ -58,24 +65,9 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync {
     fn to_float(self, a: Self::I32) -> Self::F32;
 
     /// Each lane's lowest byte, four to a word.
-    #[inline(always)]
-    fn low_bytes(self, a: Self::I32) -> [u32; LANES / 4] {
-        let (lanes, mut words) = (self.to_line(self.as_float(a)).0, [0; LANES / 4]);
-        for lane in 0..LANES {
-            words[lane / 4] |= (lanes[lane] & 0xff) << (lane % 4 * 8);
-        }
-        words
-    }
-
+    fn low_bytes(self, a: Self::I32) -> [u32; LANES / 4];
     /// `table[index & 3]`.
-    #[inline(always)]
-    fn look_up(self, table: [f32; 4], index: Self::I32) -> Self::F32 {
-        let (index, mut values) = (self.to_line(self.as_float(index)), [0.0; LANES]);
-        for lane in 0..LANES {
-            values[lane] = table[index.0[lane] as usize & 3];
-        }
-        self.floats(&values)
-    }
+    fn look_up(self, index: Self::I32, table: [f32; 4]) -> Self::F32;
 
     /// The word that a block's dot product starts from in every lane.
     ///

@@ -2,7 +2,8 @@
 
 use std::slice;
 
-use super::{Kernel, Tile, Tiling, unroll};
+use super::step::{accumulate, unroll};
+use super::{Kernel, Tile, Tiling};
 use crate::format::Format;
 use crate::isa::Simd;
 use crate::lines::Line;
@@ -16,7 +17,10 @@ const fn step<F: Format>() -> usize {
 }
 
 impl<S: Simd, F: Format> Kernel for FloatKernel<S, F> {
-    const TILING: Tiling = Tiling { panels_by_rows: S::FLOAT_TILES, narrow: F::PER_LINE > 2 };
+    const TILING: Tiling = Tiling {
+        panels_by_rows: S::FLOAT_TILES,
+        narrow: size_of::<F::Header<S>>() >= size_of::<S::F32>(),
+    };
 
     fn multiply<const R: usize, const P: usize>(self, tile: Tile<'_>) {
         let Self(s, format) = self;
@@ -32,7 +36,7 @@ fn multiply<S: Simd, F: Format, const R: usize, const P: usize>(s: S, format: F,
     let Tile { depth, mut prefetch, .. } = tile;
     let (mut x, x_stride) = (tile.x.start(R, depth), tile.x.stride);
     let (mut w, w_stride) = (tile.weights.start(P, format.lines(depth)), tile.weights.stride);
-    let mut sums = [[s.splat(0.0); P]; R];
+    let mut sums = [[s.splat_word(0); P]; R];
     let mut left = depth;
     // SAFETY: `start` has checked `depth` words of each row and their lines in each panel, and
     // the loops walk no further.
@@ -44,24 +48,30 @@ fn multiply<S: Simd, F: Format, const R: usize, const P: usize>(s: S, format: F,
                 let lines = slice::from_raw_parts(w.add(p * w_stride), header_lines);
                 headers[p] = format.header(s, lines);
             }
-            w = w.add(header_lines);
+            if header_lines > 0 {
+                w = w.add(header_lines);
+                prefetch.step(s, P, header_lines);
+            }
             let group = left.min(format.group());
             for _ in 0..group / step::<F>() {
                 unroll!(k in step::<F>() => {
                     if k.is_multiple_of(F::PER_LINE) {
-                        prefetch.step(s, P);
+                        prefetch.step(s, P, 1);
                     }
-                    for p in 0..P {
-                        let line = &*w.add(p * w_stride + k / F::PER_LINE);
-                        let weights = F::decode(s, headers[p], line, k % F::PER_LINE);
-                        for r in 0..R {
+                    accumulate(
+                        s,
+                        &mut sums,
+                        #[inline(always)]
+                        |p| {
+                            let line = &*w.add(p * w_stride + k / F::PER_LINE);
+                            F::decode(s, headers[p], line, k % F::PER_LINE)
+                        },
+                        #[inline(always)]
+                        |sum, weights, r| {
                             let x = s.splat(*x.add(r * x_stride + k).cast());
-                            sums[r][p] = s.mul_add(x, weights, sums[r][p]);
-                        }
-                    }
-                    for sum in sums.as_flattened_mut() {
-                        *sum = s.as_float(s.pin(s.as_words(*sum)));
-                    }
+                            s.as_words(s.mul_add(x, weights, s.as_float(sum)))
+                        },
+                    );
                 });
                 (x, w) = (x.add(step::<F>()), w.add(step::<F>() / F::PER_LINE));
             }
@@ -72,7 +82,7 @@ fn multiply<S: Simd, F: Format, const R: usize, const P: usize>(s: S, format: F,
         let out = &mut tile.sums[p * tile.sums_stride..][..R];
         for r in 0..R {
             let earlier = if tile.resume { s.as_float(s.words(&out[r])) } else { s.splat(0.0) };
-            out[r] = s.to_line(s.add(earlier, sums[r][p]));
+            out[r] = s.to_line(s.add(earlier, s.as_float(sums[r][p])));
         }
     }
 }

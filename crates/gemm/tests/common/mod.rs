@@ -32,13 +32,13 @@ impl Float for f32 {
 
 impl Float for f16 {
     fn round(value: f32) -> Self {
-        Self::from_f32(value)
+        Self::from_f32_const(value)
     }
 }
 
 impl Float for bf16 {
     fn round(value: f32) -> Self {
-        Self::from_f32(value)
+        Self::from_f32_const(value)
     }
 }
 
@@ -112,7 +112,14 @@ pub fn methods() -> Vec<(Format, Precision)> {
 
 /// Every path that this CPU can run, the portable one first.
 pub fn packers() -> Vec<Packer> {
-    Isa::available().map(|isa| Packer::new().isa(isa)).collect()
+    let both = |isa| [false, true].map(|allowed| Packer::new().isa(isa).dot_instructions(allowed));
+    let mut packers: Vec<_> = Isa::available().flat_map(both).collect();
+    packers.dedup_by_key(|packer| path(packer));
+    packers
+}
+
+pub fn path(packer: &Packer) -> &'static str {
+    packer.pack(&Serial, Dense::new(&[1.0], 1, 1)).unwrap().kernels()
 }
 
 /// All threads take part, however few CPUs there are.

@@ -1,0 +1,131 @@
+//! 64-bit Arm, with or without the dot-product extension: a vector is four of the 32 registers.
+
+use std::arch::aarch64::*;
+use std::arch::{asm, is_aarch64_feature_detected};
+use std::mem::transmute;
+
+use half::f16;
+
+use super::simd::{LANES, PairSums, Simd, partwise};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Neon<const DOT: bool>(());
+
+impl<const DOT: bool> Neon<DOT> {
+    pub(super) fn detect() -> Option<Self> {
+        let present = cfg!(target_endian = "little")
+            && is_aarch64_feature_detected!("neon")
+            && (!DOT || is_aarch64_feature_detected!("dotprod"));
+        present.then_some(Self(()))
+    }
+}
+
+// SAFETY: both types are four registers of 4 lanes.
+unsafe impl<const DOT: bool> Simd for Neon<DOT> {
+    type F32 = [float32x4_t; 4];
+    type I32 = [uint32x4_t; 4];
+
+    const NAME: &str = if DOT { "neon+dotprod" } else { "neon" };
+    const VECTORS: usize = 8;
+    const FLOAT_TILES: &[usize] = &[4, 2, 1, 1, 1, 1];
+    const INTEGER_TILES: &[usize] = if DOT { &[2, 2, 1, 1] } else { &[2, 1, 1, 1] };
+
+    #[inline(always)]
+    fn enter<R>(self, body: impl FnOnce() -> R) -> R {
+        #[inline(never)]
+        fn baseline<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        #[target_feature(enable = "dotprod")]
+        fn with_dot<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: the token proves that the CPU has the feature.
+        if DOT { unsafe { with_dot(body) } } else { baseline(body) }
+    }
+
+    #[inline(always)]
+    fn prefetch(self, address: *const u8) {
+        // SAFETY: a prefetch never faults.
+        unsafe {
+            asm!("prfm pldl2keep, [{0}]", in(reg) address, options(readonly, nostack, preserves_flags))
+        }
+    }
+
+    partwise! { [0 1 2 3]
+        fn pin(sum: I32) -> I32 {
+            let mut sum = sum;
+            asm!("/* {0:v} */", inout(vreg) sum, options(nostack, preserves_flags));
+            sum
+        }
+        fn add(a: F32, b: F32) -> F32 { vaddq_f32(a, b) }
+        fn sub(a: F32, b: F32) -> F32 { vsubq_f32(a, b) }
+        fn mul(a: F32, b: F32) -> F32 { vmulq_f32(a, b) }
+        fn div(a: F32, b: F32) -> F32 { vdivq_f32(a, b) }
+        fn mul_add(a: F32, b: F32, c: F32) -> F32 { vfmaq_f32(c, a, b) }
+        fn if_less(a: F32, b: F32, yes: F32, no: F32) -> F32 { vbslq_f32(vcltq_f32(a, b), yes, no) }
+        fn splat_word(; word: u32) -> I32 { vdupq_n_u32(word) }
+        fn and(a: I32, b: I32) -> I32 { vandq_u32(a, b) }
+        fn shift_left(a: I32; bits: u32) -> I32 { vshlq_u32(a, vdupq_n_s32(bits as i32)) }
+        fn shift_right(a: I32; bits: u32) -> I32 { vshlq_u32(a, vdupq_n_s32(-(bits as i32))) }
+        fn max_word(a: I32, b: I32) -> I32 { vmaxq_u32(a, b) }
+        fn to_float(a: I32) -> F32 { vcvtq_f32_s32(vreinterpretq_s32_u32(a)) }
+        fn look_up(index: I32; table: [f32; 4]) -> F32 {
+            let entry = vandq_u32(index, vdupq_n_u32(3));
+            let bytes = vmlaq_n_u32(vdupq_n_u32(0x0302_0100), entry, 0x0404_0404);
+            vreinterpretq_f32_u8(vqtbl1q_u8(vld1q_u8(table.as_ptr().cast()), vreinterpretq_u8_u32(bytes)))
+        }
+
+        fn dot<const BITS>(sum: I32, codes: I32; zero: u8, x: u32) -> I32 {
+            // Both sides are signed here. Narrow codes already fit, and whole bytes do once centred.
+            let centre = vdupq_n_s8(if BITS == 8 { zero as i8 } else { 0 });
+            let codes = vsubq_s8(vreinterpretq_s8_u32(codes), centre);
+            let x = vreinterpretq_s8_u32(vdupq_n_u32(x));
+            if DOT {
+                sdot(sum, codes, x)
+            } else {
+                let pairs = vpaddq_s16(vmull_s8(vget_low_s8(codes), vget_low_s8(x)), vmull_high_s8(codes, x));
+                vreinterpretq_u32_s32(vpadalq_s16(vreinterpretq_s32_u32(sum), pairs))
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn dot_seed<const BITS: u32>(zero: u8, x: PairSums) -> u32 {
+        if BITS == 8 { 0 } else { x.seed_i32(zero) }
+    }
+
+    #[inline(always)]
+    fn low_bytes(self, a: Self::I32) -> [u32; LANES / 4] {
+        // SAFETY: the token proves that the CPU has the instructions; the types are plain data.
+        unsafe {
+            let [a, b, c, d] = transmute::<Self::I32, [uint8x16_t; 4]>(a);
+            transmute(vuzp1q_u8(vuzp1q_u8(a, b), vuzp1q_u8(c, d)))
+        }
+    }
+
+    #[inline(always)]
+    fn widen_f16(self, values: &[f16; LANES]) -> Self::F32 {
+        // SAFETY: as for `low_bytes`.
+        unsafe {
+            transmute::<[f16; LANES], [float16x4_t; 4]>(*values).map(|four| vcvt_f32_f16(four))
+        }
+    }
+
+    #[inline(always)]
+    fn narrow_f16(self, a: Self::F32) -> [f16; LANES] {
+        // SAFETY: as for `low_bytes`.
+        unsafe { transmute(a.map(|four| vcvt_f16_f32(four))) }
+    }
+}
+
+/// The intrinsic is not stable yet.
+#[inline]
+#[target_feature(enable = "dotprod")]
+fn sdot(mut sum: uint32x4_t, a: int8x16_t, b: int8x16_t) -> uint32x4_t {
+    // SAFETY: one instruction on registers, which the enabled feature provides.
+    unsafe {
+        asm!("sdot {0:v}.4s, {1:v}.16b, {2:v}.16b", inout(vreg) sum, in(vreg) a, in(vreg) b, options(pure, nomem, nostack, preserves_flags));
+    }
+    sum
+}

@@ -1,0 +1,94 @@
+//! What one step of either kernel is made of. Much here only steers the register allocator.
+
+use crate::isa::Simd;
+
+/// Updates every sum once: `sums[r][p] = add(sums[r][p], weights(p), r)`, where `add` loads the
+/// row's activation. The order is the one that needs the fewest registers.
+#[inline(always)]
+pub(super) fn accumulate<S: Simd, W: Copy, const R: usize, const P: usize>(
+    s: S,
+    sums: &mut [[S::I32; P]; R],
+    weights: impl Fn(usize) -> W,
+    add: impl Fn(S::I32, W, usize) -> S::I32,
+) {
+    if const { R > P && R * P + P < S::VECTORS } {
+        let mut panels = [weights(0); P];
+        for p in 1..P {
+            panels[p] = weights(p);
+        }
+        for r in 0..R {
+            for p in 0..P {
+                sums[r][p] = add(sums[r][p], panels[p], r);
+            }
+            pin_all(s, &mut sums[r]);
+        }
+    } else {
+        for p in 0..P {
+            let panel = weights(p);
+            for r in 0..R {
+                sums[r][p] = add(sums[r][p], panel, r);
+            }
+            // Without room to keep the activations for the next panel, have them loaded again.
+            if const { R > P } {
+                for r in 0..R {
+                    sums[r][p] = s.pin(sums[r][p]);
+                }
+            }
+        }
+        pin_all(s, sums.as_flattened_mut());
+    }
+}
+
+#[inline(always)]
+fn pin_all<S: Simd>(s: S, sums: &mut [S::I32]) {
+    for sum in sums {
+        *sum = s.pin(*sum);
+    }
+}
+
+/// Lines to prefetch, the same for each panel, as a kernel reads its weights.
+#[derive(Clone, Copy)]
+pub(super) struct Prefetch {
+    pub(super) next: *const u8,
+    pub(super) bytes_per_line: usize,
+    pub(super) panel_bytes: usize,
+}
+
+impl Prefetch {
+    /// Call as `lines` more lines of each panel are read.
+    #[inline(always)]
+    pub(super) fn step<S: Simd>(&mut self, s: S, panels: usize, lines: usize) {
+        for panel in 0..panels {
+            s.prefetch(self.next.wrapping_add(panel * self.panel_bytes));
+        }
+        self.next = opaque(self.next.wrapping_add(lines * self.bytes_per_line));
+    }
+}
+
+/// Hides where an address came from. The compiler would otherwise keep the offset of every
+/// prefetch of an unrolled loop, most of them on the stack.
+#[inline(always)]
+fn opaque(address: *const u8) -> *const u8 {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    let address = address.map_addr(|mut bits| {
+        // SAFETY: the assembly is a comment.
+        unsafe { std::arch::asm!("/* {0} */", inout(reg) bits, options(pure, nomem, nostack, preserves_flags)) };
+        bits
+    });
+    address
+}
+
+/// Repeats `$body` for `$index` in `0..$count`, a constant of at most 16. The compiler gives up on
+/// unrolling bodies this large, and then keeps the register arrays in memory.
+macro_rules! unroll {
+    ($index:ident in $count:expr => $body:block) => {
+        unroll!(@ [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15] $index, $count, $body)
+    };
+    (@ [$($value:literal)*] $index:ident, $count:expr, $body:block) => {$(
+        if const { $value < $count } {
+            let $index: usize = $value;
+            $body
+        }
+    )*};
+}
+pub(super) use unroll;
