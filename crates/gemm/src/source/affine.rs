@@ -155,6 +155,16 @@ impl<'a> Affine<'a> {
         }
     }
 
+    /// A whole group's words, if its codes already have `BITS` bits: the common, fast case.
+    #[inline(always)]
+    fn whole_words<const BITS: u32>(&self, row: usize, group: usize) -> Option<&[u32]> {
+        let (k, scheme) = (self.shape.k, self.scheme);
+        let Codes::Stream(words) = self.codes else { return None };
+        let len = scheme.group * BITS as usize / 32;
+        (scheme.bits == BITS && (group + 1) * scheme.group <= k)
+            .then(|| &words[row * scheme.row_words(k) + group * len..][..len])
+    }
+
     fn format<const BITS: u32>(&self) -> AffineFormat<BITS> {
         let Scheme { bits, group } = self.scheme;
         AffineFormat { group, scales: self.scales.dtype(), zero: 1 << (bits - 1) }
@@ -170,9 +180,18 @@ impl<'a> Affine<'a> {
                 for (place, values) in [self.scales, self.biases].into_iter().enumerate() {
                     typed!(Floats(values) = values => put(header, place, column, values[row * groups + group]));
                 }
-                pack_column::<BITS>(codes, column, |i| {
-                    self.eight_codes(row, group * format.group / 8 + i)
-                });
+                let first = group * format.group / 8;
+                match self.whole_words::<BITS>(row, group) {
+                    Some(words) if BITS == 4 => {
+                        pack_column::<4>(codes, column, |i| spread(words[i].into(), 4))
+                    }
+                    Some(words) => {
+                        codes.iter_mut().zip(words).for_each(|(line, &word)| line.0[column] = word)
+                    }
+                    None => {
+                        pack_column::<BITS>(codes, column, |i| self.eight_codes(row, first + i))
+                    }
+                }
             }
         }
     }

@@ -19,6 +19,10 @@ pub const ACTIVATIONS: [Activation; 5] = [
 pub trait Float: Element + Into<f32> {
     fn round(value: f32) -> Self;
 
+    fn widen(self) -> f32 {
+        self.into()
+    }
+
     fn all(values: &[f32]) -> Vec<Self> {
         values.iter().map(|&value| Self::round(value)).collect()
     }
@@ -74,7 +78,7 @@ macro_rules! with_type {
 
 impl Type {
     pub fn round(self, values: &[f32]) -> Vec<f32> {
-        with_type!(T = self => T::all(values).into_iter().map(Into::into).collect())
+        with_type!(T = self => T::all(values).into_iter().map(Float::widen).collect())
     }
 }
 
