@@ -25,7 +25,7 @@ pub struct Problem {
     pub dtype: Dtype,
     /// How activations enter the product.
     pub precision: Precision,
-    /// Each output row's expert, as [`Gemm::gather`] takes them.
+    /// Each output row's expert, the same number for each row of `x`.
     pub ids: Option<Vec<u32>>,
 }
 
@@ -87,7 +87,7 @@ impl Trial<'_> {
         let Problem { m, precision, ref ids, .. } = self.problem;
         typed!((x, y) = &mut self.operands => {
             let gemm = Gemm::new(x, m, self.weights).precision(precision);
-            ids.as_ref().map_or(gemm, |ids| gemm.gather(ids)).run(executor, y)
+            ids.as_ref().map_or(gemm, |ids| gemm.gather(ids, ids.len() / m.max(1))).run(executor, y)
         })
     }
 

@@ -53,7 +53,7 @@ impl WeightRow {
             magnitude += terms[0].abs() + terms[1].abs();
         }
         // No term is rounded more often than this: within its block, then once or twice a block.
-        let roundings = x.len().min(256) + x.len() / 16 + 8;
+        let roundings = x.len().min(512) + x.len() / 16 + 8;
         (sum, magnitude * roundings as f64 * f64::from(f32::EPSILON) / 2.0)
     }
 }

@@ -91,12 +91,6 @@ impl Floats<'_> {
     }
 }
 
-impl FloatsMut<'_> {
-    pub(crate) fn dtype(&self) -> Dtype {
-        typed!(FloatsMut(values) = self => sealed::Sealed::erase(values).dtype())
-    }
-}
-
 impl Debug for Floats<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "[{:?}; {}]", self.dtype(), self.len())
@@ -118,14 +112,6 @@ pub(crate) trait Float: Element {
         let mut padded = [Self::default(); LANES];
         padded[..values.len()].copy_from_slice(values);
         Self::load(s, &padded)
-    }
-
-    #[inline(always)]
-    fn store_clipped<S: Simd>(s: S, vector: S::F32, values: &mut [Self]) {
-        match values.first_chunk_mut() {
-            Some(whole) => *whole = Self::store(s, vector),
-            None => values.copy_from_slice(&Self::store(s, vector)[..values.len()]),
-        }
     }
 }
 

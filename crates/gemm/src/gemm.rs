@@ -38,6 +38,8 @@ pub struct Gemm<'a> {
     accumulate: bool,
     precision: Precision,
     ids: Option<&'a [u32]>,
+    /// How many rows of `y` each row of `x` makes.
+    uses: usize,
     max_threads: usize,
 }
 
@@ -55,6 +57,7 @@ impl<'a> Gemm<'a> {
             accumulate: false,
             precision: Precision::default(),
             ids: None,
+            uses: 1,
             max_threads: 0,
         }
     }
@@ -99,12 +102,12 @@ impl<'a> Gemm<'a> {
     ///
     /// let stack = Weights::pack(&Serial, Dense::new(&[1.0, 10.0, 100.0], 1, 1).experts(3))?;
     /// let mut y = [0.0; 4];
-    /// Gemm::new(&[2.0, 3.0], 2, &stack).gather(&[2, 0, 1, 2]).run(&Serial, &mut y)?;
+    /// Gemm::new(&[2.0, 3.0], 2, &stack).gather(&[2, 0, 1, 2], 2).run(&Serial, &mut y)?;
     /// assert_eq!(y, [200.0, 2.0, 30.0, 300.0]);
     /// # Ok::<(), spinpark_gemm::Error>(())
     /// ```
-    pub fn gather(self, ids: &'a [u32]) -> Self {
-        Self { ids: Some(ids), ..self }
+    pub fn gather(self, ids: &'a [u32], t: usize) -> Self {
+        Self { ids: Some(ids), uses: t, ..self }
     }
 
     /// Uses at most `threads` of the executor's threads. The default, 0, sets no limit.
@@ -136,10 +139,22 @@ impl<'a> Gemm<'a> {
             return Err(Error::invalid("precision", "Int8", "F32, as the weights are dense"));
         }
         if rows > 0 && n > 0 {
-            let y = Output::new(y, y_stride, accumulate);
-            let uses = rows / m;
-            Product { x, x_stride, rows, uses, ids, weights, precision, bias, activation, y }
-                .run(executor, self.max_threads);
+            let y = Output::new(y, y_stride);
+            let uses = self.uses;
+            Product {
+                x,
+                x_stride,
+                rows,
+                uses,
+                ids,
+                weights,
+                precision,
+                bias,
+                activation,
+                accumulate,
+                y,
+            }
+            .run(executor, self.max_threads);
         }
         Ok(())
     }
@@ -151,10 +166,7 @@ impl<'a> Gemm<'a> {
                 || Error::invalid("the number of experts", experts, "1, or ids from `gather`");
             return if experts == 1 { Ok(self.m) } else { Err(no_ids()) };
         };
-        if !ids.len().is_multiple_of(self.m) {
-            let expected = format!("a multiple of m, which is {}", self.m);
-            return Err(Error::invalid("the length of ids", ids.len(), expected));
-        }
+        Matrix { name: "ids", rows: self.m, columns: self.uses }.check(ids.len(), None)?;
         match ids.iter().position(|&id| id as usize >= experts) {
             Some(position) => Err(Error::Expert { id: ids[position], position, experts }),
             None => Ok(ids.len()),

@@ -71,7 +71,7 @@ fn products(pool: &Pool) {
                 ids.fill_with(|| rng.u32(..=2 * round as u32));
                 Gemm::new(&x, m, &stack)
                     .precision(precision)
-                    .gather(&ids)
+                    .gather(&ids, 2)
                     .run(pool, &mut y)
                     .unwrap();
             });

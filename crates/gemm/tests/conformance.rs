@@ -15,7 +15,7 @@ use spinpark_pool::Serial;
 /// Every tile height, alone and in strips, with and without decoding to scratch. The widths give
 /// whole and partial strips of panels, and the depths whole and partial blocks, groups and steps.
 const SHAPES: [(usize, usize, usize); 10] = [
-    (1, 81, 300),
+    (1, 81, 530),
     (2, 79, 64),
     (3, 70, 33),
     (4, 65, 40),
@@ -23,7 +23,7 @@ const SHAPES: [(usize, usize, usize); 10] = [
     (6, 67, 20),
     (7, 18, 130),
     (11, 16, 65),
-    (20, 3, 290),
+    (20, 3, 520),
     (19, 64, 1),
 ];
 
@@ -40,19 +40,21 @@ fn every_path_gives_the_portable_bits() {
                 uniform(&mut rng, experts * n),
                 uniform(&mut rng, m * n),
             );
-            let (element, activation) = (TYPES[index % 3], ACTIVATIONS[index % 5]);
-            let run = |packer: &Packer, y_type: Type| {
-                with_type!(T = element => with_type!(Y = y_type => {
-                    let (weights, x, bias) = (layer.pack(packer), T::all(&x), T::all(&bias));
-                    let mut y = Y::all(&element.round(&old));
-                    let gemm = Gemm::new(&x, m, &weights).precision(precision).bias(&bias);
-                    let gemm = gemm.activation(activation).accumulate(index % 2 == 1);
-                    if experts > 1 { gemm.gather(&ids) } else { gemm }.run(&Serial, &mut y).unwrap();
-                    bits(&y)
-                }))
-            };
-            let case = format!("{format:?} {precision:?} {m}x{k}x{n}");
-            assert_paths_agree(&case, element, run).hash(&mut digest);
+            for (turn, activation) in (index..).zip(ACTIVATIONS) {
+                let element = TYPES[turn % 3];
+                let run = |packer: &Packer, y_type: Type| {
+                    with_type!(T = element => with_type!(Y = y_type => {
+                        let (weights, x, bias) = (layer.pack(packer), T::all(&x), T::all(&bias));
+                        let mut y = Y::all(&element.round(&old));
+                        let gemm = Gemm::new(&x, m, &weights).precision(precision).bias(&bias);
+                        let gemm = gemm.activation(activation).accumulate(turn % 2 == 1);
+                        if experts > 1 { gemm.gather(&ids, 1) } else { gemm }.run(&Serial, &mut y).unwrap();
+                        bits(&y)
+                    }))
+                };
+                let case = format!("{format:?} {precision:?} {activation:?} {m}x{k}x{n}");
+                assert_paths_agree(&case, element, run).hash(&mut digest);
+            }
         }
     }
     epilogues(&mut rng).hash(&mut digest);
@@ -71,12 +73,15 @@ fn assert_paths_agree(
 ) -> Vec<u32> {
     let packers = packers();
     let portable = run(&packers[0], y_type);
-    // Bochs 2.7 rounds f16 ties away from zero, so those outputs are left to `edges.rs`.
-    let unrounded = if y_type == Type::F16 { run(&packers[0], Type::F32) } else { vec![] };
-    let is_tie = |at: usize| unrounded.get(at).is_some_and(|bits| bits & 0x1fff == 0x1000);
+    // Bochs 2.7 rounds f16 ties away from zero. Only there may a tie come out one step larger.
+    let lenient = y_type == Type::F16 && std::env::var_os("SPINPARK_TEST_BOCHS").is_some();
+    let unrounded = if lenient { run(&packers[0], Type::F32) } else { vec![] };
+    let away = |at: usize| {
+        unrounded.get(at).filter(|&bits| bits & 0x1fff == 0x1000).map(|bits| bits + 0x1000)
+    };
     for packer in &packers[1..] {
         let y = run(packer, y_type);
-        let differs = (0..y.len()).find(|&at| y[at] != portable[at] && !is_tie(at));
+        let differs = (0..y.len()).find(|&at| y[at] != portable[at] && Some(y[at]) != away(at));
         assert_eq!(differs, None, "{case} {y_type:?} on {}", path(packer));
     }
     portable

@@ -26,13 +26,16 @@ fn a_bad_product_is_refused_before_y_is_touched() {
             "precision is Int8, expected F32, as the weights are dense",
         ),
         (routed, "the number of experts is 5, expected 1, or ids from `gather`"),
-        (routed.gather(&[0, 5]), "expert id 5 at position 1, expected one below 5"),
-        (routed.gather(&[u32::MAX, 0]), "expert id 4294967295 at position 0, expected one below 5"),
-        (routed.gather(&[0, 1, 2]), "the length of ids is 3, expected a multiple of m, which is 2"),
-        (routed.gather(&[0, 1]).bias(&[0.0; 3]), "bias has 3 elements, but its shape needs 15"),
+        (routed.gather(&[0, 5], 1), "expert id 5 at position 1, expected one below 5"),
         (
-            Gemm::new::<f32>(&[], 0, &stack).gather(&[0, 1]),
-            "the length of ids is 2, expected a multiple of m, which is 0",
+            routed.gather(&[u32::MAX, 0], 1),
+            "expert id 4294967295 at position 0, expected one below 5",
+        ),
+        (routed.gather(&[0, 1, 2], 2), "ids has 3 elements, but its shape needs 4"),
+        (routed.gather(&[0, 1], 1).bias(&[0.0; 3]), "bias has 3 elements, but its shape needs 15"),
+        (
+            Gemm::new::<f32>(&[], 0, &stack).gather(&[0, 1], 1),
+            "ids has 2 elements, but its shape needs 0",
         ),
     ] {
         let mut y = [7.0; 6];

@@ -65,7 +65,7 @@ fn assert_gathers_to(source: Source<'_>, name: &str) {
     let (weights, x, expected) =
         (Weights::pack(&Serial, source).unwrap(), floats("x"), floats(name));
     let mut y = vec![0.0f32; expected.len()];
-    Gemm::new(&x, x.len() / K, &weights).gather(&words("ids")).run(&Serial, &mut y).unwrap();
+    Gemm::new(&x, x.len() / K, &weights).gather(&words("ids"), 2).run(&Serial, &mut y).unwrap();
     assert!(
         y.iter().zip(&expected).all(|(ours, theirs)| (ours - theirs).abs() < 1e-4),
         "{name}: {y:?} {expected:?}"

@@ -44,7 +44,7 @@ fn products_with_every_option_agree_with_f64() {
                 .precision(precision);
             let gemm = gemm.bias(&bias).activation(activation).accumulate(accumulate);
             let mut y = old.clone();
-            if round % 3 == 0 { gemm.gather(&ids) } else { gemm }.run(&pool, &mut y).unwrap();
+            if round % 3 == 0 { gemm.gather(&ids, uses) } else { gemm }.run(&pool, &mut y).unwrap();
 
             for (at, (&y, &old)) in y.iter().zip(&old).enumerate() {
                 let (row, column) = (at / y_stride, at % y_stride);
@@ -169,13 +169,13 @@ fn gathered_rows_equal_plain_products_whatever_the_order_of_ids() {
             let x = uniform(&mut rng, m * k);
             let alone = |(row, id): (usize, &u32)| {
                 let gemm = Gemm::new(&x[row / uses * k..][..k], 1, &stack).precision(precision);
-                product(gemm.gather(std::slice::from_ref(id)), &Serial, n)
+                product(gemm.gather(std::slice::from_ref(id), 1), &Serial, n)
             };
             let random: Vec<_> = (0..m * uses).map(|_| rng.u32(..experts as u32)).collect();
             let mut sorted = random.clone();
             sorted.sort_unstable();
             for ids in [random, sorted, vec![0; m * uses]] {
-                let gemm = Gemm::new(&x, m, &stack).precision(precision).gather(&ids);
+                let gemm = Gemm::new(&x, m, &stack).precision(precision).gather(&ids, uses);
                 assert!(
                     product(gemm, &pool, ids.len() * n)
                         == Vec::from_iter(ids.iter().enumerate().flat_map(alone)),

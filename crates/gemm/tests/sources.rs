@@ -16,7 +16,7 @@ fn unpack(weights: &Weights) -> Vec<f32> {
     let identity: Vec<f32> = (0..k * k).map(|at| u8::from(at / k == at % k).into()).collect();
     let ids: Vec<_> = (0..k * experts).map(|at| (at % experts) as u32).collect();
     let mut y = vec![f32::NAN; k * experts * n];
-    Gemm::new(&identity, k, weights).gather(&ids).run(&Serial, &mut y).unwrap();
+    Gemm::new(&identity, k, weights).gather(&ids, experts).run(&Serial, &mut y).unwrap();
     (0..y.len()).map(|at| y[at % k * experts * n + at / k]).collect()
 }
 

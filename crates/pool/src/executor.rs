@@ -1,6 +1,7 @@
 //! What kernels need from whoever owns the threads.
 
 /// Something that runs a job's tasks: a [`Pool`](crate::Pool), [`Serial`], or a host's threads.
+/// Functions take it as `&dyn Executor`, so pass an `Arc<Pool>` as `&*pool`.
 ///
 /// ```
 /// use spinpark_pool::Executor;

@@ -1,7 +1,7 @@
 //! The pool as callers see it: who gets the workers, and what runs inline.
 
 use std::panic::resume_unwind;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 use std::{fmt, io};
 
 use crossbeam_utils::CachePadded;
@@ -10,7 +10,7 @@ use crate::fork::Process;
 use crate::nesting::{InTask, current_worker};
 use crate::offer::Offer;
 use crate::protocol::{Crew, Task};
-use crate::sync::{Mutex, thread};
+use crate::sync::{Mutex, thread, with_current_thread};
 use crate::{Builder, Executor};
 
 /// Worker threads that spin for a short time after a job, and then park.
@@ -19,7 +19,8 @@ use crate::{Builder, Executor};
 /// caller alone.
 pub struct Pool {
     crew: Arc<Crew>,
-    /// Held by the caller that the workers serve.
+    /// Held by the caller that the workers serve. It is `std`'s, because waiting for one of
+    /// `parking_lot`'s uses a global table that a fork can leave locked.
     lead: CachePadded<Mutex<()>>,
     workers: Vec<thread::JoinHandle<()>>,
     home: Process,
@@ -110,6 +111,8 @@ impl Pool {
     /// Calls `task(worker)` once on every thread and waits for all, so these calls may wait for
     /// one another. It starts when another caller's job has ended.
     ///
+    /// A pool inherited through `fork` has no workers, and makes the calls one after another.
+    ///
     /// ```
     /// let pool = spinpark_pool::Pool::new(3);
     /// let barrier = std::sync::Barrier::new(3);
@@ -132,9 +135,9 @@ impl Pool {
         if !self.home.is_current() {
             return (0..self.threads()).for_each(|worker| task(worker, worker));
         }
-        let lead = self.lead.lock();
+        let lead = self.lead.lock().unwrap_or_else(PoisonError::into_inner);
         // SAFETY: `lead` is held.
-        let outcome = unsafe { self.crew.broadcast(task) };
+        let outcome = with_current_thread(|caller| unsafe { self.crew.broadcast(task, caller) });
         drop(lead);
         outcome.unwrap_or_else(|payload| resume_unwind(payload));
     }
@@ -143,7 +146,7 @@ impl Pool {
     /// threads. The next job wakes them. It does not wait, and does nothing during a job.
     pub fn park(&self) {
         if self.home.is_current()
-            && let Some(_lead) = self.lead.try_lock()
+            && let Ok(_lead) = self.lead.try_lock()
         {
             // SAFETY: `lead` is held.
             unsafe { self.crew.park() };
@@ -178,12 +181,14 @@ unsafe impl Executor for Pool {
         while next < tasks {
             if has_helpers
                 && tasks - next > 1
-                && let Some(lead) = self.lead.try_lock()
+                && let Ok(lead) = self.lead.try_lock()
             {
                 let round = next..next + (tasks - next).min(Offer::MAX_TASKS);
                 next = round.end;
                 // SAFETY: `lead` is held.
-                let outcome = unsafe { self.crew.run(round, task) };
+                let outcome = with_current_thread(|caller| unsafe {
+                    self.crew.run(round.clone(), task, caller)
+                });
                 drop(lead);
                 outcome.unwrap_or_else(|payload| resume_unwind(payload));
             } else {

@@ -129,9 +129,9 @@ impl Slot {
     /// # Safety
     /// This thread posted the slot's job.
     #[cold]
-    unsafe fn park_until_reported(&self) {
+    unsafe fn park_until_reported(&self, caller: &Thread) {
         // SAFETY: the flag is clear, so no worker reads the cell.
-        self.parked_caller.with_mut(|cell| unsafe { *cell = Some(thread::current()) });
+        self.parked_caller.with_mut(|cell| unsafe { *cell = Some(caller.clone()) });
         let flag = |unreported| (unreported != 0).then_some(unreported | CALLER_PARKED);
         if self.unreported.fetch_update(AcqRel, Acquire, flag).is_ok() {
             while self.unreported.load(Acquire) != 0 {
@@ -192,11 +192,16 @@ impl Crew {
         self.active
     }
 
-    /// Runs `tasks`, of which there are at most `Offer::MAX_TASKS`.
+    /// Runs `tasks`, of which there are at most `Offer::MAX_TASKS`. `caller` is this thread.
     ///
     /// # Safety
     /// Only one thread at a time is inside `run`, `broadcast`, `park` and `stop`.
-    pub(crate) unsafe fn run(&self, tasks: Range<usize>, task: &Task<'_>) -> Result<(), Payload> {
+    pub(crate) unsafe fn run(
+        &self,
+        tasks: Range<usize>,
+        task: &Task<'_>,
+        caller: &Thread,
+    ) -> Result<(), Payload> {
         let slots = &self.slots[..self.active.min(tasks.len())];
         let job = Job::new(task, tasks.start);
         let (each, extra) = (tasks.len() / slots.len(), tasks.len() % slots.len());
@@ -216,14 +221,14 @@ impl Crew {
             self.drain(current, victim, 0);
         }
         // SAFETY: this thread posted the job.
-        unsafe { self.await_reports(slots, self.spin_time) }
+        unsafe { self.await_reports(slots, self.spin_time, caller) }
     }
 
     /// Runs `task(worker, worker)` on every thread.
     ///
     /// # Safety
     /// As for [`Self::run`].
-    pub(crate) unsafe fn broadcast(&self, task: &Task<'_>) -> Result<(), Payload> {
+    pub(crate) unsafe fn broadcast(&self, task: &Task<'_>, caller: &Thread) -> Result<(), Payload> {
         let slots = &self.slots[1..];
         for slot in slots {
             // SAFETY: the last job was awaited, and this is the only caller.
@@ -235,7 +240,7 @@ impl Crew {
         // With more threads than CPUs, the caller's CPU is needed by those it waits for.
         let spin_time = if self.threads() > self.active { Duration::ZERO } else { self.spin_time };
         // SAFETY: this thread posted the job.
-        unsafe { self.await_reports(slots, spin_time) }
+        unsafe { self.await_reports(slots, spin_time, caller) }
     }
 
     /// Tells spinning workers to park.
@@ -264,13 +269,14 @@ impl Crew {
         &self,
         slots: &[CachePadded<Slot>],
         spin_time: Duration,
+        caller: &Thread,
     ) -> Result<(), Payload> {
         let mut spin = Spin::new(spin_time);
         for slot in slots {
             while slot.unreported.load(Acquire) != 0 {
                 if !spin.once() {
                     // SAFETY: passed on from this function's caller.
-                    unsafe { slot.park_until_reported() };
+                    unsafe { slot.park_until_reported(caller) };
                 }
             }
         }

@@ -9,9 +9,14 @@ pub(crate) use model::*;
 
 #[cfg(not(loom))]
 mod native {
-    pub(crate) use parking_lot::Mutex;
-    pub(crate) use std::sync::atomic;
+    pub(crate) use std::sync::{Mutex, atomic};
     pub(crate) use std::thread;
+
+    /// Lends this thread's handle. Getting it may allocate or panic, but only before `body` runs.
+    pub(crate) fn with_current_thread<R>(body: impl Fn(&thread::Thread) -> R) -> R {
+        thread_local!(static CURRENT: thread::Thread = thread::current());
+        CURRENT.try_with(&body).unwrap_or_else(|_| body(&thread::current()))
+    }
 
     /// `std`'s cell behind loom's interface, which marks where each access begins and ends.
     pub(crate) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
@@ -34,20 +39,10 @@ mod native {
 #[cfg(loom)]
 mod model {
     pub(crate) use loom::cell::UnsafeCell;
-    pub(crate) use loom::sync::atomic;
+    pub(crate) use loom::sync::{Mutex, atomic};
 
-    /// Loom's mutex behind `parking_lot`'s interface.
-    #[derive(Default)]
-    pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);
-
-    impl<T> Mutex<T> {
-        pub(crate) fn lock(&self) -> loom::sync::MutexGuard<'_, T> {
-            self.0.lock().unwrap()
-        }
-
-        pub(crate) fn try_lock(&self) -> Option<loom::sync::MutexGuard<'_, T>> {
-            self.0.try_lock().ok()
-        }
+    pub(crate) fn with_current_thread<R>(body: impl Fn(&thread::Thread) -> R) -> R {
+        body(&thread::current())
     }
 
     /// Loom's own `unpark` also releases a thread that is blocked on something else, which would

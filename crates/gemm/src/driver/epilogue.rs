@@ -1,65 +1,89 @@
 //! From a task's sums, still in cache, to `y`: bias, activation, the old `y`, and one rounding.
 
+use std::ops::Range;
+
 use super::Product;
+use super::output::{Output, Rows};
 use super::plan::Task;
 use super::routing::Routing;
-use crate::element::{Float, FloatsMut, typed};
+use crate::Activation;
+use crate::element::{Float, typed};
 use crate::isa::{LANES, Simd};
 use crate::lines::Line;
 
 /// A task's rows of `y` are too short for the hardware to prefetch.
-const ROWS_AHEAD: usize = 2;
+const ROWS_AHEAD: usize = 4;
 
 impl Product<'_> {
     /// # Safety
     /// `task` comes from the running job's plan, and no other thread has the same one.
-    pub(super) unsafe fn write<S: Simd>(
+    pub(super) unsafe fn finish<S: Simd>(
         &self,
         s: S,
         task: &Task,
         routing: &Routing,
-        sums: &[Line],
+        sums: &mut [Line],
     ) {
-        let n = self.weights.n();
-        let columns = task.panels.start * LANES..n.min(task.panels.end * LANES);
-        let first_bias = task.expert * n + columns.start;
-        s.enter(
-            #[inline(always)]
-            || {
-                for (index, position) in task.rows.clone().enumerate() {
-                    if position + ROWS_AHEAD < task.rows.end {
-                        for column in columns.clone().step_by(LANES) {
-                            s.prefetch(self.y.address(routing.row(position + ROWS_AHEAD), column));
-                        }
-                    }
-                    // SAFETY: tasks share no output, and positions no row.
-                    let y = unsafe { self.y.part(routing.row(position), columns.clone()) };
-                    let sums = sums[index..].iter().step_by(task.rows.len());
-                    typed!(FloatsMut(y) = y => self.write_row(s, sums, first_bias, y));
-                }
-            },
-        );
+        let columns = task.panels.start * LANES..self.weights.n().min(task.panels.end * LANES);
+        if self.bias.is_some() || self.activation != Activation::Identity {
+            s.enter(
+                #[inline(always)]
+                || self.activate(s, task, columns.clone(), sums),
+            );
+        }
+        let store =
+            Store { rows: task.rows.clone(), routing, columns, sums, accumulate: self.accumulate };
+        // SAFETY: tasks share no output.
+        typed!(Output(y) = &self.y => s.enter(#[inline(always)] || unsafe { store.run(s, y) }));
     }
 
     #[inline(always)]
-    fn write_row<'s, S: Simd, T: Float>(
-        &self,
-        s: S,
-        sums: impl Iterator<Item = &'s Line>,
-        first_bias: usize,
-        y: &mut [T],
-    ) {
-        let (bias, activation, accumulate) = (self.bias, self.activation, self.y.accumulate);
-        for (panel, (y, sums)) in y.chunks_mut(LANES).zip(sums).enumerate() {
-            let mut value = s.as_float(s.words(sums));
-            if let Some(bias) = bias {
-                value = s.add(value, bias.load(s, first_bias + panel * LANES, y.len()));
+    fn activate<S: Simd>(&self, s: S, task: &Task, columns: Range<usize>, sums: &mut [Line]) {
+        let first_bias = task.expert * self.weights.n();
+        for (column, panel) in columns.clone().step_by(LANES).zip(sums.chunks_mut(task.rows.len()))
+        {
+            let bias = match self.bias {
+                Some(bias) => bias.load(s, first_bias + column, LANES.min(columns.end - column)),
+                None => s.splat(0.0),
+            };
+            for sum in panel {
+                *sum = s.to_line(self.activation.apply(s, s.add(s.as_float(s.words(sum)), bias)));
             }
-            value = activation.apply(s, value);
-            if accumulate {
-                value = s.add(value, T::load_padded(s, y));
+        }
+    }
+}
+
+struct Store<'a> {
+    rows: Range<usize>,
+    routing: &'a Routing,
+    columns: Range<usize>,
+    sums: &'a [Line],
+    accumulate: bool,
+}
+
+impl Store<'_> {
+    /// # Safety
+    /// Nothing else is using these rows and columns of `y`.
+    #[inline(always)]
+    unsafe fn run<S: Simd, T: Float>(self, s: S, y: &Rows<'_, T>) {
+        let Self { rows, routing, columns, sums, accumulate } = self;
+        for (index, position) in rows.clone().enumerate() {
+            let ahead =
+                y.address(routing.row((position + ROWS_AHEAD).min(rows.end - 1)), columns.start);
+            // SAFETY: as the caller promises, and no two positions have the same row.
+            let (whole, rest) =
+                unsafe { y.part(routing.row(position), columns.clone()) }.as_chunks_mut();
+            for (panel, y) in whole.iter_mut().enumerate() {
+                s.prefetch(ahead.wrapping_add(panel * LANES).cast());
+                let sum = s.as_float(s.words(&sums[panel * rows.len() + index]));
+                *y = T::store(s, if accumulate { s.add(sum, T::load(s, y)) } else { sum });
             }
-            T::store_clipped(s, value, y);
+            if !rest.is_empty() {
+                let sum = s.as_float(s.words(&sums[whole.len() * rows.len() + index]));
+                let values =
+                    T::store(s, if accumulate { s.add(sum, T::load_padded(s, rest)) } else { sum });
+                rest.copy_from_slice(&values[..rest.len()]);
+            }
         }
     }
 }

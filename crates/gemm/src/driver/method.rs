@@ -19,9 +19,11 @@ pub(super) const SCRATCH_LINES: usize = MAX_TASK_SUMS + BLOCK * MAX_TILE_PANELS;
 /// A task keeps this much of `x` in L2 while the weights stream past: half of a small L2.
 const X_BYTES_IN_L2: usize = 256 << 10;
 
-/// Enough to hide fetching the weights; more would push `x` out of L2. Decoding them takes twice
-/// as many to hide.
-const MAX_TASK_ROWS: usize = 66;
+/// Enough to hide fetching the weights; more would push `x` out of L2.
+const MAX_TASK_ROWS: usize = 48;
+
+/// Decoding the weights takes more rows to hide.
+const MAX_DECODED_ROWS: usize = 132;
 
 /// An instruction set, a format and a precision, behind an interface that the rest can share.
 pub(super) trait Method: Sync {
@@ -37,7 +39,7 @@ pub(super) trait Method: Sync {
         task: &Task,
         x: Strided<'_, u32>,
         scratch: &'s mut [Line],
-    ) -> &'s [Line];
+    ) -> &'s mut [Line];
 }
 
 /// The kernel for weights that have been decoded into scratch.
@@ -50,7 +52,7 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
         KernelTraits {
             tiling: Decoded::<S>::TILING,
             row_lines: depth.div_ceil(LANES),
-            max_rows: if F::PER_LINE == 1 { MAX_TASK_ROWS } else { 2 * MAX_TASK_ROWS },
+            max_rows: if F::PER_LINE == 1 { MAX_TASK_ROWS } else { MAX_DECODED_ROWS },
             k_per_cycle: 1,
         }
     }
@@ -66,7 +68,7 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
         task: &Task,
         x: Strided<'_, u32>,
         scratch: &'s mut [Line],
-    ) -> &'s [Line] {
+    ) -> &'s mut [Line] {
         let (s, format) = (self.0, self.1.scaled(weights.scale(task.expert)));
         let (rows, panels, depth) = (task.rows.len(), task.panels.len(), weights.depth);
         let (sums, decoded) = scratch.split_at_mut(MAX_TASK_SUMS);
@@ -143,7 +145,7 @@ impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> Method for Integer<S
         task: &Task,
         x: Strided<'_, u32>,
         sums: &'s mut [Line],
-    ) -> &'s [Line] {
+    ) -> &'s mut [Line] {
         let kernel =
             IntegerKernel::<S, F, BITS, STEP>(self.0, self.1.scaled(weights.scale(task.expert)));
         let (rows, depth) = (task.rows.len(), weights.depth);
@@ -165,7 +167,7 @@ impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> Method for Integer<S
 }
 
 /// With no k, no kernel has written the sums.
-fn finished<'s>(sums: &'s mut [Line], task: &Task, depth: usize) -> &'s [Line] {
+fn finished<'s>(sums: &'s mut [Line], task: &Task, depth: usize) -> &'s mut [Line] {
     let sums = &mut sums[..task.rows.len() * task.panels.len()];
     if depth == 0 {
         sums.fill(Line::default());

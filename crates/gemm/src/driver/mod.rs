@@ -39,17 +39,18 @@ pub(crate) struct Product<'a> {
     pub(crate) precision: Precision,
     pub(crate) bias: Option<Floats<'a>>,
     pub(crate) activation: Activation,
+    pub(crate) accumulate: bool,
     pub(crate) y: Output<'a>,
 }
 
 impl Product<'_> {
     pub(crate) fn run(&self, executor: &dyn Executor, max_threads: usize) {
-        let available = executor.concurrency();
-        let threads = if max_threads == 0 { available } else { max_threads.min(available) };
+        let cap = if max_threads == 0 { usize::MAX } else { max_threads };
+        let threads = executor.concurrency().min(executor.threads()).clamp(1, cap);
         let capped = Capped { executor, threads };
         let executor: &dyn Executor = match threads {
-            0 | 1 => &Serial,
-            _ if threads < available => &capped,
+            1 => &Serial,
+            _ if cap < executor.threads() => &capped,
             _ => executor,
         };
         Workspace::with(
@@ -88,7 +89,7 @@ impl Product<'_> {
             copies_x: in_place.is_none(),
             panels: self.weights.panels(),
             depth: self.weights.depth,
-            threads: executor.concurrency(),
+            threads: executor.concurrency().clamp(1, executor.threads()),
             kernel: method.traits(self.weights.depth),
         };
         routing.order(self.ids);
@@ -104,7 +105,7 @@ impl Product<'_> {
                 let x = x.skip(task.rows.start - rows.start, 0);
                 let sums = method.multiply(self.weights, &task, x, scratch);
                 // SAFETY: the executor hands out each index once.
-                unsafe { self.write(s, &task, routing, sums) };
+                unsafe { self.finish(s, &task, routing, sums) };
             });
         }
     }

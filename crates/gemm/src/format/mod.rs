@@ -18,9 +18,9 @@ use crate::element::Dtype;
 use crate::isa::Simd;
 use crate::lines::Line;
 
-/// `Precision::F32` sums each run of this many k from zero, then adds those sums in order. One
-/// panel's block, in f32, fills half of a 32 KiB L1 cache. Changing it changes results.
-pub(crate) const BLOCK: usize = 256;
+/// `Precision::F32` sums each run of this many k from zero, then adds those sums in order.
+/// Shorter blocks would be a little more accurate, and measurably slower. It is part of the result.
+pub(crate) const BLOCK: usize = 512;
 
 pub(crate) trait Format: Copy + Sync {
     /// How many k a line holds.

@@ -1,7 +1,7 @@
 //! Ternary weights, `scale · (code − 1)`, in 2 bits. No code is 3, and one scale serves a matrix.
 
 use super::codes::shifted_to;
-use super::{BLOCK, Coded, Format, XBlock};
+use super::{Coded, Format, XBlock};
 use crate::isa::Simd;
 use crate::lines::Line;
 
@@ -53,7 +53,8 @@ impl Coded for TernaryFormat {
 
     #[inline(always)]
     fn block(self) -> usize {
-        BLOCK
+        // The most that 16-bit lanes can sum.
+        256
     }
 
     /// The totals are whole numbers, so this is exact up to 2²⁴.

@@ -7,7 +7,7 @@ use super::{Format, Layer};
 /// The true dot product, and a bound on the error of `precision`.
 pub fn in_f64(layer: &Layer, row: usize, x: &[f32], precision: Precision) -> (f64, f64) {
     let (mut sum, mut error) = (0.0, 0.0);
-    let roundings = (x.len().min(256) + x.len() / 16 + 8) as f64 * f64::from(f32::EPSILON) / 2.0;
+    let roundings = (x.len().min(512) + x.len() / 16 + 8) as f64 * f64::from(f32::EPSILON) / 2.0;
     let block_len = int8_block(layer);
     for (index, block) in x.chunks(block_len).enumerate() {
         let half_step = f64::from(range(block)) / 254.0 * 1.0001;
@@ -41,10 +41,10 @@ pub fn activate(activation: Activation, v: f64) -> f64 {
 pub fn as_defined(layer: &Layer, row: usize, x: &[f32], precision: Precision) -> f32 {
     if precision == Precision::F32 {
         let block = |start: usize| {
-            (start..x.len().min(start + 256))
+            (start..x.len().min(start + 512))
                 .fold(0.0, |sum, k| x[k].mul_add(layer.weight(row, k), sum))
         };
-        return (0..x.len()).step_by(256).map(block).fold(0.0, |total, block| total + block);
+        return (0..x.len()).step_by(512).map(block).fold(0.0, |total, block| total + block);
     }
     let codes = &layer.codes[row * layer.k..][..layer.k];
     let dot = |x: &[f32], codes: &[u8], zero: i32, floor: f32| {
