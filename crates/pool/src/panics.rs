@@ -27,10 +27,12 @@ impl FirstPanic {
     }
 
     #[cold]
-    fn keep(&self, payload: Payload) {
+    fn keep(&self, mut payload: Payload) {
         if self.happened.swap(true, Relaxed) {
             // A payload's destructor may panic too.
-            std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(payload))));
+            while let Err(next) = catch_unwind(AssertUnwindSafe(|| drop(payload))) {
+                payload = next;
+            }
         } else {
             *self.payload.lock() = Some(payload);
         }
