@@ -11,7 +11,7 @@ use crate::lines::Line;
 pub(super) const MAX_TASK_SUMS: usize = 2048;
 
 /// Threads finish within a task of each other, so more tasks waste less at the end...
-const TASKS_PER_THREAD: usize = 12;
+const TASKS_PER_THREAD: usize = 16;
 
 /// ...but a task should dwarf the trip between cores that hands it over.
 const MIN_TASK_CYCLES: usize = 6_000;

@@ -14,7 +14,7 @@ use crate::kernel::Strided;
 use crate::lines::{Line, Lines, float_bits};
 
 /// A task prepares at least this many elements, a few microseconds' worth.
-const ELEMENTS_PER_TASK: usize = 16_384;
+const ELEMENTS_PER_TASK: usize = 8192;
 
 /// Rows that are a multiple of this many floats apart crowd into few of L2's sets.
 const CROWDING_STRIDE: usize = 2048;

@@ -104,6 +104,18 @@ unsafe impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn largest_lane(self, [low, high]: Self::I32) -> u32 {
+        // SAFETY: as for `low_bytes`.
+        unsafe {
+            let eight = _mm256_max_epu32(low, high);
+            let four =
+                _mm_max_epu32(_mm256_castsi256_si128(eight), _mm256_extracti128_si256::<1>(eight));
+            let two = _mm_max_epu32(four, _mm_srli_si128::<8>(four));
+            _mm_cvtsi128_si32(_mm_max_epu32(two, _mm_srli_si128::<4>(two))) as u32
+        }
+    }
+
+    #[inline(always)]
     fn widen_f16(self, values: &[f16; LANES]) -> Self::F32 {
         // SAFETY: as for `low_bytes`.
         unsafe {

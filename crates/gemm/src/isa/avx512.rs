@@ -108,6 +108,12 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
     }
 
     #[inline(always)]
+    fn largest_lane(self, [a]: Self::I32) -> u32 {
+        // SAFETY: as for `low_bytes`.
+        unsafe { _mm512_reduce_max_epu32(a) }
+    }
+
+    #[inline(always)]
     fn widen_f16(self, values: &[f16; LANES]) -> Self::F32 {
         // SAFETY: as for `low_bytes`.
         unsafe { [_mm512_cvtph_ps(_mm256_loadu_si256(values.as_ptr().cast()))] }

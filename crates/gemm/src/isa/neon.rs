@@ -105,6 +105,12 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
     }
 
     #[inline(always)]
+    fn largest_lane(self, [a, b, c, d]: Self::I32) -> u32 {
+        // SAFETY: as for `low_bytes`.
+        unsafe { vmaxvq_u32(vmaxq_u32(vmaxq_u32(a, b), vmaxq_u32(c, d))) }
+    }
+
+    #[inline(always)]
     fn widen_f16(self, values: &[f16; LANES]) -> Self::F32 {
         // SAFETY: as for `low_bytes`.
         unsafe {

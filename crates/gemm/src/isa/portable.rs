@@ -51,6 +51,10 @@ unsafe impl Simd for Portable {
         })
     }
 
+    fn largest_lane(self, a: Self::I32) -> u32 {
+        a.into_iter().fold(0, u32::max)
+    }
+
     fn widen_f16(self, values: &[f16; LANES]) -> Self::F32 {
         values.map(f16::to_f32_const)
     }

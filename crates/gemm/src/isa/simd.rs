@@ -66,6 +66,8 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync {
 
     /// Each lane's lowest byte, four to a word.
     fn low_bytes(self, a: Self::I32) -> [u32; LANES / 4];
+    /// Unsigned.
+    fn largest_lane(self, a: Self::I32) -> u32;
     /// `table[index & 3]`.
     fn look_up(self, index: Self::I32, table: [f32; 4]) -> Self::F32;
 

@@ -5,6 +5,9 @@ use crate::format::{Coded, XBlock};
 use crate::isa::{LANES, PairSums, Simd};
 use crate::lines::Line;
 
+/// Adding this rounds to even, and leaves the whole number in the low bits, in two's complement.
+const ROUND: f32 = 12_582_912.0;
+
 /// Writes `x` as f32 to the start of the zeroed `out`.
 #[inline(always)]
 pub(crate) fn widen_row<S: Simd, T: Float>(s: S, x: &[T], out: &mut [Line]) {
@@ -25,18 +28,20 @@ pub(crate) fn quantize_row<S: Simd, F: Coded, T: Float, const BITS: u32>(
     x: &[T],
     out: &mut [u32],
 ) {
-    // Adding this rounds to even, and leaves the whole number in the low bits, in two's complement.
-    const ROUND: f32 = 12_582_912.0;
-    let row_range = if F::ROW_SCALE { largest_magnitude(s, x) } else { 0.0 };
-    for (x, out) in x.chunks(format.block()).zip(out.chunks_mut(XBlock::WORDS + format.block() / 4))
-    {
-        let range = if F::ROW_SCALE { row_range } else { largest_magnitude(s, x) };
+    const SCALE: usize = std::mem::offset_of!(XBlock, scale) / 4;
+    let (block, block_words) = (format.block(), XBlock::WORDS + format.block() / 4);
+    // Ranges come first, in the scales' places, so that no block waits for its own.
+    let row_range = if F::ROW_SCALE { largest_magnitude(s, x) } else { 0 };
+    for (x, out) in x.chunks(block).zip(out.chunks_mut(block_words)) {
+        out[SCALE] = if F::ROW_SCALE { row_range } else { largest_magnitude(s, x) };
+    }
+    for (x, out) in x.chunks(block).zip(out.chunks_mut(block_words)) {
         let (header, codes) = out.split_at_mut(XBlock::WORDS);
+        let range = f32::from_bits(header[SCALE].max(F::SMALLEST_RANGE.to_bits()));
         if !range.is_finite() {
-            header[1] = f32::NAN.to_bits();
+            header[SCALE] = f32::NAN.to_bits();
             continue;
         }
-        let range = range.max(F::SMALLEST_RANGE);
         let multiplier = s.splat(127.0 / range);
         let (mut sum, mut code_sum) = (s.splat(0.0), s.splat(0.0));
         for (values, codes) in x.chunks(LANES).zip(codes.as_chunks_mut().0) {
@@ -47,8 +52,8 @@ pub(crate) fn quantize_row<S: Simd, F: Coded, T: Float, const BITS: u32>(
         }
         let (sum, code_sum) = (fold_to_four(s.to_array(sum)), fold_to_four(s.to_array(code_sum)));
         let pairs = PairSums {
-            first_two: (code_sum[0] + code_sum[1]) as i32,
-            last_two: (code_sum[2] + code_sum[3]) as i32,
+            first_two: whole(code_sum[0] + code_sum[1]),
+            last_two: whole(code_sum[2] + code_sum[3]),
         };
         header.copy_from_slice(&[
             S::dot_seed::<BITS>(format.zero(), pairs),
@@ -58,18 +63,20 @@ pub(crate) fn quantize_row<S: Simd, F: Coded, T: Float, const BITS: u32>(
     }
 }
 
-/// Compares bit patterns, among which a NaN is the largest and so is never lost.
+/// Cheaper than `as`, which has to saturate.
 #[inline(always)]
-fn largest_magnitude<S: Simd, T: Float>(s: S, x: &[T]) -> f32 {
+fn whole(value: f32) -> i32 {
+    (value + ROUND).to_bits().wrapping_sub(ROUND.to_bits()) as i32
+}
+
+/// As a bit pattern, among which a NaN is the largest and so is never lost.
+#[inline(always)]
+fn largest_magnitude<S: Simd, T: Float>(s: S, x: &[T]) -> u32 {
     let mut largest = s.splat_word(0);
     for values in x.chunks(LANES) {
         largest = s.max_word(largest, s.as_words(s.abs(T::load_padded(s, values))));
     }
-    let mut bits = 0;
-    for lane in s.to_line(s.as_float(largest)).0 {
-        bits = bits.max(lane);
-    }
-    f32::from_bits(bits)
+    s.largest_lane(largest)
 }
 
 #[inline(always)]
