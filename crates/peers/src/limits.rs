@@ -66,20 +66,34 @@ impl Memory {
         Ok(Self(map))
     }
 
-    /// The time of reading `bytes` from memory, four streams to a thread.
+    /// The time of reading `bytes` from memory, with the number of streams that is fastest.
     pub fn read<'a>(&'a self, pool: &'a Pool, bytes: usize) -> Contender<'a> {
+        Contender::with_burst("bandwidth", move || {
+            let per_byte = [
+                self.seconds_per_byte::<2>(pool),
+                self.seconds_per_byte::<4>(pool),
+                self.seconds_per_byte::<8>(pool),
+            ];
+            per_byte.into_iter().fold(f64::INFINITY, f64::min) * bytes as f64
+        })
+    }
+
+    fn seconds_per_byte<const STREAMS: usize>(&self, pool: &Pool) -> f64 {
         let lines = self.0.as_chunks::<64>().0;
         let tasks = pool.threads() * TASKS_PER_THREAD;
-        let stream = lines.len() / tasks / 4;
-        let read = move |task: usize, _| {
-            let streams = [0, 1, 2, 3].map(|index| &lines[(4 * task + index) * stream..][..stream]);
-            // One byte brings in its whole line.
-            black_box(
-                (0..stream)
-                    .fold(0, |sum, line| streams.iter().fold(sum, |sum, s| sum ^ s[line][0])),
-            );
+        // Streams a power of two apart would compete for cache sets.
+        let len = lines.len() / tasks / STREAMS - 73;
+        let read = |task: usize, _| {
+            let streams: [_; STREAMS] =
+                std::array::from_fn(|index| &lines[(STREAMS * task + index) * len..][..len]);
+            let mut sums = [0; 64];
+            for line in 0..len {
+                for stream in streams {
+                    sums.iter_mut().zip(stream[line]).for_each(|(sum, byte)| *sum ^= byte);
+                }
+            }
+            black_box(sums);
         };
-        let share = bytes as f64 / (tasks * 4 * stream * 64) as f64;
-        Contender::with_burst("bandwidth", move || burst(|| pool.run(tasks, read)) * share)
+        burst(|| pool.run(tasks, read)) / (tasks * STREAMS * len * 64) as f64
     }
 }
