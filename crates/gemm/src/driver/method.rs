@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::plan::{KernelTraits, MAX_TASK_SUMS, Task};
+use super::ranges::{PanelSet, ranges};
 use crate::Weights;
 use crate::element::{Floats, typed};
 use crate::format::{BLOCK, Coded, DenseFormat, Format, XBlock};
@@ -78,28 +79,28 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
             .panels(rows);
         let span = (X_BYTES_IN_L2 / size_of::<f32>() / rows / BLOCK).max(1) * BLOCK;
         for span in ranges(0..depth, span) {
-            for strip in ranges(0..panels, width) {
+            for set in PanelSet::all(panels, width) {
                 for block in ranges(span.clone(), BLOCK) {
                     let (next_panel, next_k) = match block.end < span.end {
-                        true => (strip.start, block.end),
-                        false if strip.end < panels || span.end == depth => (strip.end, span.start),
+                        true => (set.first, block.end),
+                        false if !set.is_last || span.end == depth => (set.first + 1, span.start),
                         false => (0, span.end),
                     };
-                    let lines = format.lines(block.len());
                     let next = next_panel * packed.stride + format.lines(next_k);
                     let mut strip = Strip {
                         x: x.skip(0, block.start),
                         rows,
-                        weights: packed.skip(strip.start, format.lines(block.start)),
-                        panels: strip.len(),
+                        weights: set.of(packed, format.lines(block.start)),
+                        panels: set.count,
                         depth: block.len(),
-                        sums: &mut sums[strip.start * rows..],
+                        sums: &mut sums[set.first * rows..],
+                        sums_stride: set.spacing * rows,
                         resume: block.start > 0,
                         upcoming: Upcoming {
                             start: packed.data.as_ptr().wrapping_add(next),
-                            panel_stride: packed.stride,
+                            panel_stride: set.spacing * packed.stride,
                             lines: format.lines(BLOCK.min(depth - next_k)),
-                            lines_read: lines,
+                            lines_read: format.lines(block.len()),
                         },
                     };
                     if in_registers {
@@ -151,16 +152,24 @@ impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> Method for Integer<S
         let (rows, depth) = (task.rows.len(), weights.depth);
         let packed = weights.panels_from(task.expert, task.panels.start);
         let panels = if depth == 0 { 0 } else { task.panels.len() };
-        for strip in ranges(0..panels, IntegerKernel::<S, F, BITS, STEP>::TILING.panels(rows)) {
-            let upcoming = Upcoming {
-                start: packed.data.as_ptr().wrapping_add(strip.end * packed.stride),
-                panel_stride: packed.stride,
-                lines: packed.stride,
-                lines_read: packed.stride,
+        for set in PanelSet::all(panels, IntegerKernel::<S, F, BITS, STEP>::TILING.panels(rows)) {
+            let strip = Strip {
+                x,
+                rows,
+                weights: set.of(packed, 0),
+                panels: set.count,
+                depth,
+                sums: &mut sums[set.first * rows..],
+                sums_stride: set.spacing * rows,
+                resume: false,
+                upcoming: Upcoming {
+                    start: packed.data.as_ptr().wrapping_add((set.first + 1) * packed.stride),
+                    panel_stride: set.spacing * packed.stride,
+                    lines: packed.stride,
+                    lines_read: packed.stride,
+                },
             };
-            let (weights, sums) = (packed.skip(strip.start, 0), &mut sums[strip.start * rows..]);
-            Strip { x, rows, weights, panels: strip.len(), depth, sums, resume: false, upcoming }
-                .multiply(kernel);
+            strip.multiply(kernel);
         }
         finished(sums, task, depth)
     }
@@ -173,14 +182,4 @@ fn finished<'s>(sums: &'s mut [Line], task: &Task, depth: usize) -> &'s mut [Lin
         sums.fill(Line::default());
     }
     sums
-}
-
-/// Cuts `whole` into ranges of `step`, the last perhaps shorter.
-pub(super) fn ranges(whole: Range<usize>, step: usize) -> impl Iterator<Item = Range<usize>> {
-    let mut start = whole.start;
-    std::iter::from_fn(move || {
-        let range = start..start + step.min(whole.end - start);
-        start = range.end;
-        (!range.is_empty()).then_some(range)
-    })
 }

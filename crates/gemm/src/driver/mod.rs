@@ -9,6 +9,7 @@ mod method;
 mod output;
 mod plan;
 mod prepare;
+mod ranges;
 mod routing;
 mod workspace;
 

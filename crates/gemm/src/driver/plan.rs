@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::method::ranges;
+use super::ranges::ranges;
 use super::routing::Run;
 use crate::kernel::Tiling;
 use crate::lines::Line;

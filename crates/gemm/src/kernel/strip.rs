@@ -16,8 +16,9 @@ pub(crate) struct Strip<'a> {
     pub(crate) weights: Strided<'a, Line>,
     pub(crate) panels: usize,
     pub(crate) depth: usize,
-    /// Row `r` of panel `p` is at `p * rows + r`.
+    /// Row `r` of panel `p` is at `p * sums_stride + r`.
     pub(crate) sums: &'a mut [Line],
+    pub(crate) sums_stride: usize,
     pub(crate) resume: bool,
     pub(crate) upcoming: Upcoming,
 }
@@ -59,8 +60,8 @@ impl Strip<'_> {
                     x: self.x.skip(row, 0),
                     weights: self.weights.skip(panel, 0),
                     depth: self.depth,
-                    sums: &mut self.sums[panel * self.rows + row..],
-                    sums_stride: self.rows,
+                    sums: &mut self.sums[panel * self.sums_stride + row..],
+                    sums_stride: self.sums_stride,
                     resume: self.resume,
                     prefetch: Prefetch { next, ..prefetch },
                 };
