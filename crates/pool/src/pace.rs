@@ -122,7 +122,8 @@ impl Pace {
     fn stay_away(&self) {
         let back_at = Instant::now() + ABSENCE_PER_MISS * self.misses;
         while Instant::now() < back_at {
-            spin_loop();
+            // Pausing leaves a shared core to its other thread; reading the clock does not.
+            (0..4).for_each(|_| spin_loop());
         }
     }
 

@@ -118,6 +118,15 @@ impl Slot {
         }
     }
 
+    /// If the caller holds all that is unreported, nobody else will write the count.
+    fn report_as_caller(&self, tasks: u32) {
+        if self.unreported.load(Acquire) == tasks {
+            self.unreported.store(0, Relaxed);
+        } else {
+            self.report(tasks);
+        }
+    }
+
     #[cold]
     fn release_caller(&self) {
         // SAFETY: only the last report gets here, and the caller waits for the store below.
@@ -204,11 +213,12 @@ impl Crew {
     ) -> Result<(), Payload> {
         let slots = &self.slots[..self.active.min(tasks.len())];
         let job = Job::new(task, tasks.start);
-        let (each, extra) = (tasks.len() / slots.len(), tasks.len() % slots.len());
-        let start = |slot: usize| slot * each + slot.min(extra);
+        let each = (tasks.len() as u32 / slots.len() as u32) as usize;
+        let extra = tasks.len() - each * slots.len();
+        let mut share = 0..0;
         let current = slots[0].look().next_job();
         for (index, slot) in slots.iter().enumerate() {
-            let share = start(index)..start(index + 1);
+            share = share.end..share.end + each + usize::from(index < extra);
             // SAFETY: the last job was awaited, and this is the only caller.
             unsafe { slot.post(job, current.with(Kind::Tasks, share.clone()), share.len()) };
         }
@@ -312,6 +322,7 @@ impl Crew {
     }
 
     /// Runs a slot's tasks until none is left, and returns whether there were any.
+    #[inline(always)]
     fn drain(&self, current: Offer, owner: usize, worker: usize) -> bool {
         let slot = &self.slots[owner];
         let from = if owner == worker { End::Front } else { End::Back };
@@ -321,8 +332,10 @@ impl Crew {
             // SAFETY: the tasks were just claimed, and are reported below.
             unsafe { self.execute(slot, claimed, worker) };
         }
-        if done > 0 {
-            slot.report(done);
+        match (done, worker) {
+            (0, _) => {}
+            (_, 0) => slot.report_as_caller(done),
+            _ => slot.report(done),
         }
         done > 0
     }
@@ -369,6 +382,7 @@ impl Crew {
     }
 
     /// Wakes a few of the first `threads` threads that sleep with work in their slots.
+    #[inline]
     fn wake_some(&self, threads: usize) {
         let mut wakes = 0;
         for (bed, slot) in self.beds[1..threads].iter().zip(&self.slots[1..]) {
