@@ -58,8 +58,11 @@ pub fn race(rounds: u16, mut contenders: Vec<Contender<'_>>) -> Vec<Laps> {
     laps
 }
 
-pub fn fastest(laps: &[Laps]) -> &Laps {
-    laps.iter().min_by(|a, b| a.median().total_cmp(&b.median())).expect("at least one peer")
+/// The peer that does best against us, round by round.
+pub fn fastest<'a>(ours: &Laps, peers: &'a [Laps]) -> &'a Laps {
+    let closest =
+        peers.iter().min_by(|a, b| ours.speed_up_over(a).total_cmp(&ours.speed_up_over(b)));
+    closest.expect("at least one peer")
 }
 
 /// Waits until the last contender's workers have stopped spinning.

@@ -38,7 +38,7 @@ pub fn compare(options: &Options, pool: &Pool) -> Result<()> {
         let laps = race(options.rounds, contenders);
         job.check();
         print(name, &laps);
-        let best = fastest(&laps[1..laps.len() - 1]);
+        let best = fastest(&laps[0], &laps[1..laps.len() - 1]);
         println!("  against the fastest peer, {}: {:.2}x", best.name, laps[0].speed_up_over(best));
     }
     let (tiny, medium) = (&jobs[0].1, &jobs[2].1);

@@ -196,7 +196,7 @@ impl Arena<'_> {
         }
         let laps = race(self.options.rounds, contenders);
         let (theirs, limit) = laps[1..].split_at(peers.len());
-        let speed_up = laps[0].speed_up_over(fastest(theirs));
+        let speed_up = laps[0].speed_up_over(fastest(&laps[0], theirs));
         print!("  {tokens:>4} rows {speed_up:>6.2}x");
         for lap in &laps[..=peers.len()] {
             print!("  {} {:.0}", lap.name, lap.median() * 1e6);

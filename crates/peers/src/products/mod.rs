@@ -100,7 +100,7 @@ pub fn compare_f32(options: &Options, pool: &Pool) -> Result<()> {
             contenders.push(Contender::new(name, move || product.run()));
         }
         let laps = race(options.rounds, contenders);
-        let (peak, ours, best) = (&laps[0], &laps[1], fastest(&laps[2..]));
+        let (peak, ours, best) = (&laps[0], &laps[1], fastest(&laps[1], &laps[2..]));
         println!("\n{title} (GFLOP/s, and time over ours)");
         for lap in &laps {
             println!(
