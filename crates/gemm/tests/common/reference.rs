@@ -33,7 +33,7 @@ pub fn activate(activation: Activation, v: f64) -> f64 {
             v / (1.0 + (-(8.0 / std::f64::consts::PI).sqrt() * (v + 0.044715 * v.powi(3))).exp())
         }
         Activation::Silu => v / (1.0 + (-v).exp()),
-        _ => unimplemented!(),
+        other => panic!("{other:?} has no f64 reference"),
     }
 }
 
