@@ -4,6 +4,7 @@ use std::fmt;
 
 use spinpark_gemm::Element;
 use spinpark_gemm::half::{bf16, f16};
+use spinpark_pool::{Executor, run_chunks};
 
 /// The element type of `x` and `y`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -19,6 +20,18 @@ pub enum Dtype {
 }
 
 impl Dtype {
+    pub(crate) fn bytes(self) -> usize {
+        if self == Self::F32 { 4 } else { 2 }
+    }
+
+    pub(crate) fn round(self, value: f32) -> f32 {
+        match self {
+            Self::F32 => value,
+            Self::F16 => f16::round(value).into(),
+            Self::Bf16 => bf16::round(value).into(),
+        }
+    }
+
     /// The largest error of rounding `value` to this type.
     pub(crate) fn rounding_error(self, value: f64) -> f64 {
         let (epsilon, smallest) = match self {
@@ -62,47 +75,95 @@ impl Float for bf16 {
     }
 }
 
-/// A bell-shaped value of variance 1 that depends on its arguments alone, so that a reference can
-/// make any element again without keeping the array.
-pub(crate) fn noise(seed: u64, index: usize) -> f32 {
-    let state = (index as u64 ^ seed << 48).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let bits = fastrand::Rng::with_seed(state).u64(..);
+/// Random bits that depend on the arguments alone, so that a reference can make any element again
+/// without keeping the array.
+pub(crate) fn bits(stream: Stream, index: usize) -> u64 {
+    let state = (index as u64 ^ (stream as u64) << 48).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    fastrand::Rng::with_seed(state).u64(..)
+}
+
+/// Keeps each array's values apart from the others'.
+#[derive(Clone, Copy)]
+pub(crate) enum Stream {
+    Weights,
+    X,
+    Y,
+    Bias,
+    Scales,
+    Zeros,
+    Checksum,
+}
+
+/// A bell-shaped value of variance 1.
+pub(crate) fn noise(stream: Stream, index: usize) -> f32 {
+    let bits = bits(stream, index);
     let sum: i32 = (0..4).map(|part| i32::from((bits >> (16 * part)) as i16)).sum();
     sum as f32 * (0.75f32.sqrt() / 32_768.0)
 }
 
-/// `x` and `y`.
-pub(crate) enum Operands {
-    F32(Vec<f32>, Vec<f32>),
-    F16(Vec<f16>, Vec<f16>),
-    Bf16(Vec<bf16>, Vec<bf16>),
+/// A whole number from `-limit` to `limit`.
+pub(crate) fn whole(stream: Stream, index: usize, limit: i32) -> i32 {
+    (((bits(stream, index) >> 32) * (2 * limit as u64 + 1)) >> 32) as i32 - limit
 }
 
-impl Operands {
-    pub(crate) fn new(dtype: Dtype, x_len: usize, y_len: usize) -> Self {
-        fn x<T: Float>(len: usize) -> Vec<T> {
-            (0..len).map(|index| T::round(noise(1, index))).collect()
-        }
-        match dtype {
-            Dtype::F32 => Self::F32(x(x_len), vec![0.0; y_len]),
-            Dtype::F16 => Self::F16(x(x_len), vec![f16::ZERO; y_len]),
-            Dtype::Bf16 => Self::Bf16(x(x_len), vec![bf16::ZERO; y_len]),
-        }
-    }
+/// `element(row, column)` for a row-major table.
+pub(crate) fn table<T: Copy + Default + Send>(
+    executor: &dyn Executor,
+    (rows, columns): (usize, usize),
+    element: impl Fn(usize, usize) -> T + Sync,
+) -> Vec<T> {
+    let mut data = vec![T::default(); rows * columns];
+    run_chunks(executor, &mut data, columns.max(1), |row, values| {
+        values.iter_mut().enumerate().for_each(|(column, value)| *value = element(row, column));
+    });
+    data
 }
 
-/// Evaluates `$body` with the typed `x` and `y` of an [`Operands`].
+#[derive(Clone)]
+pub(crate) enum Array {
+    F32(Vec<f32>),
+    F16(Vec<f16>),
+    Bf16(Vec<bf16>),
+}
+
+/// Evaluates `$body` with the typed vectors of one [`Array`], or of two of the same type.
 macro_rules! typed {
-    (($x:pat, $y:pat) = $operands:expr => $body:expr) => {
-        match $operands {
-            Operands::F32($x, $y) => $body,
-            Operands::F16($x, $y) => $body,
-            Operands::Bf16($x, $y) => $body,
+    ($values:ident = $array:expr => $body:expr) => {
+        match $array {
+            Array::F32($values) => $body,
+            Array::F16($values) => $body,
+            Array::Bf16($values) => $body,
+        }
+    };
+    (($a:ident, $b:ident) = $arrays:expr => $body:expr) => {
+        match $arrays {
+            (Array::F32($a), Array::F32($b)) => $body,
+            (Array::F16($a), Array::F16($b)) => $body,
+            (Array::Bf16($a), Array::Bf16($b)) => $body,
+            _ => unreachable!("the arrays have one type"),
         }
     };
 }
 pub(crate) use typed;
 
-pub(crate) fn widen<T: Float>(values: &[T]) -> Vec<f32> {
-    values.iter().map(|&value| value.into()).collect()
+impl Array {
+    pub(crate) fn zeros(dtype: Dtype, len: usize) -> Self {
+        match dtype {
+            Dtype::F32 => Self::F32(vec![0.0; len]),
+            Dtype::F16 => Self::F16(vec![f16::ZERO; len]),
+            Dtype::Bf16 => Self::Bf16(vec![bf16::ZERO; len]),
+        }
+    }
+
+    pub(crate) fn from_fn(dtype: Dtype, len: usize, element: impl Fn(usize) -> f32) -> Self {
+        let mut array = Self::zeros(dtype, len);
+        array.fill_with(element);
+        array
+    }
+
+    pub(crate) fn fill_with(&mut self, element: impl Fn(usize) -> f32) {
+        typed!(values = self => for (index, value) in values.iter_mut().enumerate() {
+            *value = Float::round(element(index));
+        });
+    }
 }

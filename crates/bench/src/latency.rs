@@ -11,24 +11,53 @@ pub struct Latency {
 }
 
 impl Latency {
-    /// Times each of `calls` calls, sleeping for `gap` before each.
+    /// Times each of `calls` calls, idling for `gap` before each.
     pub fn measure(calls: usize, gap: Duration, call: impl FnMut()) -> Self {
-        let clock = Self::record(1000, Duration::ZERO, 0, || ()).nanoseconds.value_at_quantile(0.5);
-        Self::record(calls, gap, clock, call)
+        Self::measure_within(calls, Duration::MAX, gap, call)
     }
 
-    fn record(calls: usize, gap: Duration, clock: u64, mut call: impl FnMut()) -> Self {
+    /// The same, but it stops early once `time` has passed.
+    pub(crate) fn measure_within(
+        calls: usize,
+        time: Duration,
+        gap: Duration,
+        call: impl FnMut(),
+    ) -> Self {
+        Self::record(calls, time, gap, Self::clock_nanoseconds(), call)
+    }
+
+    /// What timing an empty call reads.
+    pub(crate) fn clock_nanoseconds() -> u64 {
+        Self::record(1000, Duration::MAX, Duration::ZERO, 0, || ())
+            .nanoseconds
+            .value_at_quantile(0.5)
+    }
+
+    fn record(
+        calls: usize,
+        time: Duration,
+        gap: Duration,
+        clock: u64,
+        mut call: impl FnMut(),
+    ) -> Self {
         let mut nanoseconds = Histogram::new_with_max(u64::MAX >> 16, 3).expect("valid bounds");
+        let first = Instant::now();
         for _ in 0..calls {
-            if !gap.is_zero() {
-                std::thread::sleep(gap);
-            }
+            idle(gap);
             let start = Instant::now();
             call();
-            nanoseconds
-                .saturating_record((start.elapsed().as_nanos() as u64).saturating_sub(clock));
+            let end = Instant::now();
+            nanoseconds.saturating_record(((end - start).as_nanos() as u64).saturating_sub(clock));
+            if end - first > time {
+                break;
+            }
         }
         Self { nanoseconds }
+    }
+
+    /// How many calls were timed.
+    pub fn calls(&self) -> usize {
+        self.nanoseconds.len() as usize
     }
 
     /// The mean, in seconds.
@@ -39,6 +68,16 @@ impl Latency {
     /// The seconds within which `percent` of the calls returned.
     pub fn percentile(&self, percent: f64) -> f64 {
         self.nanoseconds.value_at_percentile(percent) as f64 * 1e-9
+    }
+}
+
+/// Sleeping overshoots by some tens of microseconds, so a short gap is spent spinning.
+fn idle(gap: Duration) {
+    if gap >= Duration::from_millis(1) {
+        std::thread::sleep(gap);
+    } else if !gap.is_zero() {
+        let start = Instant::now();
+        while start.elapsed() < gap {}
     }
 }
 

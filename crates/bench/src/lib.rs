@@ -14,17 +14,31 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+// Part of the problem model is reached only from the command.
+#![cfg_attr(not(feature = "cli"), allow(dead_code))]
+
+mod call;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod data;
 mod latency;
+mod layout;
+mod limits;
 mod machine;
 mod matrix;
 mod problem;
-mod reference;
+mod stored;
 mod timer;
+mod trial;
+mod verify;
 
 pub use data::Dtype;
 pub use latency::Latency;
+pub use limits::Limit;
 pub use machine::cpu_name;
 pub use matrix::{Format, Matrix};
-pub use problem::{Problem, Trial, VerifyError};
+pub use problem::Problem;
 pub use timer::{Timer, Timing, mean_seconds};
+pub use trial::Trial;
+pub use verify::VerifyError;

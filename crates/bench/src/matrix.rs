@@ -1,10 +1,11 @@
 //! Seeded weights of any format and size.
 
-use spinpark_gemm::half::{bf16, f16};
-use spinpark_gemm::{Dense, Error, Quantizer, Ternary, Weights};
-use spinpark_pool::{Executor, run_chunks};
+use spinpark_gemm::{Error, Packer, Weights};
+use spinpark_pool::Executor;
 
-use crate::data::{Float, noise};
+use crate::Dtype;
+use crate::data::{Stream, bits, noise, whole};
+use crate::stored::Stored;
 
 /// How weights are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,6 +28,53 @@ pub enum Format {
     Ternary,
 }
 
+impl Format {
+    pub(crate) fn dense(dtype: Dtype) -> Self {
+        match dtype {
+            Dtype::F32 => Self::F32,
+            Dtype::F16 => Self::F16,
+            Dtype::Bf16 => Self::Bf16,
+        }
+    }
+
+    /// The type of dense weights.
+    pub(crate) fn dtype(self) -> Option<Dtype> {
+        [Dtype::F32, Dtype::F16, Dtype::Bf16].into_iter().find(|&dtype| Self::dense(dtype) == self)
+    }
+
+    /// What a weight takes in memory, with its share of the scales.
+    pub(crate) fn bytes(self) -> f64 {
+        match self {
+            Self::F32 => 4.0,
+            Self::F16 | Self::Bf16 => 2.0,
+            Self::Affine { bits, group } => {
+                f64::from(bits.next_multiple_of(4)) / 8.0 + 4.0 / group as f64
+            }
+            Self::Ternary => 0.25,
+        }
+    }
+}
+
+/// What fills a problem's arrays.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Values {
+    /// Bell-shaped floats, rounded or quantized to the format.
+    Noise,
+    /// Small multiples of a power of two, whose sums are exact in any order.
+    Whole,
+    /// Affine weights given as integers over their type's whole range: `scale · (integer − zero)`.
+    Integers { signed: bool, scale: Parameter, zero: Parameter },
+}
+
+/// Along what a scale or a zero point changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Parameter {
+    /// The bits of one f32.
+    Common(u32),
+    PerOutput,
+    PerGroup,
+}
+
 /// The description of a weight matrix, or a stack of them. Its values follow from its shape.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -42,12 +90,13 @@ pub struct Matrix {
     pub experts: usize,
     /// Whether dense weights are packed from `[k, n]`.
     pub transposed: bool,
+    pub(crate) values: Values,
 }
 
 impl Matrix {
     /// One `[n, k]` matrix.
     pub fn new(format: Format, n: usize, k: usize) -> Self {
-        Self { format, n, k, experts: 1, transposed: false }
+        Self { format, n, k, experts: 1, transposed: false, values: Values::Noise }
     }
 
     /// A stack of `experts` such matrices.
@@ -63,71 +112,63 @@ impl Matrix {
     /// A weight before it is rounded to the format. `row` counts on through the experts. Weights
     /// are sized so that outputs are about as large as inputs.
     pub fn weight(&self, row: usize, k: usize) -> f32 {
-        let value = noise(0, row * self.k + k);
-        self.scale() * if self.format == Format::Ternary { f32::from(sign(value)) } else { value }
-    }
-
-    fn scale(&self) -> f32 {
-        (self.k.max(1) as f32).sqrt().recip()
+        match (self.format, self.values) {
+            (Format::Ternary, _) => self.unit() * f32::from(self.sign(row, k)),
+            (_, Values::Noise) => self.unit() * noise(Stream::Weights, row * self.k + k),
+            (Format::Affine { bits, group }, _) => {
+                let (scale, bias) = self.header(bits, row, k / group);
+                scale * f32::from(self.code(bits, row, k)) + bias
+            }
+            _ => self.unit() * whole(Stream::Weights, row * self.k + k, 3) as f32,
+        }
     }
 
     /// Makes the weights and packs them.
     pub fn pack(&self, executor: &dyn Executor) -> Result<Weights, Error> {
-        let Self { n, k, experts, .. } = *self;
-        match self.format {
-            Format::F32 => self.pack_dense::<f32>(executor),
-            Format::F16 => self.pack_dense::<f16>(executor),
-            Format::Bf16 => self.pack_dense::<bf16>(executor),
-            Format::Affine { bits, group } => {
-                let rows =
-                    table(executor, experts * n, k, |row, k| bf16::round(self.weight(row, k)));
-                let quantizer = Quantizer::new().bits(bits).group(group).experts(experts);
-                Weights::pack(executor, quantizer.quantize(executor, &rows, n, k)?.source())
-            }
-            Format::Ternary => {
-                let rows = n.div_ceil(4);
-                let bytes = table(executor, experts * rows, k, |row, k| {
-                    let outputs = (row % rows..n).step_by(rows);
-                    let codes =
-                        outputs.map(|output| noise(0, (row / rows * n + output) * self.k + k));
-                    codes.rev().fold(0, |byte, value| byte << 2 | (sign(value) + 1) as u8)
-                });
-                let scales = vec![self.scale(); experts];
-                Weights::pack(
-                    executor,
-                    Ternary::hugging_face_auto(&bytes, &scales, n, k).experts(experts),
-                )
-            }
-        }
+        Stored::new(executor, self, None)?.pack(executor, &Packer::new())
     }
 
-    fn pack_dense<T: Float>(&self, executor: &dyn Executor) -> Result<Weights, Error> {
-        let Self { n, k, experts, .. } = *self;
-        if self.transposed {
-            let weight = |row, column| T::round(self.weight(row / k * n + column, row % k));
-            let data = table(executor, experts * k, n, weight);
-            Weights::pack(executor, Dense::new(&data, n, k).transposed().experts(experts))
+    /// The size of a typical weight. `Values::Whole` are multiples of it.
+    pub(crate) fn unit(&self) -> f32 {
+        let root = (self.k.max(1) as f32).sqrt();
+        if self.values == Values::Whole {
+            (-root.log2().round() - 2.0).exp2()
         } else {
-            let data = table(executor, experts * n, k, |row, k| T::round(self.weight(row, k)));
-            Weights::pack(executor, Dense::new(&data, n, k).experts(experts))
+            root.recip()
         }
     }
-}
 
-/// −1, 0 and +1 in about equal shares.
-fn sign(noise: f32) -> i8 {
-    i8::from(noise > 0.45) - i8::from(noise < -0.45)
-}
+    /// A ternary weight: −1, 0 and +1 in about equal shares.
+    pub(crate) fn sign(&self, row: usize, k: usize) -> i8 {
+        whole(Stream::Weights, row * self.k + k, 1) as i8
+    }
 
-fn table<T: Copy + Default + Send>(
-    executor: &dyn Executor,
-    rows: usize,
-    columns: usize,
-    element: impl Fn(usize, usize) -> T + Sync,
-) -> Vec<T> {
-    let mut data = vec![T::default(); rows * columns];
-    run_chunks(executor, &mut data, columns.max(1), |row, values| {
-        values.iter_mut().enumerate().for_each(|(column, value)| *value = element(row, column));
-    });
-    data
+    /// An affine code, where the values are not quantized noise.
+    pub(crate) fn code(&self, width: u32, row: usize, k: usize) -> u8 {
+        let (index, middle) = (row * self.k + k, 1 << (width - 1));
+        match self.values {
+            Values::Whole => (middle + whole(Stream::Weights, index, 3.min(middle - 1))) as u8,
+            _ => (bits(Stream::Weights, index) >> (64 - width)) as u8,
+        }
+    }
+
+    /// The scale and the bias that go with [`code`](Self::code).
+    pub(crate) fn header(&self, width: u32, row: usize, group: usize) -> (f32, f32) {
+        let (index, middle) = (row * self.k + group, (1 << (width - 1)) as f32);
+        let Values::Integers { signed, scale, zero } = self.values else {
+            let scale =
+                self.unit() * [-2.0, -1.0, 1.0, 2.0][bits(Stream::Scales, index) as usize % 4];
+            return (scale, scale * (whole(Stream::Zeros, index, 1) as f32 - middle));
+        };
+        // A few bits each, so that any type that the problem names holds them.
+        let value = |parameter, stream, unit: f32| match parameter {
+            Parameter::Common(bits) => f32::from_bits(bits),
+            Parameter::PerOutput => unit * (4 + whole(stream, row % self.n, 3)) as f32,
+            Parameter::PerGroup => {
+                unit * (4 + whole(stream, row % self.n * self.k + group, 3)) as f32
+            }
+        };
+        let scale = value(scale, Stream::Scales, 0.125);
+        (scale, -scale * (value(zero, Stream::Zeros, 1.0) + if signed { middle } else { 0.0 }))
+    }
 }

@@ -12,16 +12,23 @@ pub fn mean_seconds(calls: usize, mut call: impl FnMut()) -> f64 {
 }
 
 /// Times a call in bursts, after a warm-up as long as one burst.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Timer {
     bursts: usize,
     burst_time: Duration,
+    time_limit: Duration,
+    call_limit: usize,
 }
 
 impl Default for Timer {
     fn default() -> Self {
-        Self { bursts: 5, burst_time: Duration::from_millis(100) }
+        Self {
+            bursts: 5,
+            burst_time: Duration::from_millis(100),
+            time_limit: Duration::MAX,
+            call_limit: usize::MAX,
+        }
     }
 }
 
@@ -41,20 +48,28 @@ impl Timer {
         Self { burst_time, ..self }
     }
 
+    /// Stops after about `time` in all, or `calls` timed calls, though never before the first.
+    pub fn within(self, time: Duration, calls: usize) -> Self {
+        let burst_time = time / u32::try_from(self.bursts + 1).unwrap_or(u32::MAX);
+        Self { burst_time, time_limit: time, call_limit: calls.max(1), ..self }
+    }
+
     /// Warms up, which also finds how many calls fill a burst, and then times the bursts.
     pub fn time(&self, mut call: impl FnMut()) -> Timing {
-        let start = Instant::now();
+        let bursts = self.bursts.min(self.call_limit);
+        let (start, most) = (Instant::now(), self.call_limit / bursts);
         let mut calls = 0;
-        while calls == 0 || start.elapsed() < self.burst_time {
+        while calls == 0 || calls < most && start.elapsed() < self.burst_time {
             // Growing runs keep the clock's cost out of a short call's count.
-            let more = calls / 8 + 1;
+            let more = (calls / 8 + 1).min(most - calls);
             mean_seconds(more, &mut call);
             calls += more;
         }
-        let mut seconds: Vec<_> =
-            (0..self.bursts).map(|_| mean_seconds(calls, &mut call)).collect();
+        let in_time =
+            (0..bursts).take_while(|&burst| burst == 0 || start.elapsed() < self.time_limit);
+        let mut seconds: Vec<_> = in_time.map(|_| mean_seconds(calls, &mut call)).collect();
         seconds.sort_by(f64::total_cmp);
-        Timing { seconds }
+        Timing { calls: calls * seconds.len(), seconds }
     }
 }
 
@@ -62,6 +77,7 @@ impl Timer {
 #[derive(Clone, Debug)]
 pub struct Timing {
     seconds: Vec<f64>,
+    calls: usize,
 }
 
 impl Timing {
@@ -73,6 +89,22 @@ impl Timing {
     /// In the middle burst.
     pub fn median(&self) -> f64 {
         self.seconds[self.seconds.len() / 2]
+    }
+
+    /// Over all bursts.
+    pub fn mean(&self) -> f64 {
+        self.seconds.iter().sum::<f64>() / self.seconds.len() as f64
+    }
+
+    /// The range of the middle half of the bursts, as a share of the median.
+    pub fn spread(&self) -> f64 {
+        let quarter = self.seconds.len() / 4;
+        (self.seconds[self.seconds.len() - 1 - quarter] - self.seconds[quarter]) / self.median()
+    }
+
+    /// How many calls were timed.
+    pub fn calls(&self) -> usize {
+        self.calls
     }
 }
 
@@ -89,5 +121,17 @@ mod tests {
         });
         assert_eq!(calls, 4);
         assert!(nap.as_secs_f64() <= timing.best() && timing.best() <= timing.median());
+    }
+
+    #[test]
+    fn either_limit_ends_the_timing() {
+        for limit in [1, 3, 5, 100] {
+            assert_eq!(
+                Timer::new().within(Duration::from_secs(600), limit).time(|| ()).calls(),
+                limit
+            );
+        }
+        let nap = Duration::from_millis(2);
+        assert_eq!(Timer::new().within(nap, 100).time(|| std::thread::sleep(nap)).calls(), 1);
     }
 }

@@ -23,8 +23,12 @@ impl<'a> Contender<'a> {
     }
 }
 
+pub fn timer() -> Timer {
+    Timer::new().bursts(1).burst_time(BURST_TIME)
+}
+
 pub fn burst(call: impl FnMut()) -> f64 {
-    Timer::new().bursts(1).burst_time(BURST_TIME).time(call).best()
+    timer().time(call).best()
 }
 
 /// One contender's seconds in each round.

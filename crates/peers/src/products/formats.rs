@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::CStr;
 
 use anyhow::Result;
-use spinpark_bench::{Dtype, Format, Matrix, Problem};
+use spinpark_bench::{Dtype, Format, Limit, Matrix, Problem};
 use spinpark_gemm::{Precision, Weights};
 use spinpark_pool::Pool;
 
@@ -12,11 +12,13 @@ use super::cortex::Cortex;
 use super::onnx::Onnx;
 use super::{Packed, check, floats, ggml, onnx_model};
 use crate::Options;
-use crate::limits::{Memory, fma_peak};
+use crate::limits::at_limit;
 use crate::race::{Contender, fastest, geometric_mean, race};
 
 /// Cold runs rotate through this much, many times an L3 cache.
 const COLD_BYTES: usize = 256 << 20;
+/// Warm weights of this size are read mostly from memory too.
+const UNCACHED_BYTES: f64 = 40e6;
 const EXPERTS_PER_TOKEN: usize = 8;
 
 #[derive(Clone, Copy)]
@@ -161,8 +163,9 @@ fn rotating<'a, T: 'a>(name: &str, mut items: Vec<T>, run: impl Fn(&mut T) + 'a)
 struct Arena<'a> {
     options: &'a Options,
     pool: &'a Pool,
-    /// Present in cold runs.
-    memory: Option<Memory>,
+    memory: Limit,
+    float: Limit,
+    int8: Limit,
 }
 
 impl Arena<'_> {
@@ -170,7 +173,7 @@ impl Arena<'_> {
     fn compare(&self, case: &Case, tokens: usize, ours: &[Weights], peers: &[Peer]) -> Result<f64> {
         let experts = case.matrix.experts;
         let turns =
-            if self.memory.is_some() { experts.div_ceil(tokens * EXPERTS_PER_TOKEN) } else { 1 };
+            if self.options.cold { experts.div_ceil(tokens * EXPERTS_PER_TOKEN) } else { 1 };
         let problems: Vec<_> = (0..turns).map(|turn| case.problem(tokens, turn)).collect();
         let mut trials: Vec<_> =
             problems.iter().flat_map(|p| ours.iter().map(|weights| p.trial(weights))).collect();
@@ -185,15 +188,14 @@ impl Arena<'_> {
             check(name, case.matrix.format, &mut *products[0], &y)?;
             contenders.push(rotating(name, products, |product| product.run()));
         }
-        if let Some(memory) = &self.memory {
-            let used = problems[0]
-                .ids
-                .as_ref()
-                .map_or(1, |ids| std::collections::BTreeSet::from_iter(ids).len());
-            contenders.push(memory.read(self.pool, ours[0].packed_bytes() / experts * used));
-        } else if case.precision == Precision::F32 {
-            contenders.push(fma_peak(self.pool, problems[0].operations()));
+        let (operations, bytes) = (problems[0].operations(), problems[0].bytes());
+        if self.options.cold || bytes > UNCACHED_BYTES {
+            contenders.push(at_limit("bandwidth", &self.memory, self.pool, bytes));
         }
+        contenders.push(match case.precision {
+            Precision::Int8 => at_limit("int8 peak", &self.int8, self.pool, operations),
+            _ => at_limit("FMA peak", &self.float, self.pool, operations),
+        });
         let laps = race(self.options.rounds, contenders);
         let (theirs, limit) = laps[1..].split_at(peers.len());
         let speed_up = laps[0].speed_up_over(fastest(&laps[0], theirs));
@@ -210,7 +212,7 @@ impl Arena<'_> {
 }
 
 pub fn compare_formats(options: &Options, pool: &Pool) -> Result<()> {
-    let arena = Arena { options, pool, memory: options.cold.then(Memory::new).transpose()? };
+    let arena = Arena { options, pool, memory: Limit::memory(), float: Limit::float(), int8: Limit::int8() };
     let mut classes = BTreeMap::<_, Vec<_>>::new();
     for case in cases() {
         let title = format!("{} {}", case.class, case.name);

@@ -9,13 +9,13 @@ mod onnx_model;
 
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
-use spinpark_bench::{Format, Matrix, Problem};
+use spinpark_bench::{Format, Limit, Matrix, Problem};
 use spinpark_pool::Pool;
 
 pub use formats::compare_formats;
 
 use crate::Options;
-use crate::limits::fma_peak;
+use crate::limits::at_limit;
 use crate::race::{Contender, fastest, geometric_mean, race};
 
 /// pool_bench's m, k and n.
@@ -77,7 +77,7 @@ fn check(name: &str, format: Format, product: &mut dyn Product, ours: &[f32]) ->
 }
 
 pub fn compare_f32(options: &Options, pool: &Pool) -> Result<()> {
-    let mut speed_ups = Vec::new();
+    let (peak, mut speed_ups) = (Limit::float(), Vec::new());
     for (m, k, n) in F32_SHAPES {
         let title = format!("{m}x{k}x{n}");
         if !title.contains(&options.filter) {
@@ -91,7 +91,7 @@ pub fn compare_f32(options: &Options, pool: &Pool) -> Result<()> {
 
         let peers = dense::peers(options, &problem.matrix)?;
         let mut contenders = vec![
-            fma_peak(pool, problem.operations()),
+            at_limit("FMA peak", &peak, pool, problem.operations()),
             Contender::new("spinpark", || trial.run(pool)),
         ];
         for (name, packed) in &peers {

@@ -1,0 +1,130 @@
+//! `spinpark synth` and `spinpark collect`, which stand in for oneDNN's synthdnn and benchdnn.
+
+mod batch;
+mod case;
+mod collector;
+mod kinds;
+mod lower;
+mod region;
+mod values;
+
+use std::io::{Write, stdout};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use clap::{Args, ValueEnum, value_parser};
+use itertools::{Itertools, iproduct};
+
+use super::files;
+use super::ranks::Ranks;
+use collector::{Collector, Input};
+use region::Region;
+
+/// For a sample, and for a batch file with all that it includes.
+const MAX_PROBLEMS: usize = 1_000_000;
+
+#[derive(Args)]
+pub(super) struct Collect {
+    /// The batch file to run
+    #[arg(short, long, value_name = "FILE")]
+    batch_file: PathBuf,
+    #[command(flatten)]
+    collector: Collector,
+}
+
+impl Collect {
+    pub(super) fn run(self) -> Result<ExitCode> {
+        self.collector.check()?;
+        self.collector.run(Input::File(&self.batch_file))
+    }
+}
+
+#[derive(Args)]
+pub(super) struct Synth {
+    /// (min):(max):(align), each [b,]m,n,k. Sizes are drawn log-uniformly, and no shape repeats
+    #[arg(short, long, default_value = "(1,1,1,1):(8,8192,8192,8192):(1,1,1,1)")]
+    region: Region,
+    /// How many problems
+    #[arg(short, long, default_value_t = 1000, value_parser = value_parser!(u32).range(1..=MAX_PROBLEMS as i64))]
+    samples: u32,
+    /// How the samples meet the kinds, which are every layout with every type
+    #[arg(short = 'm', long, default_value = "zip", ignore_case = true)]
+    iter_mode: IterMode,
+    /// `all`, or a comma list of stag:wtag:dtag
+    #[arg(short, long, default_value = "all")]
+    layouts: String,
+    /// `all`, `native` for those that we run, or a comma list of src:wei:dst[(fpmath)]; * is src
+    #[arg(short, long, default_value = "all")]
+    types: String,
+    /// The same seed gives the same problems
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// Where to write the problems [default: stdout, unless they are collected]
+    #[arg(short, long, value_name = "FILE")]
+    batch_file: Option<PathBuf>,
+    #[command(flatten)]
+    collector: Collector,
+}
+
+#[derive(ValueEnum, Clone, Copy, PartialEq)]
+enum IterMode {
+    /// That many in all, cycling through the shuffled kinds
+    Zip,
+    /// That many of every kind
+    Product,
+}
+
+impl Synth {
+    pub(super) fn run(self) -> Result<ExitCode> {
+        self.collector.check()?;
+        let (text, ranks) = (self.sample()?, Ranks::from_environment()?);
+        match &self.batch_file {
+            _ if !ranks.is_first() => {}
+            Some(path) => files::replace(path, text.as_bytes())?,
+            None if self.collector.is_wanted() => {}
+            None => stdout().write_all(text.as_bytes())?,
+        }
+        match &self.batch_file {
+            _ if !self.collector.is_wanted() => Ok(ExitCode::SUCCESS),
+            Some(path) if ranks.count == 1 && path.is_file() => {
+                self.collector.run(Input::File(path))
+            }
+            _ => self.collector.run(Input::Text(&text)),
+        }
+    }
+
+    fn sample(&self) -> Result<String> {
+        let (layouts, types) =
+            (kinds::layouts(&self.layouts, self.region.rank())?, kinds::types(&self.types)?);
+        let kinds = layouts.len().saturating_mul(types.len());
+        let lines = (self.samples as usize)
+            .saturating_mul(if self.iter_mode == IterMode::Product { kinds } else { 1 });
+        ensure!(
+            lines.max(kinds) <= MAX_PROBLEMS,
+            "{kinds} kinds make {} problems, over the limit of {MAX_PROBLEMS}",
+            lines.max(kinds)
+        );
+
+        let mut rng = fastrand::Rng::with_seed(self.seed);
+        let mut kinds: Vec<_> = iproduct!(&layouts, &types).collect();
+        rng.shuffle(&mut kinds);
+        // Escaped, so that no argument can end the comment.
+        let command = std::env::args_os()
+            .skip(1)
+            .map(|word| word.to_string_lossy().escape_debug().to_string())
+            .join(" ");
+        let mut text = format!(
+            "#### Sampled by spinpark {}\n#### spinpark {command}\n",
+            env!("CARGO_PKG_VERSION")
+        );
+        let reset =
+            ["--reset".into()].into_iter().chain(self.collector.implementations()).join(" ");
+        for (shape, (layout, types)) in
+            self.region.sample(lines, &mut rng)?.iter().zip(kinds.iter().cycle())
+        {
+            text += &format!("{reset} {layout} {types} {shape}\n");
+        }
+        Ok(text)
+    }
+}

@@ -1,0 +1,297 @@
+//! The options of `bench`, which a sweep multiplies out.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum, value_parser};
+use itertools::Itertools;
+use spinpark_gemm::{Activation, Isa, Precision};
+use spinpark_pool::Pool;
+
+use super::memory::Budget;
+use super::runner::Method;
+use crate::problem::Epilogue;
+use crate::{Dtype, Format, Matrix, Problem, Timer};
+
+const BURSTS: usize = 9;
+
+#[derive(Args, Clone, Debug)]
+pub(super) struct Settings {
+    /// Rows of x, outputs and inputs: y[M, N] = x[M, K] · W[N, K]ᵀ
+    #[arg(long, value_name = "MxNxK")]
+    pub(super) shape: Shape,
+    /// The weights' format
+    #[arg(long, default_value = "f32", ignore_case = true)]
+    dtype: WeightType,
+    /// How many affine weights share a scale
+    #[arg(long, default_value = "64", value_parser = ["32", "64", "128"])]
+    group: String,
+    /// The type of x, y and the bias [default: that of dense weights, or f32]
+    #[arg(long, ignore_case = true)]
+    io_dtype: Option<FloatType>,
+    /// How activations enter the product; int8 needs quantized weights
+    #[arg(long, default_value = "f32", ignore_case = true)]
+    precision: PrecisionName,
+    /// Matrices in the stack; each row of x goes to --top-k of them, drawn at random
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
+    experts: u32,
+    /// Experts for each row, or all if there are fewer
+    #[arg(long, default_value_t = 8, value_parser = value_parser!(u32).range(1..))]
+    top_k: u32,
+    /// Steps after the sum, in this order and joined by +: bias, an activation, accumulate
+    #[arg(long, default_value = "none", value_delimiter = '+', ignore_case = true)]
+    epilogue: Vec<Step>,
+    #[command(flatten)]
+    threads: Threads,
+    /// portable, avx2, avx512 or neon [default: the best, or SPINPARK_ISA]
+    #[arg(long)]
+    isa: Option<Isa>,
+    /// Cold rotates through copies of the operands, three times the last-level cache
+    #[arg(long, default_value = "warm", ignore_case = true)]
+    cache: Cache,
+    /// What to do, joined by +
+    #[arg(long, default_value = "benchmark", value_delimiter = '+', ignore_case = true)]
+    mode: Vec<Mode>,
+    /// Time at most this many calls
+    #[arg(long, value_parser = value_parser!(u32).range(1..))]
+    max_iters: Option<u32>,
+    /// Time for about this long
+    #[arg(long, default_value = "0.5", value_parser = seconds)]
+    max_secs: Duration,
+}
+
+#[derive(Args, Clone, Copy, Debug)]
+pub(super) struct Threads {
+    /// Threads, the caller included; 0 is one for each core that may be used
+    #[arg(long, default_value_t = 0, value_parser = thread_count())]
+    threads: u16,
+}
+
+impl Threads {
+    pub(super) fn count(self) -> usize {
+        self.threads.into()
+    }
+}
+
+pub(super) fn thread_count() -> clap::builder::RangedI64ValueParser<u16> {
+    value_parser!(u16).range(..=Pool::MAX_THREADS as i64)
+}
+
+pub(super) fn seconds(text: &str) -> Result<Duration> {
+    let seconds = text.parse().ok().filter(|seconds| (1e-6..=86_400.0).contains(seconds));
+    Ok(Duration::from_secs_f64(seconds.context("expected seconds, from 0.000001 to 86400")?))
+}
+
+pub(super) fn timer(time: Duration, calls: Option<u32>) -> Timer {
+    Timer::new().bursts(BURSTS).within(time, calls.map_or(usize::MAX, |calls| calls as usize))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Shape {
+    pub(super) m: usize,
+    pub(super) n: usize,
+    pub(super) k: usize,
+}
+
+impl FromStr for Shape {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let sizes = text.split(['x', 'X']).map(|size| size.trim().parse().ok()).collect_array();
+        let Some([Some(m), Some(n), Some(k)]) = sizes else {
+            anyhow::bail!("expected three whole numbers, as in 16x4096x1024")
+        };
+        Ok(Self { m, n, k })
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}x{}x{}", self.m, self.n, self.k)
+    }
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug)]
+enum WeightType {
+    F32,
+    F16,
+    Bf16,
+    Affine4,
+    Affine8,
+    Ternary,
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug)]
+enum FloatType {
+    F32,
+    F16,
+    Bf16,
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq)]
+pub(super) enum PrecisionName {
+    F32,
+    Int8,
+}
+
+impl From<PrecisionName> for Precision {
+    fn from(name: PrecisionName) -> Self {
+        match name {
+            PrecisionName::F32 => Self::F32,
+            PrecisionName::Int8 => Self::Int8,
+        }
+    }
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq)]
+enum Step {
+    None,
+    Bias,
+    Relu,
+    Gelu,
+    #[value(alias = "gelu_tanh")]
+    GeluTanh,
+    Silu,
+    Accumulate,
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq)]
+enum Cache {
+    Warm,
+    Cold,
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq)]
+enum Mode {
+    Run,
+    Verify,
+    Benchmark,
+}
+
+pub(super) fn name_of(value: &impl ValueEnum) -> String {
+    value.to_possible_value().expect("no value is hidden").get_name().into()
+}
+
+impl Settings {
+    /// Names what is measured. Options at their defaults are left out, so that a result keeps its
+    /// spec when options are added.
+    pub(super) fn spec(&self) -> String {
+        let is_affine = matches!(self.format(), Format::Affine { .. });
+        let own_type = self.io_dtype() == self.format().dtype().unwrap_or_default();
+        let steps = self.epilogue.iter().filter(|&&step| step != Step::None).map(name_of).join("+");
+        let options = [
+            ("shape", Some(self.shape.to_string())),
+            ("dtype", Some(name_of(&self.dtype))),
+            ("group", (is_affine && self.group != "64").then(|| self.group.clone())),
+            ("io-dtype", self.io_dtype.filter(|_| !own_type).as_ref().map(name_of)),
+            ("precision", (self.precision != PrecisionName::F32).then(|| name_of(&self.precision))),
+            ("experts", (self.experts > 1).then(|| self.experts.to_string())),
+            ("top-k", (self.experts > 1).then(|| self.top_k().to_string())),
+            ("epilogue", (!steps.is_empty()).then_some(steps)),
+            ("threads", (self.threads.count() > 0).then(|| self.threads.count().to_string())),
+            ("isa", self.isa.map(|isa| isa.to_string())),
+            ("cache", (self.cache == Cache::Cold).then(|| name_of(&self.cache))),
+        ];
+        options
+            .into_iter()
+            .filter_map(|(option, value)| Some(format!("{option}={}", value?)))
+            .join("/")
+    }
+
+    pub(super) fn method(&self) -> Method {
+        Method {
+            verify: self.mode.contains(&Mode::Verify),
+            timer: self
+                .mode
+                .contains(&Mode::Benchmark)
+                .then(|| timer(self.max_secs, self.max_iters)),
+            cold: self.cache == Cache::Cold,
+            threads: self.threads.count(),
+            isa: self.isa,
+        }
+    }
+
+    pub(super) fn problem(&self, budget: Budget) -> Result<Problem> {
+        let Shape { m, n, k } = self.shape;
+        let (experts, top_k) = (self.experts as usize, self.top_k());
+        let matrix = Matrix::new(self.format(), n, k).experts(experts);
+        let mut problem =
+            Problem::new(matrix, m).dtype(self.io_dtype()).precision(self.precision.into());
+        ensure!(
+            problem.precision == Precision::F32 || matrix.format.dtype().is_none(),
+            "precision int8 needs affine or ternary weights, not {}",
+            name_of(&self.dtype)
+        );
+        problem.epilogue = self.epilogue()?;
+        budget.admit(&problem, m.saturating_mul(top_k))?;
+        Ok(if experts > 1 { problem.gather(random_ids(m, self.experts, top_k)) } else { problem })
+    }
+
+    pub(super) fn epilogue(&self) -> Result<Epilogue> {
+        let (mut epilogue, mut stages) = (Epilogue::default(), Vec::new());
+        for step in &self.epilogue {
+            let mut activate = |activation| {
+                epilogue.activation = activation;
+                1
+            };
+            stages.push(match step {
+                Step::None => continue,
+                Step::Bias => 0,
+                Step::Relu => activate(Activation::Relu),
+                Step::Gelu => activate(Activation::Gelu),
+                Step::GeluTanh => activate(Activation::GeluTanh),
+                Step::Silu => activate(Activation::Silu),
+                Step::Accumulate => 2,
+            });
+        }
+        ensure!(
+            stages.is_sorted_by(|a, b| a < b),
+            "the epilogue is {}, expected at most a bias, one activation and accumulate, in that order",
+            self.epilogue.iter().map(name_of).join("+")
+        );
+        Ok(Epilogue {
+            bias: stages.contains(&0).then(|| self.io_dtype()),
+            accumulate: stages.contains(&2),
+            ..epilogue
+        })
+    }
+
+    fn top_k(&self) -> usize {
+        self.top_k.min(self.experts) as usize
+    }
+
+    fn format(&self) -> Format {
+        let affine =
+            |bits| Format::Affine { bits, group: self.group.parse().expect("a listed value") };
+        match self.dtype {
+            WeightType::F32 => Format::F32,
+            WeightType::F16 => Format::F16,
+            WeightType::Bf16 => Format::Bf16,
+            WeightType::Affine4 => affine(4),
+            WeightType::Affine8 => affine(8),
+            WeightType::Ternary => Format::Ternary,
+        }
+    }
+
+    fn io_dtype(&self) -> Dtype {
+        match self.io_dtype {
+            Some(FloatType::F32) => Dtype::F32,
+            Some(FloatType::F16) => Dtype::F16,
+            Some(FloatType::Bf16) => Dtype::Bf16,
+            None => self.format().dtype().unwrap_or_default(),
+        }
+    }
+}
+
+/// `top_k` different experts for each of `rows` rows, the same in every run.
+pub(super) fn random_ids(rows: usize, experts: u32, top_k: usize) -> Vec<u32> {
+    let (mut rng, mut deck) = (fastrand::Rng::with_seed(0), Vec::from_iter(0..experts));
+    let draw = |position: usize| {
+        let (slot, len) = (position % top_k, deck.len());
+        deck.swap(slot, rng.usize(slot..len));
+        deck[slot]
+    };
+    (0..rows * top_k).map(draw).collect()
+}

@@ -1,0 +1,5 @@
+//! The `spinpark` command.
+
+fn main() -> std::process::ExitCode {
+    spinpark_bench::cli::main()
+}

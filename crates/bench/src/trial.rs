@@ -1,0 +1,138 @@
+//! A problem with its data, ready to be checked and timed.
+
+use std::fmt;
+
+use spinpark_gemm::{Dense, Error, Packer, Weights};
+use spinpark_pool::Executor;
+
+use crate::call::{Call, Operands, row_major};
+use crate::data::{Stream, noise};
+use crate::layout::Tensor;
+use crate::stored::{Reordered, Stored};
+use crate::verify::{Outcome, check_sample};
+use crate::{Problem, VerifyError};
+
+/// Rotating through more copies than this would time the bookkeeping of tiny operands.
+const MAX_COPIES: usize = 1 << 14;
+
+/// A [`Problem`] with its data.
+pub struct Trial<'w> {
+    problem: Problem,
+    call: Call,
+    /// Runs take turns with these, and with the copies of the weights.
+    operands: Vec<Operands>,
+    weights: Held<'w>,
+    runs: usize,
+}
+
+enum Held<'w> {
+    Borrowed(&'w Weights),
+    Packed(Vec<Weights>),
+    /// Packed anew in every run.
+    Unpacked {
+        copies: Vec<Stored>,
+        spare: Reordered,
+        packed: Weights,
+    },
+}
+
+impl<'w> Trial<'w> {
+    pub(crate) fn borrowing(problem: &Problem, weights: &'w Weights) -> Self {
+        Self::holding(problem, Held::Borrowed(weights))
+    }
+
+    fn holding(problem: &Problem, weights: Held<'w>) -> Self {
+        let (call, operands) = (Call::new(problem), vec![Operands::new(problem)]);
+        Self { problem: problem.clone(), call, operands, weights, runs: 0 }
+    }
+
+    /// Makes the weights too. Runs rotate through copies of the operands that total `rotated`
+    /// bytes, so that none is still in cache when its turn comes.
+    pub(crate) fn new(
+        executor: &dyn Executor,
+        problem: &Problem,
+        packer: &Packer,
+        rotated: usize,
+    ) -> Result<Self, Error> {
+        let (experts, used) = (problem.matrix.experts, problem.experts_used());
+        let turns = ((rotated as f64 / problem.bytes()).ceil() as usize).clamp(1, MAX_COPIES);
+        let stacks = (turns * used).div_ceil(experts.max(1)).max(1);
+        let stored = Stored::new(executor, &problem.matrix, problem.layouts.weights.as_ref())?;
+        let weights = if problem.layouts.weights.is_some() {
+            let packed = packer.pack(executor, Dense::new::<f32>(&[], 0, 0))?;
+            Held::Unpacked { copies: vec![stored; stacks], spare: Reordered::default(), packed }
+        } else {
+            Held::Packed(
+                (0..stacks).map(|_| stored.pack(executor, packer)).collect::<Result<_, _>>()?,
+            )
+        };
+        let mut trial = Self::holding(problem, weights);
+        for turn in 1..turns {
+            let mut copy = trial.operands[0].clone();
+            // A stack that comes round again is read at other experts.
+            for id in copy.ids.iter_mut().flatten().filter(|_| used < experts) {
+                *id = ((*id as usize + turn / stacks * used) % experts) as u32;
+            }
+            trial.operands.push(copy);
+        }
+        Ok(trial)
+    }
+
+    /// Computes the product once.
+    ///
+    /// # Panics
+    /// If the kernels refuse the problem, which [`verify`](Self::verify) reports as an error.
+    pub fn run(&mut self, executor: &dyn Executor) {
+        self.try_run(executor).expect("a valid problem");
+    }
+
+    pub(crate) fn try_run(&mut self, executor: &dyn Executor) -> Result<(), Error> {
+        let turn = if self.operands.len() == 1 { 0 } else { self.runs % self.operands.len() };
+        self.runs += 1;
+        let weights = match &mut self.weights {
+            Held::Borrowed(weights) => *weights,
+            Held::Packed(copies) => &copies[turn % copies.len()],
+            Held::Unpacked { copies, spare, packed } => {
+                packed.refill(executor, copies[turn % copies.len()].source(executor, spare))?;
+                packed
+            }
+        };
+        self.call.run(executor, &self.problem, &mut self.operands[turn], weights)
+    }
+
+    /// Computes the product, checks that every output was written, and compares with an f64
+    /// reference: every output of a small product, and some in every row of a large one.
+    pub fn verify(&mut self, executor: &dyn Executor) -> Result<(), VerifyError> {
+        check_sample(&self.outcome(executor)?).map(drop)
+    }
+
+    /// Runs the first operands, on a `y` that shows what was read and what was written.
+    pub(crate) fn outcome(&mut self, executor: &dyn Executor) -> Result<Outcome<'_>, Error> {
+        let accumulate = self.problem.epilogue.accumulate;
+        self.operands[0].y.fill_with(|at| if accumulate { noise(Stream::Y, at) } else { f32::NAN });
+        let old_y = accumulate.then(|| self.y());
+        self.runs = 0;
+        self.try_run(executor)?;
+        let Problem { matrix, layouts, .. } = &self.problem;
+        let by_expert = Tensor::row_major(&[matrix.experts, matrix.n]);
+        let bias_tensor = layouts.bias.as_ref().unwrap_or(&by_expert);
+        let bias = self.operands[0].bias.as_ref().map(|bias| row_major(bias, bias_tensor));
+        Ok(Outcome { problem: &self.problem, x: self.x(), y: self.y(), old_y, bias })
+    }
+
+    /// The input, as f32.
+    pub fn x(&self) -> Vec<f32> {
+        row_major(&self.operands[0].x, &self.problem.x_tensor())
+    }
+
+    /// The last run's output, as f32.
+    pub fn y(&self) -> Vec<f32> {
+        row_major(&self.operands[0].y, &self.problem.y_tensor())
+    }
+}
+
+impl fmt::Debug for Trial<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Trial").field("problem", &self.problem).finish_non_exhaustive()
+    }
+}

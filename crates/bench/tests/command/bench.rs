@@ -1,0 +1,106 @@
+use crate::{Folder, SPINPARK, exits};
+
+#[test]
+fn every_format_verifies_with_experts_and_an_epilogue() {
+    let folder = Folder::new();
+    for format in [
+        "f32",
+        "F16",
+        "bf16",
+        "affine4 --precision int8",
+        "affine8 --group 32",
+        "ternary --precision int8",
+    ] {
+        let options = "--experts 5 --top-k 2 --epilogue bias+gelu+accumulate --threads 3 --cache cold --mode verify+run";
+        let out = folder.run(&format!("bench --shape 9x170x530 --dtype {format} {options}"));
+        assert!(out.ends_with(": PASSED\n"), "{out}");
+    }
+    assert!(
+        folder
+            .run("bench --shape 0x3x0 --isa portable --mode run")
+            .ends_with("isa=portable: RAN\n")
+    );
+}
+
+#[test]
+fn the_csv_begins_as_kbenchs_and_agrees_with_itself() {
+    let folder = Folder::new();
+    folder.run("bench --shape 4x50x1000 --dtype f16 --mode verify+benchmark --max-iters 18 --max-secs 60 --name==A1 -o out.csv");
+    assert!(folder.read("out.csv").starts_with("name,met (ms),iters,spec,"));
+    let cell = |column| folder.column("out.csv", column).remove(0);
+    assert_eq!(
+        ["name", "iters", "spec", "status"].map(cell),
+        ["'=A1", "18", "shape=4x50x1000/dtype=f16", "PASSED"]
+    );
+    assert_eq!(cell("cpu"), spinpark_bench::cpu_name());
+    let [best, gflops, gbs] =
+        ["best (ms)", "GFLOP/s", "GB/s"].map(|column| cell(column).parse::<f64>().unwrap());
+    assert!((best * gflops / 0.4 - 1.0).abs() < 1e-4 && (best * gbs / 0.1084 - 1.0).abs() < 1e-4);
+}
+
+#[test]
+fn a_failed_start_leaves_the_output_as_it_was() {
+    let folder = Folder::new();
+    folder.write("out.csv", "kept");
+    for (options, cause) in [
+        ("--shape 4x4", "three whole numbers"),
+        ("--shape 9999999x9999999x9999999", "over the limit of"),
+        ("--shape 1x1x1 --precision int8", "needs affine or ternary"),
+        ("--shape 1x1x1 --epilogue relu+bias", "in that order"),
+        ("--shape 1x1x1 --threads 5000", "--threads"),
+    ] {
+        folder.refuses(&format!("bench {options} -o out.csv"), cause);
+        assert_eq!(folder.read("out.csv"), "kept");
+    }
+    folder.refuses("bench --shape 1x1x1 -o missing/out.csv", "cannot write missing/out.csv");
+}
+
+#[test]
+fn a_closed_pipe_ends_the_command_quietly() {
+    for arguments in [
+        "synth",
+        "synth --collect corr -s 3 -r (1,1,1):(9,9,9):(1,1,1)",
+        "info",
+        "bench --shape 1x1x1 --mode run",
+    ] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        assert_eq!(exits(Folder::new().command(SPINPARK, arguments).stdout(writer), 141).1, "");
+    }
+}
+
+#[test]
+fn info_names_the_machine_and_its_limits() {
+    let out = Folder::new().run("info");
+    for label in [
+        "cpu",
+        "caches",
+        "threads",
+        "kernels",
+        "FMA peak",
+        "memory bandwidth",
+        "core-to-core latency",
+    ] {
+        assert!(out.lines().any(|line| line.starts_with(&format!("{label}: "))), "{out}");
+    }
+}
+
+#[test]
+fn dispatch_has_a_row_of_rising_percentiles_for_each_combination() {
+    let folder = Folder::new();
+    folder.run(
+        "dispatch --threads 1,2 --tasks 4 --task-us 0,2 --gap-us 0 --max-secs 0.02 -o out.csv",
+    );
+    let numbers = |column| {
+        folder
+            .column("out.csv", column)
+            .iter()
+            .map(|cell| cell.parse().unwrap())
+            .collect::<Vec<f64>>()
+    };
+    assert_eq!(numbers("threads"), [1.0, 1.0, 2.0, 2.0]);
+    assert_eq!(numbers("by workers (%)")[..2], [0.0, 0.0]);
+    let percentiles = ["p50 (us)", "p99 (us)", "p99.99 (us)", "max (us)"].map(numbers);
+    assert!((0..4).all(|row| percentiles.iter().map(|column| column[row]).is_sorted()));
+    folder.refuses("dispatch --tasks 1000000 --task-us 1000", "over the limit");
+}

@@ -1,0 +1,126 @@
+use crate::{Folder, SPINPARK, exits, windows_forms};
+
+fn problems(text: &str) -> Vec<&str> {
+    text.lines().skip_while(|line| line.starts_with("####")).collect()
+}
+
+fn summary(passed: usize, skipped: usize) -> String {
+    let rest = "mistrusted:0 unimplemented:0 invalid_arguments:0 failed:0 listed:0";
+    format!("tests:{} passed:{passed} skipped:{skipped} {rest}\n", passed + skipped)
+}
+
+#[test]
+fn a_sample_follows_its_seed_and_its_mode() {
+    let folder = Folder::new();
+    let [first, again, other] =
+        ["synth --seed 1", "matmul --seed 1", "synth --seed 2"].map(|command| folder.run(command));
+    assert_eq!((problems(&first).len(), problems(&first)), (1000, problems(&again)));
+    assert_ne!(problems(&first), problems(&other));
+
+    let product = folder.run("synth -m product -s 3 -l ab:ba:ab,any:any:any -t f32:u8:*(bf16:true) --skip-impl ref -r (1,1,8):(9,9,8):(1,1,8)");
+    let start = "--reset --skip-impl=ref --stag=ab --wtag=ba --dtag=ab --dt=f32:u8:f32 --attr-fpmath=bf16:true ";
+    assert_eq!((problems(&product).len(), product.matches(start).count()), (6, 3));
+}
+
+#[test]
+fn native_samples_pass_and_the_others_are_skipped() {
+    let folder = Folder::new();
+    let out =
+        folder.run("synth -t native -s 300 -r (1,1,1,1):(4,200,200,600):(1,1,1,1) --collect corr");
+    assert!(out.starts_with("0:PASSED (") && out.ends_with(&summary(300, 0)), "{out}");
+    let out = folder.run(
+        "synth -m product -s 1 -l ab:ab:ab -r (1,1,1):(30,30,30):(1,1,1) --collect corr -b all.txt",
+    );
+    assert!(out.ends_with(&summary(48, 53)), "{out}");
+    assert!(folder.run("collect -b all.txt").ends_with(&summary(48, 53)));
+}
+
+#[test]
+fn masks_scales_and_post_ops_pass_on_large_problems_too() {
+    let folder = Folder::new();
+    let text = "--bia-dt=bf16 --bia_mask=0,2,4,5,7 --dtag=abc,cab --attr-post-ops=,gelu_tanh+sum 3x40x300:1x300x70 1x9x300:3x300x170\n\
+        --reset --dt=bf16:s4:bf16,f16:u8:f32 --wtag=any,ab,ba --attr-scales=wei:per_ocic:f16:32x1,wei:common:0.3 \
+        --attr-zero-points=,wei:per_oc:u4 --attr-post-ops=swish:1 33x256:256x129";
+    folder.write("b", text);
+    assert!(folder.run("collect -b b").ends_with(&summary(64, 0)));
+}
+
+#[test]
+fn perf_rows_have_five_cells() {
+    let folder = Folder::new();
+    folder.write("b", "--skip-impl=ref,x64 64x640:640x640n\"a,b\" --dt=f64 1x1:1x1");
+    let out = folder.run("collect -b b --collect perf -n mine --max-secs 0.01 -o out.csv");
+    let row = csv::ReaderBuilder::new().from_reader(out.as_bytes()).headers().unwrap().clone();
+    assert_eq!(
+        [&row[0], &row[1], &row[2]],
+        ["sample", "mine", "--matmul --skip-impl=ref,x64 64x640:640x640n\"a,b\""]
+    );
+    let intensity = row[3].parse::<f64>().unwrap() / row[4].parse::<f64>().unwrap();
+    assert!((intensity - 2.0 * 64.0 * 640.0 / (4.0 * 768.0)).abs() < 0.01);
+    assert_eq!(folder.column("out.csv", "status"), ["RAN", "SKIPPED"]);
+}
+
+#[test]
+fn includes_share_state_and_windows_files_read_the_same() {
+    let folder = Folder::new();
+    folder.write("sub/shapes", "2x3:3x4 --dt=bf16\n");
+    for text in windows_forms("--dt=f16,\\\n  f64 # two\n--batch=shapes\n1x1:1x1") {
+        folder.write("sub/top", text);
+        let out = folder.run("collect -b sub/top");
+        let repros: Vec<_> =
+            out.lines().filter_map(|line| Some(line.split_once("__REPRO: --matmul ")?.1)).collect();
+        assert_eq!(repros, ["--dt=f16 2x3:3x4", "--dt=f64 2x3:3x4", "--dt=bf16 1x1:1x1"]);
+    }
+}
+
+#[test]
+fn input_past_a_limit_is_refused() {
+    let folder = Folder::new();
+    folder.write("a", "\n--batch=b");
+    folder.write("b", "--batch=./a");
+    folder.refuses("collect -b a", "a:2: --batch=b: b:1: --batch=./a: ./a includes itself");
+    (0..30).for_each(|level| {
+        folder.write(&format!("f{level}"), format!("--batch=f{0} --batch=f{0}", level + 1))
+    });
+    folder.write("f30", "");
+    folder.refuses("collect -b f0", "more includes than the limit");
+    folder.write(
+        "c",
+        ["dt", "stag", "wtag", "dtag"].map(|name| format!("--{name}={} ", ",".repeat(99))).concat()
+            + "1x1:1x1",
+    );
+    folder.refuses("collect -b c", "100000000 problems, over the limit");
+
+    folder.write("kept", "kept");
+    for (options, cause) in [
+        ("-r (1,1,1):(2,2,2):(1,1,1)", "only 8 shapes"),
+        ("-r (9,1,1):(15,2,2):(8,1,1)", "no m from 9 to 15"),
+        ("-m product", "over the limit"),
+        ("-l ab:ab:ab", "3 axes"),
+        ("-n a,b", "no comma"),
+        ("--collect corr --engine gpu", "only on cpu"),
+        ("./no-benchdnn", "cannot run"),
+    ] {
+        folder.refuses(&format!("synth -b kept {options}"), cause);
+        assert_eq!(folder.read("kept"), "kept");
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn an_outside_benchdnn_gets_its_arguments_untouched_and_gives_its_status() {
+    let folder = Folder::new();
+    // A child process writes the script: a descriptor open here could leak into another test's fork.
+    let script = r#"printf '%s\n' '#!/bin/sh' 'printf "%s\n" "$@"; exit 3' >fake; chmod +x fake"#;
+    exits(folder.command("sh", "-c").arg(script), 0);
+    let run = |arguments| exits(&mut folder.command(SPINPARK, arguments), 3).0.replace('\n', " ");
+    assert_eq!(
+        run("synth fake -s 2 -b $b;c --impl brg"),
+        "--engine=cpu --matmul --mode-modifier=P --impl=brg --batch=$b;c "
+    );
+    assert_eq!(
+        run("collect ./fake -b $b;c --collect perf --engine gpu -n $(x)"),
+        "--engine=gpu --matmul --mode=F --cold-cache=all --perf-template=sample,$(x),%prb%,%0Gflops%,%0Gbw% \
+         --memory-kind=usm_device --attr-scratchpad=user --batch=$b;c "
+    );
+}

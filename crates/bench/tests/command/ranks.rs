@@ -1,0 +1,53 @@
+use crate::{Folder, SPINPARK, exits, sweep};
+
+const SAMPLE: &str = "synth -t native -s 5 -r (1,1,1):(9,9,9):(1,1,1) --collect corr";
+
+fn specs_by_rank(folder: &Folder) -> [Vec<String>; 2] {
+    assert!(!folder.path("out.csv").exists());
+    [0, 1].map(|rank| folder.column(&format!("out_{rank}.csv"), "spec"))
+}
+
+fn assert_divided(folder: &Folder, arguments: &str) {
+    let [even, odd] = specs_by_rank(folder);
+    folder.run(&format!("{arguments} -o all.csv"));
+    assert_eq!(
+        itertools::interleave(even, odd).collect::<Vec<_>>(),
+        folder.column("all.csv", "spec")
+    );
+}
+
+#[test]
+fn each_launchers_variables_divide_the_problems() {
+    for [rank_name, count_name] in [
+        ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"],
+        ["PMI_RANK", "PMI_SIZE"],
+        ["SLURM_PROCID", "SLURM_NTASKS"],
+    ] {
+        let folder = Folder::new();
+        for (rank, status) in [("0", 0), ("1", 0), ("2", 2), ("one", 2)] {
+            let mut command = folder.command(SPINPARK, &format!("{SAMPLE} -o out.csv"));
+            exits(
+                command.env_remove("SLURM_JOB_ID").env(rank_name, rank).env(count_name, "2"),
+                status,
+            );
+        }
+        assert_divided(&folder, SAMPLE);
+    }
+}
+
+#[test]
+#[ignore = "needs Open MPI"]
+fn under_mpirun_bench_runs_on_every_rank_and_the_others_divide() {
+    let folder = Folder::new();
+    folder.write("s.yaml", sweep::FILE);
+    let mpirun = |arguments: &str| {
+        let mut command = folder.command("mpirun", "--allow-run-as-root --oversubscribe -n 2");
+        exits(command.arg(SPINPARK).args(arguments.split(' ')).args(["-o", "out.csv"]), 0);
+    };
+    mpirun("bench --shape 1x2x3 --max-secs 0.01");
+    assert_eq!(specs_by_rank(&folder), [["shape=1x2x3/dtype=f32"]; 2]);
+    for arguments in ["sweep s.yaml", &format!("{SAMPLE} -b batch"), "collect -b batch"] {
+        mpirun(arguments);
+        assert_divided(&folder, arguments);
+    }
+}

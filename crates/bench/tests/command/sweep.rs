@@ -1,0 +1,85 @@
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use crate::{Folder, SPINPARK, windows_forms};
+
+pub const FILE: &str = "name: demo\nparams:\n- m: [1, 4]\n  n: 64\n  k: 128\n  dtype: [f16, affine4]\n  precision: [f32, int8]\n  max-secs: 0.01\n";
+
+#[test]
+fn a_sweep_runs_every_combination_and_names_each_shapes_best() {
+    let folder = Folder::new();
+    folder.write("s.yaml", FILE);
+    let out = folder.run("sweep s.yaml -o out.csv");
+    let [specs, times] = ["spec", "median (ms)"].map(|column| folder.column("out.csv", column));
+    assert_eq!(folder.run("sweep s.yaml --dry-run").lines().collect::<Vec<_>>(), specs);
+    assert_eq!(out.matches("SKIPPED (precision int8 needs").count(), 2);
+    for (line, rows) in out.lines().rev().zip([4..8, 0..4]) {
+        let time = |row: usize| times[row].parse().unwrap_or(f64::MAX);
+        let best = rows.min_by(|&a, &b| time(a).total_cmp(&time(b))).unwrap();
+        assert!(line.ends_with(&specs[best]), "{out}");
+    }
+}
+
+#[test]
+fn an_interrupted_sweep_keeps_its_rows_and_resumes() {
+    let folder = Folder::new();
+    folder.write("s.yaml", FILE);
+    let mut child = folder
+        .command(SPINPARK, "sweep s.yaml --param max-secs=0.5 -o out.csv")
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+    child.kill().unwrap();
+    child.wait().unwrap();
+
+    // A column of the user's own, and a line cut short.
+    let kept: Vec<_> =
+        folder.read("out.csv").lines().map(|line| format!("{line},mine\n")).collect();
+    folder.write("out.csv", kept.concat() + "demo,0.1,");
+    folder.run("sweep s.yaml -o out.csv --resume");
+    assert!(kept.len() > 1 && folder.read("out.csv").starts_with(&kept.concat()));
+    assert_eq!(
+        folder.run("sweep s.yaml --dry-run").lines().collect::<Vec<_>>(),
+        folder.column("out.csv", "spec")
+    );
+}
+
+#[test]
+fn windows_files_read_the_same() {
+    let folder = Folder::new();
+    folder.write("s.yaml", FILE);
+    let clean = folder.run("sweep s.yaml --dry-run");
+    for text in windows_forms(&FILE.to_uppercase()) {
+        folder.write("s.yaml", text);
+        assert_eq!(folder.run("sweep s.yaml --dry-run"), clean);
+    }
+}
+
+#[test]
+fn a_bad_file_is_refused_before_anything_runs() {
+    let folder = Folder::new();
+    folder.write("out.csv", "kept");
+    let hundred = format!("{:?}", Vec::from_iter(1..=100));
+    for (params, cause) in [
+        (
+            format!("[{{m: {hundred}, n: {hundred}, k: {hundred}}}]"),
+            "1000000 combinations, over the limit",
+        ),
+        (
+            "[{shape: 1x1x1}, {shape: 1x1x1, dtype: f17}]".into(),
+            "entry 2 of params: invalid value 'f17'",
+        ),
+        ("[{shape: 1x1x1, colour: red}]".into(), "\"colour\" is no option"),
+        ("[{m: 1, n: 1}]".into(), "all of m, n and k"),
+        ("[{shape: []}]".into(), "shape has no values"),
+        ("\n- shape: {a: b}".into(), "line 3"),
+    ] {
+        folder.write("s.yaml", format!("name: x\nparams: {params}"));
+        folder.refuses("sweep s.yaml -o out.csv", cause);
+        assert_eq!(folder.read("out.csv"), "kept");
+    }
+    folder.write("s.yaml", FILE);
+    folder.refuses("sweep s.yaml -o s.yaml", "both an input and the output");
+    folder.refuses("sweep s.yaml -o out.csv --resume", "no column");
+}
