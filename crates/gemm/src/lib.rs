@@ -35,6 +35,7 @@ mod lines;
 mod quantize;
 mod shape;
 mod source;
+mod unpack;
 mod weights;
 
 pub use activation::Activation;

@@ -2,7 +2,7 @@
 
 mod common;
 
-use common::{Float, Format, Layer, TYPES, Type, crowded, uniform};
+use common::{FORMATS, Float, Format, Layer, TYPES, Type, crowded, packers, uniform};
 use fastrand::Rng;
 use spinpark_gemm::{Affine, Dense, Gemm, Packer, Quantizer, Ternary, Weights};
 use spinpark_pool::Serial;
@@ -168,5 +168,30 @@ fn packed_weights_are_no_larger_than_their_sources() {
     ] {
         let bytes = Layer::random(&mut rng, format, 1, n, k).pack(&Packer::new()).packed_bytes();
         assert!(bytes as f64 <= bits_per_weight / 8.0 * (n * k) as f64 + 4.0, "{format:?}");
+    }
+}
+
+#[test]
+fn every_row_reads_back_as_the_weights_that_products_use() {
+    let mut rng = Rng::with_seed(9);
+    for (format, packer) in FORMATS
+        .into_iter()
+        .flat_map(|format| packers().into_iter().map(move |packer| (format, packer)))
+    {
+        let (n, k) = (rng.usize(1..40), rng.usize(..700));
+        let layer = Layer::random(&mut rng, format, 2, n, k);
+        let (weights, mut out) = (layer.pack(&packer), vec![f32::NAN; k]);
+        for row in 0..2 * n {
+            weights.read_row(row, &mut out).unwrap();
+            assert_eq!(out, (0..k).map(|k| layer.weight(row, k)).collect::<Vec<_>>(), "{format:?}");
+        }
+        assert!(weights.read_row(2 * n, &mut out).unwrap_err().to_string().starts_with("row is"));
+        assert!(
+            weights
+                .read_row(0, &mut vec![0.0; k + 1])
+                .unwrap_err()
+                .to_string()
+                .starts_with("out has")
+        );
     }
 }

@@ -22,6 +22,8 @@ enum Suite {
     F32,
     /// Every weight format at 1 to 128 rows, beside ggml and ONNX Runtime
     Formats,
+    /// Random shapes in f32, bf16 and 4 bits, beside the fastest peer and our own single thread
+    Shapes,
     /// The speed of packing each source, and the packed size
     Packing,
 }
@@ -47,9 +49,23 @@ struct Options {
     /// In `formats`, rotate through copies of the weights, so that none is in cache
     #[arg(long)]
     cold: bool,
+    /// How many shapes `shapes` draws
+    #[arg(long, default_value_t = 200)]
+    samples: usize,
+    /// Shapes to use instead
+    #[arg(long, value_delimiter = ',', value_name = "MxNxK", value_parser = shape)]
+    shape: Vec<[usize; 3]>,
     /// The folder of the peers' shared libraries
     #[arg(long, hide = true)]
     native: PathBuf,
+}
+
+fn shape(text: &str) -> Result<[usize; 3]> {
+    let sizes: Vec<_> = text
+        .split('x')
+        .map(|size| size.parse().map(std::num::NonZero::get))
+        .collect::<Result<_, _>>()?;
+    sizes.try_into().map_err(|_| anyhow::anyhow!("expected MxNxK"))
 }
 
 fn main() -> Result<()> {
@@ -63,6 +79,7 @@ fn main() -> Result<()> {
             Suite::Pools => pools::compare(&options, &pool)?,
             Suite::Packing => packing::measure(&pool)?,
             Suite::F32 => products::compare_f32(&options, &pool)?,
+            Suite::Shapes => products::compare_shapes(&options, &pool)?,
             Suite::Formats => products::compare_formats(&options, &pool)?,
         }
     }

@@ -10,11 +10,13 @@ mod files;
 mod fuzz;
 mod info;
 mod memory;
+mod model;
 mod ranks;
 mod report;
 mod results;
 mod runner;
 mod settings;
+mod spec;
 mod sweep;
 
 use std::io::{self, ErrorKind, Write};
@@ -52,6 +54,8 @@ enum Command {
     Collect(benchdnn::Collect),
     /// Run `bench` for every combination in a YAML file
     Sweep(sweep::Sweep),
+    /// Verify and time the layer shapes of a checkpoint
+    Model(model::Model),
     /// Draw result files as one HTML page
     Report(report::Report),
     /// Compare two result files, and fail on a regression
@@ -66,6 +70,7 @@ pub fn main() -> ExitCode {
         Command::Synth(command) => command.run(),
         Command::Collect(command) => command.run(),
         Command::Sweep(command) => command.run(),
+        Command::Model(command) => command.run(),
         Command::Report(command) => command.run(),
         Command::Diff(command) => command.run(),
     };

@@ -12,6 +12,7 @@ use spinpark_pool::Pool;
 
 use super::memory::Budget;
 use super::runner::Method;
+use super::spec::{ACTIVATIONS, format_name, spec};
 use crate::problem::Epilogue;
 use crate::{Dtype, Format, Matrix, Problem, Timer};
 
@@ -40,9 +41,9 @@ pub(super) struct Settings {
     /// Experts for each row, or all if there are fewer
     #[arg(long, default_value_t = 8, value_parser = value_parser!(u32).range(1..))]
     top_k: u32,
-    /// Steps after the sum, in this order and joined by +: bias, an activation, accumulate
-    #[arg(long, default_value = "none", value_delimiter = '+', ignore_case = true)]
-    epilogue: Vec<Step>,
+    /// Steps after the sum, in this order and joined by +: bias; relu, gelu, gelu-tanh or silu; accumulate
+    #[arg(long, default_value = "none")]
+    epilogue: Steps,
     #[command(flatten)]
     threads: Threads,
     /// portable, avx2, avx512 or neon [default: the best, or SPINPARK_ISA]
@@ -145,16 +146,31 @@ impl From<PrecisionName> for Precision {
     }
 }
 
-#[derive(ValueEnum, Clone, Copy, Debug, PartialEq)]
-enum Step {
-    None,
-    Bias,
-    Relu,
-    Gelu,
-    #[value(alias = "gelu_tanh")]
-    GeluTanh,
-    Silu,
-    Accumulate,
+#[derive(Clone, Copy, Debug)]
+struct Steps {
+    bias: bool,
+    activation: Activation,
+    accumulate: bool,
+}
+
+impl FromStr for Steps {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let text = text.to_lowercase().replace('_', "-");
+        let mut steps = text.split('+').map(str::trim).filter(|&step| step != "none").peekable();
+        let mut next_is = |name: &str| steps.next_if_eq(&name).is_some();
+        let bias = next_is("bias");
+        let activation =
+            ACTIVATIONS.into_iter().find(|(name, _)| next_is(name)).unwrap_or_default().1;
+        let accumulate = next_is("accumulate");
+        ensure!(
+            steps.next().is_none(),
+            "expected any of bias, one activation ({}) and accumulate, in that order",
+            ACTIVATIONS.map(|(name, _)| name).join(", ")
+        );
+        Ok(Self { bias, activation, accumulate })
+    }
 }
 
 #[derive(ValueEnum, Clone, Copy, Debug, PartialEq)]
@@ -170,34 +186,9 @@ enum Mode {
     Benchmark,
 }
 
-pub(super) fn name_of(value: &impl ValueEnum) -> String {
-    value.to_possible_value().expect("no value is hidden").get_name().into()
-}
-
 impl Settings {
-    /// Names what is measured. Options at their defaults are left out, so that a result keeps its
-    /// spec when options are added.
     pub(super) fn spec(&self) -> String {
-        let is_affine = matches!(self.format(), Format::Affine { .. });
-        let own_type = self.io_dtype() == self.format().dtype().unwrap_or_default();
-        let steps = self.epilogue.iter().filter(|&&step| step != Step::None).map(name_of).join("+");
-        let options = [
-            ("shape", Some(self.shape.to_string())),
-            ("dtype", Some(name_of(&self.dtype))),
-            ("group", (is_affine && self.group != "64").then(|| self.group.clone())),
-            ("io-dtype", self.io_dtype.filter(|_| !own_type).as_ref().map(name_of)),
-            ("precision", (self.precision != PrecisionName::F32).then(|| name_of(&self.precision))),
-            ("experts", (self.experts > 1).then(|| self.experts.to_string())),
-            ("top-k", (self.experts > 1).then(|| self.top_k().to_string())),
-            ("epilogue", (!steps.is_empty()).then_some(steps)),
-            ("threads", (self.threads.count() > 0).then(|| self.threads.count().to_string())),
-            ("isa", self.isa.map(|isa| isa.to_string())),
-            ("cache", (self.cache == Cache::Cold).then(|| name_of(&self.cache))),
-        ];
-        options
-            .into_iter()
-            .filter_map(|(option, value)| Some(format!("{option}={}", value?)))
-            .join("/")
+        spec(&self.without_ids(), self.top_k(), &self.method())
     }
 
     pub(super) fn method(&self) -> Method {
@@ -214,48 +205,24 @@ impl Settings {
     }
 
     pub(super) fn problem(&self, budget: Budget) -> Result<Problem> {
-        let Shape { m, n, k } = self.shape;
-        let (experts, top_k) = (self.experts as usize, self.top_k());
-        let matrix = Matrix::new(self.format(), n, k).experts(experts);
-        let mut problem =
-            Problem::new(matrix, m).dtype(self.io_dtype()).precision(self.precision.into());
+        let (problem, top_k) = (self.without_ids(), self.top_k());
         ensure!(
-            problem.precision == Precision::F32 || matrix.format.dtype().is_none(),
+            problem.precision == Precision::F32 || self.format().dtype().is_none(),
             "precision int8 needs affine or ternary weights, not {}",
-            name_of(&self.dtype)
+            format_name(self.format())
         );
-        problem.epilogue = self.epilogue()?;
-        budget.admit(&problem, m.saturating_mul(top_k))?;
-        Ok(if experts > 1 { problem.gather(random_ids(m, self.experts, top_k)) } else { problem })
+        routed(problem, top_k, budget)
     }
 
-    pub(super) fn epilogue(&self) -> Result<Epilogue> {
-        let (mut epilogue, mut stages) = (Epilogue::default(), Vec::new());
-        for step in &self.epilogue {
-            let mut activate = |activation| {
-                epilogue.activation = activation;
-                1
-            };
-            stages.push(match step {
-                Step::None => continue,
-                Step::Bias => 0,
-                Step::Relu => activate(Activation::Relu),
-                Step::Gelu => activate(Activation::Gelu),
-                Step::GeluTanh => activate(Activation::GeluTanh),
-                Step::Silu => activate(Activation::Silu),
-                Step::Accumulate => 2,
-            });
+    fn without_ids(&self) -> Problem {
+        let Shape { m, n, k } = self.shape;
+        let matrix = Matrix::new(self.format(), n, k).experts(self.experts as usize);
+        let Steps { bias, activation, accumulate } = self.epilogue;
+        let epilogue = Epilogue { bias: bias.then(|| self.io_dtype()), activation, accumulate };
+        Problem {
+            epilogue,
+            ..Problem::new(matrix, m).dtype(self.io_dtype()).precision(self.precision.into())
         }
-        ensure!(
-            stages.is_sorted_by(|a, b| a < b),
-            "the epilogue is {}, expected at most a bias, one activation and accumulate, in that order",
-            self.epilogue.iter().map(name_of).join("+")
-        );
-        Ok(Epilogue {
-            bias: stages.contains(&0).then(|| self.io_dtype()),
-            accumulate: stages.contains(&2),
-            ..epilogue
-        })
     }
 
     fn top_k(&self) -> usize {
@@ -285,13 +252,16 @@ impl Settings {
     }
 }
 
-/// `top_k` different experts for each of `rows` rows, the same in every run.
-pub(super) fn random_ids(rows: usize, experts: u32, top_k: usize) -> Vec<u32> {
-    let (mut rng, mut deck) = (fastrand::Rng::with_seed(0), Vec::from_iter(0..experts));
+/// Sends each row to `top_k` different experts, the same in every run, if the problem fits.
+pub(super) fn routed(problem: Problem, top_k: usize, budget: Budget) -> Result<Problem> {
+    let (rows, experts) = (problem.m.saturating_mul(top_k), problem.matrix.experts);
+    budget.admit(&problem, rows)?;
+    let (mut rng, mut deck) =
+        (fastrand::Rng::with_seed(0), Vec::from_iter(0..u32::try_from(experts)?));
     let draw = |position: usize| {
-        let (slot, len) = (position % top_k, deck.len());
-        deck.swap(slot, rng.usize(slot..len));
+        let slot = position % top_k;
+        deck.swap(slot, rng.usize(slot..experts));
         deck[slot]
     };
-    (0..rows * top_k).map(draw).collect()
+    Ok(if experts > 1 { problem.gather((0..rows).map(draw).collect()) } else { problem })
 }

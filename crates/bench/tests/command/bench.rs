@@ -104,3 +104,29 @@ fn dispatch_has_a_row_of_rising_percentiles_for_each_combination() {
     assert!((0..4).all(|row| percentiles.iter().map(|column| column[row]).is_sorted()));
     folder.refuses("dispatch --tasks 1000000 --task-us 1000", "over the limit");
 }
+
+#[test]
+fn a_models_shapes_sum_to_its_time_per_token() {
+    let folder = Folder::new();
+    let mut command =
+        folder.command(SPINPARK, "model --rows 1,3 --precision int8 --max-secs 0.01 -o out.csv");
+    let out =
+        exits(command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../checkpoint/tests/data/mlx")), 0)
+            .0;
+    assert!(
+        out.contains(
+            "2 x shape=3x5x128/dtype=affine4/precision=int8 (model.layers.0.mlp.up_proj): PASSED"
+        ),
+        "{out}"
+    );
+    assert!(
+        out.contains("1 x shape=1x3x128/dtype=affine3/group=128/precision=int8/experts=3/top-k=2 "),
+        "{out}"
+    );
+    let uses = out.lines().skip(1).take(7).map(|line| line[..1].parse::<f64>().unwrap());
+    let times = folder.column("out.csv", "median (ms)");
+    let total: f64 = uses.zip(times).map(|(uses, ms)| uses * ms.parse::<f64>().unwrap()).sum();
+    let rate = out.split_once("1 at a time").unwrap().1.split(['(', ' ']).nth(4).unwrap();
+    assert!((rate.parse::<f64>().unwrap() * total / 1e3 - 1.0).abs() < 0.01, "{out}");
+    folder.refuses("model missing", "missing");
+}

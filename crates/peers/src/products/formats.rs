@@ -212,7 +212,13 @@ impl Arena<'_> {
 }
 
 pub fn compare_formats(options: &Options, pool: &Pool) -> Result<()> {
-    let arena = Arena { options, pool, memory: Limit::memory(), float: Limit::float(), int8: Limit::int8() };
+    let arena = Arena {
+        options,
+        pool,
+        memory: Limit::memory(),
+        float: Limit::float(),
+        int8: Limit::int8(),
+    };
     let mut classes = BTreeMap::<_, Vec<_>>::new();
     for case in cases() {
         let title = format!("{} {}", case.class, case.name);

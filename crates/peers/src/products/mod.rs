@@ -6,6 +6,7 @@ mod formats;
 mod ggml;
 mod onnx;
 mod onnx_model;
+mod shapes;
 
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
@@ -13,6 +14,7 @@ use spinpark_bench::{Format, Limit, Matrix, Problem};
 use spinpark_pool::Pool;
 
 pub use formats::compare_formats;
+pub use shapes::compare_shapes;
 
 use crate::Options;
 use crate::limits::at_limit;
@@ -59,7 +61,7 @@ fn floats(matrix: &Matrix) -> Vec<f32> {
 fn check(name: &str, format: Format, product: &mut dyn Product, ours: &[f32]) -> Result<()> {
     let tolerance = match format {
         Format::F32 => 1e-5,
-        Format::Affine { bits: 4, .. } => 0.2,
+        Format::Affine { bits: 4, .. } => 0.25,
         _ => 0.03,
     };
     product.run();

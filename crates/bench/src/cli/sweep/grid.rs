@@ -197,7 +197,6 @@ impl Parser {
                     error.to_string().trim_start_matches("error: ").split_whitespace().join(" ")
                 )
             })?;
-        settings.epilogue()?;
         Ok(settings)
     }
 

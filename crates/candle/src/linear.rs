@@ -1,0 +1,165 @@
+//! A product as a candle module.
+
+use std::fmt;
+use std::sync::Arc;
+
+use candle_core::backend::BackendStorage;
+use candle_core::{
+    CpuStorage, CustomOp1, Error, Layout, Module, Result, Shape, Tensor, WithDType, bail,
+};
+use spinpark_checkpoint::Checkpoint;
+use spinpark_gemm::{Activation, Element, Gemm, Precision, Weights};
+use spinpark_pool::Executor;
+
+use crate::Embedding;
+
+/// `activation(x · Wᵀ + bias)`, from `[…, k]` to `[…, n]`, for inference on the CPU.
+///
+/// `x` is f32, f16 or bf16, and the result has its type. A contiguous `x` is read where it is.
+/// Clones share the weights.
+#[derive(Clone)]
+#[must_use]
+pub struct Linear {
+    executor: Arc<dyn Executor + Send>,
+    weights: Arc<Weights>,
+    bias: Option<Arc<[f32]>>,
+    activation: Activation,
+    precision: Precision,
+}
+
+impl Linear {
+    /// A layer that runs on `executor`, which a model's layers should share.
+    pub fn new(executor: Arc<dyn Executor + Send>, weights: impl Into<Arc<Weights>>) -> Self {
+        Self {
+            executor,
+            weights: weights.into(),
+            bias: None,
+            activation: Activation::default(),
+            precision: Precision::default(),
+        }
+    }
+
+    /// A checkpoint's layer, in its own format and with its bias.
+    ///
+    /// ```
+    /// # let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../checkpoint/tests/data/mlx");
+    /// let checkpoint = spinpark_checkpoint::Checkpoint::open(folder)?;
+    /// let pool = std::sync::Arc::new(spinpark_pool::Pool::default());
+    /// let layer = spinpark_candle::Linear::load(pool, &checkpoint, "model.layers.0.mlp.up_proj")?;
+    /// assert_eq!(layer.weights().k(), 128);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn load(
+        executor: Arc<dyn Executor + Send>,
+        checkpoint: &Checkpoint,
+        name: &str,
+    ) -> Result<Self> {
+        let bias = checkpoint.bias(name).map_err(Error::wrap)?.map(Arc::from);
+        let weights = checkpoint.weights(&*executor, name).map_err(Error::wrap)?;
+        Ok(Self { bias, ..Self::new(executor, weights) })
+    }
+
+    /// Adds `bias`, of `[n]` or `[experts, n]`, before the activation.
+    pub fn bias(self, bias: impl Into<Arc<[f32]>>) -> Self {
+        Self { bias: Some(bias.into()), ..self }
+    }
+
+    /// Applies `activation` after the bias.
+    pub fn activation(self, activation: Activation) -> Self {
+        Self { activation, ..self }
+    }
+
+    /// Chooses how activations enter the product.
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+
+    /// The packed weights.
+    pub fn weights(&self) -> &Weights {
+        &self.weights
+    }
+
+    /// The embedding that is tied to this layer. It shares the weights.
+    pub fn embedding(&self) -> Embedding {
+        Embedding::new(Arc::clone(&self.weights))
+    }
+
+    /// Sends each row of `x`, `[…, k]`, to the experts in the u32 `ids`, `[…, t]`, and gives `[…, t, n]`.
+    pub fn gather(&self, x: &Tensor, ids: &Tensor) -> Result<Tensor> {
+        let (Some((_, rows)), Some((&t, id_rows))) =
+            (x.dims().split_last(), ids.dims().split_last())
+        else {
+            bail!("x or ids is a scalar, expected at least one axis")
+        };
+        if rows != id_rows {
+            bail!("ids is {:?}, expected the leading sizes of x, {:?}", ids.shape(), x.shape());
+        }
+        let ids = ids.flatten_all()?.to_vec1()?;
+        x.contiguous()?.apply_op1_no_bwd(&Product { layer: self, experts: Some((&ids, t)) })
+    }
+}
+
+impl Module for Linear {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        x.contiguous()?.apply_op1_no_bwd(&Product { layer: self, experts: None })
+    }
+}
+
+impl fmt::Debug for Linear {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Linear")
+            .field("weights", &self.weights)
+            .field("precision", &self.precision)
+            .finish_non_exhaustive()
+    }
+}
+
+struct Product<'a> {
+    layer: &'a Linear,
+    experts: Option<(&'a [u32], usize)>,
+}
+
+impl Product<'_> {
+    /// `layout` is contiguous.
+    fn run<T: Element + WithDType>(
+        &self,
+        storage: &[T],
+        layout: &Layout,
+    ) -> Result<(CpuStorage, Shape)> {
+        let Linear { executor, weights, bias, activation, precision } = self.layer;
+        let Some((_, rows)) = layout.dims().split_last().filter(|&(&k, _)| k == weights.k()) else {
+            bail!("x is {:?}, expected a last size of {}", layout.shape(), weights.k())
+        };
+        let x = storage.get(layout.start_offset()..).unwrap_or_default();
+        let mut gemm = Gemm::new(&x[..layout.shape().elem_count()], rows.iter().product(), weights)
+            .activation(*activation)
+            .precision(*precision);
+        let mut dims = rows.to_vec();
+        if let Some(bias) = bias {
+            gemm = gemm.bias(bias);
+        }
+        if let Some((ids, t)) = self.experts {
+            gemm = gemm.gather(ids, t);
+            dims.push(t);
+        }
+        dims.push(weights.n());
+        let mut y = vec![T::default(); dims.iter().product()];
+        gemm.run(&**executor, &mut y).map_err(Error::wrap)?;
+        Ok((T::to_cpu_storage_owned(y), dims.into()))
+    }
+}
+
+impl CustomOp1 for Product<'_> {
+    fn name(&self) -> &'static str {
+        "spinpark-linear"
+    }
+
+    fn cpu_fwd(&self, storage: &CpuStorage, layout: &Layout) -> Result<(CpuStorage, Shape)> {
+        match storage {
+            CpuStorage::F32(x) => self.run(x, layout),
+            CpuStorage::F16(x) => self.run(x, layout),
+            CpuStorage::BF16(x) => self.run(x, layout),
+            _ => bail!("x is {:?}, expected F32, F16 or BF16", storage.dtype()),
+        }
+    }
+}

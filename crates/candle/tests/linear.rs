@@ -1,0 +1,143 @@
+//! The layers beside candle's own.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::sync::Arc;
+
+use candle_core::{DType, Device, IndexOp, Module, Result, Tensor};
+use spinpark_candle::Linear;
+use spinpark_gemm::half::bf16;
+use spinpark_gemm::{Dense, Precision, Quantizer, Ternary, Weights};
+use spinpark_pool::{Pool, Serial};
+
+const N: usize = 70;
+const K: usize = 576;
+
+thread_local! {
+    static ALLOCATED: Cell<usize> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: it only counts what it passes on.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATED.set(ALLOCATED.get() + layout.size());
+        // SAFETY: the caller's promises hold for `System` too.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: as above.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn wave(dims: &[usize]) -> Tensor {
+    let values = (0..dims.iter().product()).map(|i: usize| ((i * i % 1009) as f32).sin());
+    Tensor::from_iter(values, &Device::Cpu).unwrap().reshape(dims).unwrap()
+}
+
+fn floats(tensor: &Tensor) -> Vec<f32> {
+    tensor.to_dtype(DType::F32).unwrap().flatten_all().unwrap().to_vec1().unwrap()
+}
+
+/// Each format's layer, with the precisions that it allows.
+fn layers() -> Vec<(Linear, &'static [Precision])> {
+    let (pool, rows) = (Arc::new(Pool::new(2)), floats(&wave(&[N, K])));
+    let halves: Vec<_> = rows.iter().copied().map(bf16::from_f32).collect();
+    let affine = |bits| {
+        Weights::pack(&Serial, Quantizer::new().bits(bits).quantize(&Serial, &rows, N, K)?.source())
+    };
+    let dense = [Weights::dense(&Serial, &rows, N, K), Weights::dense(&Serial, &halves, N, K)];
+    let coded = [affine(4), affine(8), Weights::pack(&Serial, Ternary::from_floats(&rows, N, K))];
+    let both = coded.into_iter().map(|weights| (weights, &[Precision::F32, Precision::Int8][..]));
+    let all = dense.into_iter().map(|weights| (weights, &[Precision::F32][..])).chain(both);
+    all.map(|(weights, precisions)| {
+        (Linear::new(pool.clone(), weights.unwrap()).bias(floats(&wave(&[N]))), precisions)
+    })
+    .collect()
+}
+
+fn assert_close(actual: &Tensor, expected: &Tensor) {
+    assert_eq!(actual.dims(), expected.dims());
+    assert!(floats(actual).iter().zip(floats(expected)).all(|(a, b)| (a - b).abs() < 1e-3));
+}
+
+#[test]
+fn every_format_agrees_with_candles_layer_in_f64_on_any_view() -> Result<()> {
+    let wide = |tensor: &Tensor| tensor.to_dtype(DType::F64).unwrap().contiguous().unwrap();
+    for (layer, _) in layers() {
+        let weights = layer.embedding().forward(&Tensor::arange(0, N as u32, &Device::Cpu)?)?;
+        let reference = candle_nn::Linear::new(wide(&weights), Some(wide(&wave(&[N]))));
+        for x in [
+            wave(&[2, 3, K]),
+            wave(&[5, K]).i(2..4)?,
+            wave(&[K, 3]).t()?,
+            wave(&[3, K + 9]).i((.., 9..))?,
+        ] {
+            assert_close(&layer.forward(&x)?, &reference.forward(&wide(&x))?);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_prompt_fed_whole_and_token_by_token_gives_the_same_bits() -> Result<()> {
+    let bits = |y: Tensor| floats(&y).into_iter().map(f32::to_bits).collect::<Vec<_>>();
+    for (layer, precisions) in layers() {
+        for (&precision, dtype) in precisions.iter().flat_map(|precision| {
+            [DType::F32, DType::F16, DType::BF16].map(|dtype| (precision, dtype))
+        }) {
+            let (layer, prompt) =
+                (layer.clone().precision(precision), wave(&[1, 37, K]).to_dtype(dtype)?);
+            let tokens = (0..37)
+                .map(|token| layer.forward(&prompt.narrow(1, token, 1)?))
+                .collect::<Result<Vec<_>>>()?;
+            assert_eq!(tokens[0].dtype(), dtype);
+            assert_eq!(bits(layer.forward(&prompt)?), bits(Tensor::cat(&tokens, 1)?));
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_contiguous_input_is_not_copied() -> Result<()> {
+    let (layer, x) = (layers().remove(0).0, wave(&[101, K]).i(1..)?);
+    layer.forward(&x)?;
+    let before = ALLOCATED.get();
+    layer.forward(&x)?;
+    assert!(ALLOCATED.get() - before < 4 * 100 * N + 1000);
+    Ok(())
+}
+
+#[test]
+fn rows_reach_their_experts() -> Result<()> {
+    let (stack, x) = (wave(&[3, N, K]), wave(&[2, K]));
+    let layer = Linear::new(
+        Arc::new(Serial),
+        Weights::pack(&Serial, Dense::new(&floats(&stack), N, K).experts(3)).unwrap(),
+    );
+    let y = layer.gather(&x, &Tensor::new(&[[2u32, 0], [1, 2]], &Device::Cpu)?)?;
+    assert_eq!(y.dims(), [2, 2, N]);
+    assert_close(&y.i((1..2, 0))?, &x.i(1..2)?.matmul(&stack.i(1)?.t()?)?);
+    Ok(())
+}
+
+#[test]
+fn a_wrong_input_is_an_error_that_says_why() -> Result<()> {
+    let layer = layers().remove(0).0;
+    let ids = |ids: &[u32]| Tensor::new(ids, &Device::Cpu);
+    for (result, cause) in [
+        (layer.forward(&wave(&[K, 2])), "a last size of 576"),
+        (layer.forward(&wave(&[K]).to_dtype(DType::F64)?), "F64"),
+        (layer.gather(&wave(&[2, K]), &ids(&[0, 0])?), "leading sizes"),
+        (layer.embedding().forward(&ids(&[70])?), "row is 70"),
+    ] {
+        assert!(result.unwrap_err().to_string().contains(cause));
+    }
+    Ok(())
+}

@@ -1,0 +1,124 @@
+//! Products.
+
+use ::spinpark_gemm::{Activation, Gemm, Precision};
+
+use crate::arguments::spinpark_dtype::SPINPARK_U32;
+use crate::arguments::{
+    addresses, checked, handle, options, spinpark_array, spinpark_output, with_float_type,
+};
+use crate::pool::spinpark_pool;
+use crate::status::{Failure, Result, guard, spinpark_status};
+use crate::weights::spinpark_weights;
+
+/// Applied to each output, after the bias.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub enum spinpark_activation {
+    SPINPARK_IDENTITY = 0,
+    SPINPARK_RELU = 1,
+    SPINPARK_GELU = 2,
+    SPINPARK_GELU_TANH = 3,
+    SPINPARK_SILU = 4,
+}
+use spinpark_activation::*;
+checked!(spinpark_activation: SPINPARK_IDENTITY, SPINPARK_RELU, SPINPARK_GELU, SPINPARK_GELU_TANH, SPINPARK_SILU);
+
+/// How activations enter a product.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub enum spinpark_precision {
+    /// As they are.
+    SPINPARK_PRECISION_F32 = 0,
+    /// Rounded to 8 bits: several times as fast. Only for affine and ternary weights.
+    SPINPARK_PRECISION_INT8 = 1,
+}
+use spinpark_precision::*;
+checked!(spinpark_precision: SPINPARK_PRECISION_F32, SPINPARK_PRECISION_INT8);
+
+/// y = activation(x * transpose(W) + bias). x, y and the bias may each have any float type.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct spinpark_gemm {
+    pub size: usize,
+    pub weights: *const spinpark_weights,
+    /// The rows of x.
+    pub m: usize,
+    /// Row-major [m, k].
+    pub x: spinpark_array,
+    /// Row-major [m, n], or [m, experts_per_row, n]. It must not overlap an input.
+    pub y: spinpark_output,
+    /// If not 0, rows start this many elements apart.
+    pub x_stride: usize,
+    pub y_stride: usize,
+    /// [n] or [experts, n], or empty.
+    pub bias: spinpark_array,
+    /// If not 0, the product gathers: each row of x goes to this many of a stack's experts.
+    pub experts_per_row: usize,
+    /// When gathering: U32 [m, experts_per_row], in any order.
+    pub ids: spinpark_array,
+    /// A spinpark_activation.
+    pub activation: u32,
+    /// A spinpark_precision.
+    pub precision: u32,
+    /// If not 0, the result is added to y.
+    pub accumulate: u32,
+    /// If not 0, the most threads to use.
+    pub max_threads: u32,
+}
+
+impl spinpark_gemm {
+    fn with_options<'a>(&self, gemm: Gemm<'a>) -> Result<Gemm<'a>> {
+        let gemm = if self.x_stride == 0 { gemm } else { gemm.x_stride(self.x_stride) };
+        let gemm = if self.y_stride == 0 { gemm } else { gemm.y_stride(self.y_stride) };
+        let gemm =
+            gemm.activation(match spinpark_activation::check("activation", self.activation)? {
+                SPINPARK_IDENTITY => Activation::Identity,
+                SPINPARK_RELU => Activation::Relu,
+                SPINPARK_GELU => Activation::Gelu,
+                SPINPARK_GELU_TANH => Activation::GeluTanh,
+                SPINPARK_SILU => Activation::Silu,
+            });
+        let gemm = gemm.precision(match spinpark_precision::check("precision", self.precision)? {
+            SPINPARK_PRECISION_F32 => Precision::F32,
+            SPINPARK_PRECISION_INT8 => Precision::Int8,
+        });
+        Ok(gemm.accumulate(self.accumulate != 0).max_threads(self.max_threads as usize))
+    }
+}
+
+/// Computes a product. It can be called inside a task. A row's result has the same bits whatever
+/// the CPU, the thread count and the other rows.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinpark_gemm_run(
+    pool: *const spinpark_pool,
+    product: *const spinpark_gemm,
+) -> spinpark_status {
+    // SAFETY: the caller's pointers are null or valid, and each slice has its array's type.
+    guard(|| unsafe {
+        let (pool, product) = (&handle("pool", pool)?.0, options("product", product)?);
+        let (spinpark_gemm { x, y, bias, ids, .. }, mut inputs) = (product, [0..0, 0..0, 0..0]);
+        let mut gemm = with_float_type!(T = "x", x.dtype => {
+            let x = x.slice::<T>("x")?;
+            inputs[0] = addresses(x);
+            Gemm::new(x, product.m, &handle("weights", product.weights)?.0)
+        });
+        if bias.is_given() {
+            with_float_type!(T = "bias", bias.dtype => {
+                let bias = bias.slice::<T>("bias")?;
+                (gemm, inputs[1]) = (gemm.bias(bias), addresses(bias));
+            });
+        }
+        if ids.is_given() || product.experts_per_row > 0 {
+            let ids = ids.expect("ids", SPINPARK_U32)?.slice("ids")?;
+            (gemm, inputs[2]) = (gemm.gather(ids, product.experts_per_row), addresses(ids));
+        }
+        let gemm = product.with_options(gemm)?;
+        Ok(with_float_type!(T = "y", y.dtype => gemm.run(pool, y.slice::<T>("y", &inputs)?))?)
+    })
+}
+
+/// Frees the buffers that this thread keeps for its products. They are also freed when it ends.
+#[unsafe(no_mangle)]
+pub extern "C" fn spinpark_release_workspace() {
+    ::spinpark_gemm::release_workspace();
+}

@@ -1,0 +1,161 @@
+//! The pool and its scratch.
+
+use std::ffi::c_void;
+use std::sync::{Mutex, TryLockError};
+use std::time::Duration;
+
+use ::spinpark_pool::{Pool, Scratch};
+
+use crate::arguments::{destroy, give, handle, new_handle, options};
+use crate::status::{Failure, guard, spinpark_status};
+
+/// The most scratch that a worker can have, in bytes.
+pub const SPINPARK_MAX_SCRATCH: usize = 1 << 30;
+
+/// Worker threads that spin for a short time after a job, and then park.
+pub struct spinpark_pool(pub(crate) Pool);
+
+/// A buffer for each worker. It serves one job at a time.
+pub struct spinpark_scratch(Mutex<Scratch<u8>>);
+
+#[repr(C)]
+pub struct spinpark_pool_options {
+    pub size: usize,
+    /// The caller is one of them. 0 is one for each core that may be used.
+    pub threads: usize,
+    /// How long an idle worker polls before it parks. 0 is the default, and 1 is as good as never.
+    pub spin_nanoseconds: u64,
+    /// If not 0, workers are pinned to the CPUs of the caller's affinity mask.
+    pub pin: u64,
+}
+
+pub type spinpark_task =
+    Option<unsafe extern "C" fn(context: *mut c_void, task: usize, worker: usize)>;
+pub type spinpark_scratch_task =
+    Option<unsafe extern "C" fn(context: *mut c_void, task: usize, buffer: *mut c_void)>;
+
+struct Context(*mut c_void);
+
+// SAFETY: a caller of `run` knows that other threads get its context.
+unsafe impl Sync for Context {}
+
+impl Context {
+    fn pointer(&self) -> *mut c_void {
+        self.0
+    }
+}
+
+/// Starts a pool.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinpark_pool_create(
+    settings: *const spinpark_pool_options,
+    out: *mut *mut spinpark_pool,
+) -> spinpark_status {
+    // SAFETY: the caller's pointers are null or valid.
+    guard(|| unsafe {
+        let spinpark_pool_options { threads, spin_nanoseconds, pin, .. } =
+            options("settings", settings)?;
+        let mut builder = Pool::builder().threads(threads).pin(pin != 0);
+        if spin_nanoseconds > 0 {
+            builder = builder.spin_time(Duration::from_nanos(spin_nanoseconds));
+        }
+        give(out, || Ok(new_handle(spinpark_pool(builder.build()?))))
+    })
+}
+
+/// Stops the workers, and frees the pool.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinpark_pool_destroy(pool: *mut spinpark_pool) -> spinpark_status {
+    // SAFETY: the caller's pointer is null or valid.
+    guard(|| unsafe { destroy("pool", pool) })
+}
+
+/// Gives the number of threads, the caller included. Worker indices are below it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinpark_pool_threads(
+    pool: *const spinpark_pool,
+    out: *mut usize,
+) -> spinpark_status {
+    // SAFETY: the caller's pointers are null or valid.
+    guard(|| unsafe { give(out, || Ok(handle("pool", pool)?.0.threads())) })
+}
+
+/// Makes the workers park now, to free the CPUs. The next job wakes them.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinpark_pool_park(pool: *const spinpark_pool) -> spinpark_status {
+    // SAFETY: the caller's pointer is null or valid.
+    guard(|| unsafe { handle("pool", pool).map(|pool| pool.0.park()) })
+}
+
+/// Calls `task` once for each index below `tasks`, and returns when all are done. No two run at
+/// once as the same worker. Tasks must not wait for one another; a run inside one executes inline.
+/// `context` may be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinpark_pool_run(
+    pool: *const spinpark_pool,
+    tasks: usize,
+    task: spinpark_task,
+    context: *mut c_void,
+) -> spinpark_status {
+    // SAFETY: the caller's pointers are null or valid.
+    guard(|| unsafe {
+        let (task, context) = (task.ok_or_else(|| Failure::null("task"))?, Context(context));
+        handle("pool", pool)?
+            .0
+            .run(tasks, move |index, worker| task(context.pointer(), index, worker));
+        Ok(())
+    })
+}
+
+/// Makes a scratch, which allocates on first use.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinpark_scratch_create(
+    out: *mut *mut spinpark_scratch,
+) -> spinpark_status {
+    // SAFETY: the caller's pointer is null or valid.
+    guard(|| unsafe { give(out, || Ok(new_handle(spinpark_scratch(Mutex::default())))) })
+}
+
+/// Frees a scratch.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinpark_scratch_destroy(
+    scratch: *mut spinpark_scratch,
+) -> spinpark_status {
+    // SAFETY: the caller's pointer is null or valid.
+    guard(|| unsafe { destroy("scratch", scratch) })
+}
+
+/// As spinpark_pool_run, but each task has a buffer of `bytes` to itself, aligned to 64. It holds
+/// zeros when it is new or has grown, and otherwise what earlier tasks left.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinpark_scratch_run(
+    scratch: *const spinpark_scratch,
+    pool: *const spinpark_pool,
+    tasks: usize,
+    bytes: usize,
+    task: spinpark_scratch_task,
+    context: *mut c_void,
+) -> spinpark_status {
+    // SAFETY: the caller's pointers are null or valid.
+    guard(|| unsafe {
+        let (task, context) = (task.ok_or_else(|| Failure::null("task"))?, Context(context));
+        if bytes > SPINPARK_MAX_SCRATCH {
+            return Err(Failure::invalid(
+                "bytes",
+                bytes,
+                format_args!("at most {SPINPARK_MAX_SCRATCH}"),
+            ));
+        }
+        let mut scratch = match handle("scratch", scratch)?.0.try_lock() {
+            Ok(scratch) => scratch,
+            Err(TryLockError::Poisoned(scratch)) => scratch.into_inner(),
+            Err(TryLockError::WouldBlock) => {
+                return Err(Failure::invalid("scratch", "in use", "one for each running job"));
+            }
+        };
+        scratch.run(&handle("pool", pool)?.0, tasks, bytes, move |index, buffer| {
+            task(context.pointer(), index, buffer.as_mut_ptr().cast())
+        });
+        Ok(())
+    })
+}

@@ -1,0 +1,216 @@
+//! Packing each format.
+
+use spinpark_gemm::{Affine, Dense, Quantizer, Source, Ternary, Weights};
+
+use crate::arguments::spinpark_dtype::{SPINPARK_U8, SPINPARK_U32};
+use crate::arguments::{
+    checked, destroy, give, handle, new_handle, options, spinpark_array, spinpark_output,
+    with_float_type,
+};
+use crate::pool::spinpark_pool;
+use crate::status::{Failure, Result, guard, spinpark_status};
+
+/// Packed weights of any format. They keep no pointer to their source.
+pub struct spinpark_weights(pub(crate) Weights);
+
+/// A stack of matrices, each with `n` outputs and `k` inputs.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct spinpark_shape {
+    pub n: usize,
+    pub k: usize,
+    /// In a source, 0 means 1.
+    pub experts: usize,
+}
+
+/// Float weights, packed in their own type.
+#[repr(C)]
+pub struct spinpark_dense {
+    pub size: usize,
+    pub shape: spinpark_shape,
+    /// Row-major [experts, n, k].
+    pub data: spinpark_array,
+    /// If not 0, the data is [experts, k, n].
+    pub transposed: usize,
+    /// If not 0, rows start this many elements apart.
+    pub stride: usize,
+}
+
+/// Weights `scale * code + bias`, with a scale and a bias for each group along k.
+#[repr(C)]
+pub struct spinpark_affine {
+    pub size: usize,
+    pub shape: spinpark_shape,
+    /// U32: MLX's bit streams. U8: one code in each. Floats: weights to quantize, as MLX does.
+    pub data: spinpark_array,
+    /// For codes: [experts, n, ceil(k / group)], both of one float type. Otherwise empty.
+    pub scales: spinpark_array,
+    pub biases: spinpark_array,
+    /// 2 to 6, or 8. 0 means 4.
+    pub bits: u32,
+    /// 32, 64 or 128. 0 means 64.
+    pub group: u32,
+}
+
+/// How ternary weights are given.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u32)]
+pub enum spinpark_ternary_layout {
+    /// Floats [experts, n, k], to quantize as BitNet b1.58 does.
+    SPINPARK_TERNARY_FLOATS = 0,
+    /// cortex_rust's bytes. The scale multiplies.
+    SPINPARK_TERNARY_CORTEX = 1,
+    /// Hugging Face's bytes, [experts, ceil(n / 4), k]. The scale divides.
+    SPINPARK_TERNARY_HUGGING_FACE = 2,
+    /// The same, for the linear_class autobitlinear. The scale multiplies.
+    SPINPARK_TERNARY_HUGGING_FACE_AUTO = 3,
+}
+use spinpark_ternary_layout::*;
+checked!(spinpark_ternary_layout: SPINPARK_TERNARY_FLOATS, SPINPARK_TERNARY_CORTEX, SPINPARK_TERNARY_HUGGING_FACE, SPINPARK_TERNARY_HUGGING_FACE_AUTO);
+
+/// Weights that are -1, 0 or +1, times a scale for each matrix.
+#[repr(C)]
+pub struct spinpark_ternary {
+    pub size: usize,
+    pub shape: spinpark_shape,
+    /// A spinpark_ternary_layout.
+    pub layout: u32,
+    pub data: spinpark_array,
+    /// For bytes: one for each expert. Otherwise empty.
+    pub scales: spinpark_array,
+}
+
+impl spinpark_pool {
+    fn pack<'a>(&self, source: impl Into<Source<'a>>) -> Result<*mut spinpark_weights> {
+        Ok(new_handle(spinpark_weights(Weights::pack(&self.0, source)?)))
+    }
+}
+
+fn refuse_scales(arrays: &[spinpark_array]) -> Result {
+    let given = arrays.iter().any(|array| array.is_given());
+    if given { Err(Failure::invalid("scales", "given", "none with float data")) } else { Ok(()) }
+}
+
+/// Packs float weights.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinpark_pack_dense(
+    pool: *const spinpark_pool,
+    source: *const spinpark_dense,
+    out: *mut *mut spinpark_weights,
+) -> spinpark_status {
+    // SAFETY: the caller's pointers are null or valid, and each slice has its array's type.
+    guard(|| unsafe {
+        let spinpark_dense { shape, data, transposed, stride, .. } = options("source", source)?;
+        let dense = with_float_type!(T = "data", data.dtype => Dense::new(data.slice::<T>("data")?, shape.n, shape.k));
+        let dense = if transposed == 0 { dense } else { dense.transposed() };
+        let dense = if stride == 0 { dense } else { dense.stride(stride) };
+        give(out, || handle("pool", pool)?.pack(dense.experts(shape.experts.max(1))))
+    })
+}
+
+/// Packs group-affine weights.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinpark_pack_affine(
+    pool: *const spinpark_pool,
+    source: *const spinpark_affine,
+    out: *mut *mut spinpark_weights,
+) -> spinpark_status {
+    // SAFETY: the caller's pointers are null or valid, and each slice has its array's type.
+    guard(|| unsafe {
+        let spinpark_affine { shape, data, scales, biases, bits, group, .. } =
+            options("source", source)?;
+        let (pool, n, k, experts) = (handle("pool", pool)?, shape.n, shape.k, shape.experts.max(1));
+        let (bits, group) =
+            (if bits == 0 { 4 } else { bits }, if group == 0 { 64 } else { group as usize });
+        if data.dtype != SPINPARK_U8 as u32 && data.dtype != SPINPARK_U32 as u32 {
+            refuse_scales(&[scales, biases])?;
+            let quantizer = Quantizer::new().bits(bits).group(group).experts(experts);
+            return give(out, || {
+                with_float_type!(T = "data", data.dtype => {
+                    pool.pack(quantizer.quantize(&pool.0, data.slice::<T>("data")?, n, k)?.source())
+                })
+            });
+        }
+        if biases.dtype != scales.dtype {
+            return Err(Failure::invalid("biases.dtype", biases.dtype, "that of the scales"));
+        }
+        let affine = with_float_type!(T = "scales", scales.dtype => {
+            let (scales, biases) = (scales.slice::<T>("scales")?, biases.slice("biases")?);
+            match data.dtype == SPINPARK_U8 as u32 {
+                true => Affine::codes(data.slice("data")?, scales, biases, n, k),
+                false => Affine::mlx(data.slice("data")?, scales, biases, n, k),
+            }
+        });
+        give(out, || pool.pack(affine.bits(bits).group(group).experts(experts)))
+    })
+}
+
+/// Packs ternary weights.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinpark_pack_ternary(
+    pool: *const spinpark_pool,
+    source: *const spinpark_ternary,
+    out: *mut *mut spinpark_weights,
+) -> spinpark_status {
+    // SAFETY: the caller's pointers are null or valid, and each slice has its array's type.
+    guard(|| unsafe {
+        let spinpark_ternary {
+            shape: spinpark_shape { n, k, experts }, layout, data, scales, ..
+        } = options("source", source)?;
+        let layout = spinpark_ternary_layout::check("layout", layout)?;
+        let ternary = if layout == SPINPARK_TERNARY_FLOATS {
+            refuse_scales(&[scales])?;
+            with_float_type!(T = "data", data.dtype => Ternary::from_floats(data.slice::<T>("data")?, n, k))
+        } else {
+            with_float_type!(T = "scales", scales.dtype => {
+                let from_bytes = match layout {
+                    SPINPARK_TERNARY_CORTEX => Ternary::cortex,
+                    SPINPARK_TERNARY_HUGGING_FACE => Ternary::hugging_face,
+                    _ => Ternary::hugging_face_auto,
+                };
+                from_bytes(data.expect("data", SPINPARK_U8)?.slice("data")?, scales.slice::<T>("scales")?, n, k)
+            })
+        };
+        give(out, || handle("pool", pool)?.pack(ternary.experts(experts.max(1))))
+    })
+}
+
+/// Frees weights.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinpark_weights_destroy(
+    weights: *mut spinpark_weights,
+) -> spinpark_status {
+    // SAFETY: the caller's pointer is null or valid.
+    guard(|| unsafe { destroy("weights", weights) })
+}
+
+/// Gives the weights' shape.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinpark_weights_shape(
+    weights: *const spinpark_weights,
+    out: *mut spinpark_shape,
+) -> spinpark_status {
+    // SAFETY: the caller's pointers are null or valid.
+    guard(|| unsafe {
+        let weights = &handle("weights", weights)?.0;
+        give(out, || {
+            Ok(spinpark_shape { n: weights.n(), k: weights.k(), experts: weights.experts() })
+        })
+    })
+}
+
+/// Writes one output's k weights, as floats. In a stack, `row` counts on through the experts.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinpark_weights_read_row(
+    weights: *const spinpark_weights,
+    row: usize,
+    out: spinpark_output,
+) -> spinpark_status {
+    // SAFETY: the caller's pointers are null or valid, and the slice has its array's type.
+    guard(|| unsafe {
+        let weights = &handle("weights", weights)?.0;
+        Ok(
+            with_float_type!(T = "out", out.dtype => weights.read_row(row, out.slice::<T>("out", &[])?))?,
+        )
+    })
+}

@@ -1,0 +1,19 @@
+use std::path::Path;
+
+use serde_json::json;
+
+/// Writes `(name, dtype, shape, bytes)` by hand, so that the data can start `misalignment` bytes
+/// past a multiple of 8.
+pub fn write(path: &Path, misalignment: usize, tensors: &[(&str, &str, &[usize], &[u8])]) {
+    let (mut header, mut data) = (serde_json::Map::new(), Vec::<u8>::new());
+    for &(name, dtype, shape, bytes) in tensors {
+        let offsets = [data.len(), data.len() + bytes.len()];
+        header
+            .insert(name.into(), json!({"dtype": dtype, "shape": shape, "data_offsets": offsets}));
+        data.extend(bytes);
+    }
+    let mut header = serde_json::to_vec(&header).unwrap();
+    header.resize(header.len().next_multiple_of(8) + misalignment, b' ');
+    std::fs::write(path, [&(header.len() as u64).to_le_bytes()[..], &header, &data].concat())
+        .unwrap();
+}
