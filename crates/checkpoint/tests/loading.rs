@@ -169,7 +169,10 @@ fn tensors_that_disagree_are_named() {
             &[("a.weight", "F32", &[2, 4], &zeros), ("a.bias", "F32", &[8], &zeros)],
             "[8], expected [2]",
         ),
-        (&[("a.weight", "U8", &[1, 1], &[255]), ("a.weight_scale", "F32", &[1], &[63; 4])], "3"),
+        (
+            &[("a.weight", "U8", &[1, 1], &[255]), ("a.weight_scale", "F32", &[1], &[63; 4])],
+            "codes of 0, 1 or 2",
+        ),
         (&[("a.weight", "F32", &[1 << 40, 0], &[])], "without a 0"),
     ];
     for (tensors, cause) in cases {

@@ -125,6 +125,13 @@ impl std::ops::Deref for Lines {
     }
 }
 
+impl std::ops::DerefMut for Lines {
+    fn deref_mut(&mut self) -> &mut [Line] {
+        // SAFETY: as for `deref`.
+        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
+    }
+}
+
 impl Drop for Lines {
     fn drop(&mut self) {
         if self.capacity > 0 {

@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use common::{Layer, crowded, methods, uniform};
+use spinpark_gemm::half::bf16;
 use spinpark_gemm::{Dense, Gemm, Packer, Weights, release_workspace};
 use spinpark_pool::{Pool, Scratch};
 
@@ -100,12 +101,29 @@ fn bounded_workspace(pool: &Pool) {
     }
 }
 
+/// Even where `x` is converted, ten times a size takes at most ten times the memory.
+fn proportional_memory(pool: &Pool) {
+    let bytes = |[m, n, k]: [usize; 3]| {
+        let (rows, x, mut y) = (vec![1.0; n * k], vec![bf16::ONE; m * k], vec![0.0; m * n]);
+        release_workspace();
+        let before = BYTES.load(Relaxed);
+        let weights = Weights::dense(pool, &rows, n, k).unwrap();
+        Gemm::new(&x, m, &weights).run(pool, &mut y).unwrap();
+        BYTES.load(Relaxed) - before
+    };
+    let usual = bytes([60, 512, 1024]);
+    for larger in [[600, 512, 1024], [60, 5120, 1024], [60, 512, 10_240]] {
+        assert!(bytes(larger) <= 10 * usual);
+    }
+}
+
 fn main() {
     for pool in [crowded(4), Pool::new(2)] {
         jobs(&pool);
         products(&pool);
         refills(&pool);
         bounded_workspace(&pool);
+        proportional_memory(&pool);
     }
     println!("allocations: ok");
 }

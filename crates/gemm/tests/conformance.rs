@@ -14,7 +14,8 @@ use spinpark_pool::Serial;
 
 /// Every tile height, alone and in strips, with and without decoding to scratch. The widths give
 /// whole and partial strips of panels, and the depths whole and partial blocks, groups and steps.
-const SHAPES: [(usize, usize, usize); 10] = [
+/// The last two are split over k.
+const SHAPES: [(usize, usize, usize); 12] = [
     (1, 81, 530),
     (2, 79, 64),
     (3, 70, 33),
@@ -25,6 +26,8 @@ const SHAPES: [(usize, usize, usize); 10] = [
     (11, 16, 65),
     (20, 3, 520),
     (19, 64, 1),
+    (1, 9, 2100),
+    (2, 3, 1100),
 ];
 
 #[test]
@@ -44,13 +47,14 @@ fn every_path_gives_the_portable_bits() {
                 let element = TYPES[turn % 3];
                 let run = |packer: &Packer, y_type: Type| {
                     with_type!(T = element => with_type!(Y = y_type => {
-                        let (weights, x, bias) = (layer.pack(packer), T::all(&x), T::all(&bias));
-                        let mut y = Y::all(&element.round(&old));
-                        let gemm = Gemm::new(&x, m, &weights).precision(precision).bias(&bias);
-                        let gemm = gemm.activation(activation).accumulate(turn % 2 == 1);
-                        if experts > 1 { gemm.gather(&ids, 1) } else { gemm }.run(&Serial, &mut y).unwrap();
-                        bits(&y)
-                    }))
+                                            let (weights, x, bias) = (layer.pack(packer), T::all(&x), T::all(&bias));
+                                            let mut y = Y::all(&element.round(&old));
+                                            let gemm = Gemm::new(&x, m, &weights).precision(precision);
+                    let gemm = if activation == ACTIVATIONS[0] { gemm } else { gemm.bias(&bias) };
+                                            let gemm = gemm.activation(activation).accumulate(turn % 2 == 1);
+                                            if experts > 1 { gemm.gather(&ids, 1) } else { gemm }.run(&Serial, &mut y).unwrap();
+                                            bits(&y)
+                                        }))
                 };
                 let case = format!("{format:?} {precision:?} {activation:?} {m}x{k}x{n}");
                 assert_paths_agree(&case, element, run).hash(&mut digest);

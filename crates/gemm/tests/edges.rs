@@ -188,7 +188,9 @@ mod mapped {
 
     #[test]
     fn nothing_is_read_or_written_past_an_operand() {
-        for (m, n, k) in [(1, 17, 64), (7, 5, 192), (3, 33, 576), (2, 15, 37)] {
+        for (m, n, k) in
+            [(1, 17, 64), (7, 5, 192), (3, 33, 576), (2, 15, 37), (7, 19, 21), (2, 9, 1101)]
+        {
             for_each_path(n, k, |rng, _, weights, precision| {
                 with_type!(T = common::TYPES[rng.usize(..3)] => {
                     let (x, bias) = (T::all(&uniform(rng, m * k)), T::all(&uniform(rng, n)));

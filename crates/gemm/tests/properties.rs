@@ -231,3 +231,29 @@ fn a_host_may_start_a_product_while_another_waits() {
     assert!(product(gemm, &host, m * n) == product(gemm, &Serial, m * n));
     product(gemm.max_threads(3), &Reentrant(|tasks| assert!(tasks <= 3)), m * n);
 }
+
+/// Shallow, narrow and deep products each take a path of their own through the driver.
+#[test]
+fn extreme_shapes_have_the_defined_bits_on_any_thread_count() {
+    let (mut rng, pools) = (Rng::with_seed(7), [crowded(2), crowded(7)]);
+    for (format, precision) in methods() {
+        for [m, n, k] in
+            [[300, 70, 40], [30, 900, 130], [3, 40, 9000], [13, 20, 5000], [2, 17, 20_000]]
+                .repeat(2)
+        {
+            let (m, n, k) = (rng.usize(1..=m), rng.usize(1..=n), rng.usize(k / 4..=k));
+            let (layer, x) = (Layer::random(&mut rng, format, 1, n, k), uniform(&mut rng, m * k));
+            let expected: Vec<_> = (0..m * n)
+                .map(|at| reference::as_defined(&layer, at % n, &x[at / n * k..][..k], precision))
+                .collect();
+            for packer in packers() {
+                let weights = layer.pack(&packer);
+                for executor in [&Serial as &dyn Executor, &pools[0], &pools[1]] {
+                    let y =
+                        product(Gemm::new(&x, m, &weights).precision(precision), executor, m * n);
+                    assert!(y == bits(&expected), "{format:?} {precision:?} {m}x{n}x{k}");
+                }
+            }
+        }
+    }
+}

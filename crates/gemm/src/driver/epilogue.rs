@@ -8,15 +8,31 @@ use super::plan::Task;
 use super::routing::Routing;
 use crate::Activation;
 use crate::element::{Float, typed};
+use crate::format::BLOCK;
 use crate::isa::{LANES, Simd};
 use crate::lines::Line;
 
 /// A task's rows of `y` are too short for the hardware to prefetch.
 const ROWS_AHEAD: usize = 4;
 
-impl Product<'_> {
+impl<'a> Product<'a> {
+    pub(super) fn columns(&self, task: &Task) -> Range<usize> {
+        task.panels.start * LANES..self.weights.n().min(task.panels.end * LANES)
+    }
+
+    /// `y`, if the sums are its values and the kernels write each just once. In a shallow product,
+    /// passing them through scratch takes as long as a good part of the multiplying.
+    pub(super) fn y_for_sums(&self) -> Option<&Rows<'a, f32>> {
+        let plain = self.bias.is_none()
+            && self.activation == Activation::Identity
+            && !self.accumulate
+            && self.ids.is_none();
+        let Output::F32(y) = &self.y else { return None };
+        (plain && (1..=BLOCK).contains(&self.weights.k())).then_some(y)
+    }
+
     /// # Safety
-    /// `task` comes from the running job's plan, and no other thread has the same one.
+    /// No other running task has any of this one's outputs.
     pub(super) unsafe fn finish<S: Simd>(
         &self,
         s: S,
@@ -24,7 +40,7 @@ impl Product<'_> {
         routing: &Routing,
         sums: &mut [Line],
     ) {
-        let columns = task.panels.start * LANES..self.weights.n().min(task.panels.end * LANES);
+        let columns = self.columns(task);
         if self.bias.is_some() || self.activation != Activation::Identity {
             s.enter(
                 #[inline(always)]

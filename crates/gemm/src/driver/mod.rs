@@ -4,6 +4,7 @@
 //! one job prepares the rows of `x` and a second multiplies them.
 
 mod capped;
+mod deep;
 mod epilogue;
 mod method;
 mod output;
@@ -21,10 +22,13 @@ pub use workspace::release_workspace;
 use crate::element::Floats;
 use crate::format::{Coded, Layout, TernaryFormat, with_format};
 use crate::isa::{Simd, with_simd};
+use crate::kernel::{Strided, Sums};
+use crate::lines::Line;
 use crate::{Activation, Precision, Weights};
 use capped::Capped;
 use method::{Float, Integer, Method, SCRATCH_LINES};
-use plan::Problem;
+use plan::{MAX_TASK_SUMS, Problem, Task};
+use routing::Routing;
 use workspace::Workspace;
 
 /// A product whose arguments agree, and which has at least one output.
@@ -46,21 +50,11 @@ pub(crate) struct Product<'a> {
 
 impl Product<'_> {
     pub(crate) fn run(&self, executor: &dyn Executor, max_threads: usize) {
-        let cap = if max_threads == 0 { usize::MAX } else { max_threads };
-        let threads = executor.concurrency().min(executor.threads()).clamp(1, cap);
-        let capped = Capped { executor, threads };
-        let executor: &dyn Executor = match threads {
-            1 => &Serial,
-            _ if cap < executor.threads() => &capped,
-            _ => executor,
-        };
-        Workspace::with(
-            |workspace| with_simd!(s = self.weights.cpu => self.choose_method(s, executor, workspace)),
-        );
+        with_simd!(s = self.weights.cpu => self.choose_method(s, executor, max_threads));
     }
 
-    fn choose_method<S: Simd>(&self, s: S, executor: &dyn Executor, workspace: &mut Workspace) {
-        let mut run = |method: &dyn Method| self.run_batches(s, method, executor, workspace);
+    fn choose_method<S: Simd>(&self, s: S, executor: &dyn Executor, max_threads: usize) {
+        let run = |method: &dyn Method| self.choose_threads(s, method, executor, max_threads);
         match (self.precision, self.weights.layout) {
             (Precision::Int8, Layout::Affine4(f)) if f.block() == 32 => {
                 run(&Integer::<_, _, 4, 32>(s, f))
@@ -77,37 +71,110 @@ impl Product<'_> {
         }
     }
 
+    fn choose_threads<S: Simd>(
+        &self,
+        s: S,
+        method: &dyn Method,
+        executor: &dyn Executor,
+        max_threads: usize,
+    ) {
+        let mut problem = Problem {
+            copies_x: self.x_in_place().is_none(),
+            panels: self.weights.panels(),
+            depth: self.weights.depth,
+            threads: 1,
+            kernel: method.traits(self.weights.depth),
+        };
+        let cap = if max_threads == 0 { usize::MAX } else { max_threads };
+        if problem.is_worth_sharing(self.rows, self.weights.experts()) {
+            problem.threads = executor.concurrency().min(executor.threads()).clamp(1, cap);
+        }
+        let capped = Capped { executor, threads: problem.threads };
+        let executor: &dyn Executor = match problem.threads {
+            1 => &Serial,
+            _ if cap < executor.threads() => &capped,
+            _ => executor,
+        };
+        Workspace::with(|workspace| self.run_batches(s, method, executor, &problem, workspace));
+    }
+
     fn run_batches<S: Simd>(
         &self,
         s: S,
         method: &dyn Method,
         executor: &dyn Executor,
+        problem: &Problem,
         workspace: &mut Workspace,
     ) {
-        let Workspace { routing, plan, prepared, scratch } = workspace;
-        let in_place = self.x_in_place();
-        let problem = Problem {
-            copies_x: in_place.is_none(),
-            panels: self.weights.panels(),
-            depth: self.weights.depth,
-            threads: executor.concurrency().clamp(1, executor.threads()),
-            kernel: method.traits(self.weights.depth),
-        };
-        routing.order(self.ids);
-        plan.reserve(self.rows, self.weights.experts(), &problem);
+        let Workspace { routing, plan, prepared, block_sums, scratch } = workspace;
+        routing.order(self.ids, self.weights.experts());
+        let (routing, in_place) = (&*routing, self.x_in_place());
+        if self.is_deep(problem) {
+            let x = in_place.unwrap_or_else(|| {
+                self.prepare(method, executor, problem, routing, 0..self.rows, prepared)
+            });
+            return self.run_deep(s, executor, x, block_sums);
+        }
+        if let Some(x) = in_place
+            && problem.is_one_task(self.rows)
+        {
+            let task = Task { expert: 0, rows: 0..self.rows, panels: 0..problem.panels };
+            // SAFETY: there is no other task.
+            return scratch.run(&Serial, 1, SCRATCH_LINES, |_, scratch| unsafe {
+                self.run_task(s, method, &task, x, routing, scratch)
+            });
+        }
+        plan.reserve(self.rows, self.weights.experts(), problem);
         for rows in problem.batches(self.rows) {
             let x = match in_place {
                 Some(x) => x.skip(rows.start, 0),
-                None => self.prepare(method, executor, routing, rows.clone(), prepared),
+                None => self.prepare(method, executor, problem, routing, rows.clone(), prepared),
             };
-            plan.split(routing.runs(rows.clone()), &problem);
-            scratch.run(executor, plan.tasks(), SCRATCH_LINES, |index, scratch| {
+            plan.split(routing.runs(rows.clone()), problem);
+            let (plan, first_row) = (&*plan, rows.start);
+            scratch.run(executor, plan.tasks(), SCRATCH_LINES, move |index, scratch| {
                 let task = plan.task(index);
-                let x = x.skip(task.rows.start - rows.start, 0);
-                let sums = method.multiply(self.weights, &task, x, scratch);
                 // SAFETY: the executor hands out each index once.
-                unsafe { self.finish(s, &task, routing, sums) };
+                unsafe {
+                    self.run_task(
+                        s,
+                        method,
+                        &task,
+                        x.skip(task.rows.start - first_row, 0),
+                        routing,
+                        scratch,
+                    )
+                };
             });
         }
+    }
+
+    /// # Safety
+    /// No other running task has any of this one's outputs.
+    unsafe fn run_task<S: Simd>(
+        &self,
+        s: S,
+        method: &dyn Method,
+        task: &Task,
+        x: Strided<'_, u32>,
+        routing: &Routing,
+        scratch: &mut [Line],
+    ) {
+        let (sums, decoded) = scratch.split_at_mut(MAX_TASK_SUMS);
+        if let Some(y) = self.y_for_sums() {
+            // SAFETY: as the caller promises.
+            let sums = unsafe { y.as_sums(task.rows.clone(), self.columns(task)) };
+            return method.multiply(self.weights, task, x, sums, decoded);
+        }
+        let (rows, panels) = (task.rows.len(), task.panels.len());
+        let sums = &mut sums[..rows * panels];
+        match self.weights.k() {
+            0 => sums.fill(Line::default()),
+            _ => {
+                method.multiply(self.weights, task, x, Sums::in_lines(sums, rows, panels), decoded)
+            }
+        }
+        // SAFETY: as the caller promises.
+        unsafe { self.finish(s, task, routing, sums) };
     }
 }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use half::{bf16, f16};
 
 use crate::element::FloatsMut;
+use crate::kernel::Sums;
 
 pub(crate) enum Output<'a> {
     F32(Rows<'a, f32>),
@@ -52,5 +53,22 @@ impl<'a, T> Rows<'a, T> {
         assert!(offset + columns.len() <= self.len);
         // SAFETY: the part is in bounds, and exclusive.
         unsafe { std::slice::from_raw_parts_mut(self.start.add(offset), columns.len()) }
+    }
+}
+
+impl<'a> Rows<'a, f32> {
+    /// # Safety
+    /// As for `part`, in each of the `rows`, of which there is at least one.
+    pub(super) unsafe fn as_sums(&self, rows: Range<usize>, columns: Range<usize>) -> Sums<'a> {
+        assert!((rows.end - 1) * self.stride + columns.end <= self.len);
+        // SAFETY: the parts are in bounds, and exclusive.
+        unsafe {
+            Sums::in_rows(
+                self.start.add(rows.start * self.stride + columns.start),
+                rows.len(),
+                columns.len(),
+                self.stride,
+            )
+        }
     }
 }

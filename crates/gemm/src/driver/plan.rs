@@ -16,6 +16,16 @@ const TASKS_PER_THREAD: usize = 16;
 /// ...but a task should dwarf the trip between cores that hands it over.
 const MIN_TASK_CYCLES: usize = 6_000;
 
+/// With fewer strips than this for each thread, whole strips cannot be shared evenly.
+const STRIPS_PER_THREAD: usize = 4;
+
+/// A second thread must fetch the job's operands from the first, which takes microseconds.
+const MIN_SHARED_CYCLES: usize = 20_000;
+const CYCLES_PER_MOVED_LINE: usize = 24;
+
+/// Neighbouring tasks share a cache line in each row of `y`. This much k in a task's row hides it.
+const MIN_ROW_DEPTH: usize = 2048;
+
 /// What a row of a panel costs to finish and to store.
 const EPILOGUE_CYCLES: usize = 8;
 
@@ -30,8 +40,8 @@ pub(super) struct KernelTraits {
     pub(super) row_lines: usize,
     /// The most rows in a task.
     pub(super) max_rows: usize,
-    /// Roughly how many k of one row and one panel take a cycle.
-    pub(super) k_per_cycle: usize,
+    /// Roughly, for one row and one panel.
+    pub(super) cycles_per_8_k: usize,
 }
 
 pub(super) struct Problem {
@@ -43,6 +53,28 @@ pub(super) struct Problem {
 }
 
 impl Problem {
+    pub(super) fn is_worth_sharing(&self, rows: usize, experts: usize) -> bool {
+        // Rows are prepared by one thread each, and the first must then travel to the others.
+        let row_lines = if self.copies_x { self.kernel.row_lines } else { 0 };
+        let preparing = self.preparing_cycles(rows - 1);
+        let multiplying = self.cycles(rows.saturating_add(rows.min(experts)) - 1);
+        multiplying.saturating_add(preparing)
+            >= MIN_SHARED_CYCLES + row_lines * CYCLES_PER_MOVED_LINE
+    }
+
+    fn preparing_cycles(&self, rows: usize) -> usize {
+        rows.saturating_mul(if self.copies_x { self.depth / 2 } else { 0 })
+    }
+
+    pub(super) fn rows_per_preparing_task(&self) -> usize {
+        (MIN_TASK_CYCLES / (self.preparing_cycles(1) + EPILOGUE_CYCLES)).max(1)
+    }
+
+    /// Whether a plain product needs no plan.
+    pub(super) fn is_one_task(&self, rows: usize) -> bool {
+        self.threads == 1 && rows <= self.kernel.max_rows && rows * self.panels <= MAX_TASK_SUMS
+    }
+
     /// Cuts `rows` rows into batches of nearly equal size.
     pub(super) fn batches(&self, rows: usize) -> impl Iterator<Item = Range<usize>> + use<> {
         let row_lines = if self.copies_x { self.kernel.row_lines } else { 0 };
@@ -60,11 +92,39 @@ impl Problem {
         rows.div_ceil(rows.div_ceil(limit)).next_multiple_of(self.kernel.tiling.max_rows())
     }
 
+    /// How many tasks a batch of so many cycles should have.
+    fn tasks_for(&self, cycles: usize) -> usize {
+        match cycles / MIN_TASK_CYCLES {
+            _ if self.threads == 1 => 1,
+            tasks if tasks < self.threads => tasks.max(2),
+            tasks => (tasks / self.threads).min(TASKS_PER_THREAD) * self.threads,
+        }
+    }
+
+    /// The strips' width and the number of tasks, for a band with a `share` of the batch's `tasks`.
+    fn cut_panels(&self, rows: usize, share: f64, tasks: f64) -> (usize, usize) {
+        let (mut width, threads) =
+            (self.kernel.tiling.panels(rows), whole(share * self.threads as f64));
+        let mut most = self.panels.div_ceil(width);
+        if most < STRIPS_PER_THREAD * threads {
+            (width, most) = (1, most.next_multiple_of(threads).min(self.panels));
+        }
+        let fewest = self.panels.div_ceil(width).div_ceil(MAX_TASK_SUMS / (width * rows));
+        let count = whole(share * tasks).max(fewest);
+        let count = if count > threads { count.next_multiple_of(threads) } else { count };
+        (width, count.min(most).max(fewest))
+    }
+
     /// Fetching and decoding the weights costs about as much as one more row.
     fn cycles(&self, rows: usize) -> usize {
-        let per_row = self.depth / self.kernel.k_per_cycle + EPILOGUE_CYCLES;
+        let per_row = self.depth / 8 * self.kernel.cycles_per_8_k + EPILOGUE_CYCLES;
         (rows + 1).saturating_mul(self.panels).saturating_mul(per_row)
     }
+}
+
+/// Rounds down, because one task too many makes a thread run twice as long; but not to 0.
+fn whole(count: f64) -> usize {
+    ((count + 0.01) as usize).max(1)
 }
 
 pub(super) struct Task {
@@ -101,32 +161,23 @@ impl Plan {
         let KernelTraits { tiling, max_rows, .. } = problem.kernel;
         let total =
             runs.clone().map(|run| problem.cycles(run.rows.len())).fold(0, usize::saturating_add);
-        let task_cycles = match problem.threads {
-            1 => usize::MAX,
-            threads => (total / (threads * TASKS_PER_THREAD)).max(MIN_TASK_CYCLES),
-        };
+        let tasks = problem.tasks_for(total) as f64;
+        let narrowest = MIN_ROW_DEPTH / problem.depth.max(1);
         self.bands.clear();
         self.panels = problem.panels;
         for Run { expert, rows } in runs {
+            let share = problem.cycles(rows.len()) as f64 / total as f64;
+            let share_per_row = share / rows.len() as f64;
             // Splitting panels reads the weights once, so rows are split only if panels run out.
-            let wanted = (problem.cycles(rows.len()) / task_cycles).max(1);
-            let bands = wanted.div_ceil(problem.panels.div_ceil(tiling.panels(rows.len())));
-            let limit = rows.len().div_ceil(bands).max(tiling.max_rows()).min(max_rows);
+            let pieces = (problem.panels / tiling.panels(rows.len()).max(narrowest)).max(1);
+            let bands =
+                whole(share * tasks).div_ceil(pieces).min(rows.len() / (2 * tiling.max_rows()));
+            let limit = rows.len().div_ceil(bands.max(1)).min(max_rows);
             for rows in ranges(rows.clone(), problem.even_rows(rows.len(), limit)) {
-                let width = tiling.panels(rows.len());
-                let strips = problem.panels.div_ceil(width);
-                let fewest = strips.div_ceil(MAX_TASK_SUMS / (width * rows.len()));
-                let mut tasks = (problem.cycles(rows.len()) / task_cycles).max(fewest);
-                if tasks > problem.threads {
-                    tasks = tasks.next_multiple_of(problem.threads);
-                }
+                let (width, count) =
+                    problem.cut_panels(rows.len(), share_per_row * rows.len() as f64, tasks);
                 let first = self.tasks();
-                self.bands.push(Band {
-                    expert,
-                    rows,
-                    tasks: first..first + tasks.min(strips),
-                    width,
-                });
+                self.bands.push(Band { expert, rows, tasks: first..first + count, width });
             }
         }
     }
@@ -139,9 +190,11 @@ impl Plan {
     pub(super) fn task(&self, index: usize) -> Task {
         let band = &self.bands[self.bands.partition_point(|band| band.tasks.end <= index)];
         let (strips, tasks) = (self.panels.div_ceil(band.width), band.tasks.len());
+        let (each, extra) = (strips / tasks, strips % tasks);
+        // The longer tasks are spread out, so that every thread's range has its share of them.
         let start = |task: usize| {
-            let strip = task as u128 * strips as u128 / tasks as u128;
-            (strip as usize * band.width).min(self.panels)
+            let strip = task * each + (task as u64 * extra as u64 / tasks as u64) as usize;
+            (strip * band.width).min(self.panels)
         };
         let task = index - band.tasks.start;
         Task { expert: band.expert, rows: band.rows.clone(), panels: start(task)..start(task + 1) }
@@ -149,41 +202,4 @@ impl Plan {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Writing `y` without locks rests on this.
-    #[test]
-    fn tasks_cover_every_output_once_and_fit_their_scratch() {
-        let mut rng = fastrand::Rng::with_seed(1);
-        let tilings: [&[usize]; 3] = [&[1], &[4, 2, 2, 1, 1, 1], &[4; 6]];
-        for _ in 0..300 {
-            let tiling = Tiling { panels_by_rows: tilings[rng.usize(..3)], narrow: false };
-            let (panels, depth, threads) =
-                (rng.usize(1..700), rng.usize(..5000), rng.usize(1..130));
-            let kernel = KernelTraits {
-                tiling,
-                row_lines: depth / 16,
-                max_rows: rng.usize(12..133),
-                k_per_cycle: 1,
-            };
-            let problem = Problem { panels, depth, threads, copies_x: true, kernel };
-            let (cut, rows) = (rng.usize(1..20), rng.usize(20..400));
-            let runs = [Run { expert: 0, rows: 0..cut }, Run { expert: 1, rows: cut..rows }];
-            let mut plan = Plan::default();
-            plan.split(runs.into_iter(), &problem);
-
-            let mut visits = vec![0; rows * panels];
-            for task in (0..plan.tasks()).map(|index| plan.task(index)) {
-                assert!((1..=MAX_TASK_SUMS).contains(&(task.rows.len() * task.panels.len())));
-                for row in task.rows {
-                    assert_eq!(task.expert, usize::from(row >= cut));
-                    visits[row * panels..][task.panels.clone()]
-                        .iter_mut()
-                        .for_each(|visits| *visits += 1);
-                }
-            }
-            assert!(visits.iter().all(|&visits| visits == 1));
-        }
-    }
-}
+mod tests;

@@ -6,15 +6,13 @@ use spinpark_pool::Executor;
 
 use super::Product;
 use super::method::Method;
+use super::plan::Problem;
 use super::routing::Routing;
 use crate::Precision;
 use crate::element::Floats;
 use crate::isa::LANES;
 use crate::kernel::Strided;
 use crate::lines::{Line, Lines, float_bits};
-
-/// A task prepares at least this many elements, a few microseconds' worth.
-const ELEMENTS_PER_TASK: usize = 8192;
 
 /// Rows that are a multiple of this many floats apart crowd into few of L2's sets.
 const CROWDING_STRIDE: usize = 2048;
@@ -27,22 +25,22 @@ impl Product<'_> {
         };
         let reread = self.rows > 8 && self.weights.panels() > 4;
         let crowded = reread && self.x_stride.is_multiple_of(CROWDING_STRIDE);
-        (self.weights.k() == self.weights.depth && !crowded)
-            .then(|| Strided { data: float_bits(x), stride: self.x_stride })
+        (!crowded).then(|| Strided { data: float_bits(x), stride: self.x_stride })
     }
 
     pub(super) fn prepare<'a>(
         &'a self,
         method: &dyn Method,
         executor: &dyn Executor,
+        problem: &Problem,
         routing: &Routing,
         rows: Range<usize>,
         prepared: &'a mut Lines,
     ) -> Strided<'a, u32> {
-        let (k, depth) = (self.weights.k(), self.weights.depth);
+        let k = self.weights.k();
         // An odd stride spreads the rows over all of a cache's sets.
-        let stride = method.traits(depth).row_lines | 1;
-        let task_lines = ELEMENTS_PER_TASK.div_ceil(k.max(LANES)) * stride;
+        let stride = problem.kernel.row_lines | 1;
+        let task_lines = problem.rows_per_preparing_task() * stride;
         prepared.fill(executor, rows.len() * stride, task_lines, |first_line, lines| {
             for (position, out) in
                 (rows.start + first_line / stride..).zip(lines.chunks_mut(stride))

@@ -21,22 +21,30 @@ pub(super) struct PanelSet {
     pub(super) first: usize,
     pub(super) spacing: usize,
     pub(super) count: usize,
-    pub(super) is_last: bool,
+    /// The next set's first panel, or the end.
+    pub(super) next: usize,
 }
 
 impl PanelSet {
-    /// Covers `0..panels`, `width` at a time. Each set's panels follow the last set's in memory,
-    /// so the weights are read as `width` long streams, which prefetchers can follow.
-    pub(super) fn all(panels: usize, width: usize) -> impl Iterator<Item = Self> {
-        let (spacing, rest) = (panels / width, panels % width);
-        let full = move |first| Self {
+    /// Covers `0..panels`, `width` at a time. If `streamed`, each set's panels follow the last
+    /// set's in memory, so the weights are read as `width` long streams, which prefetchers can
+    /// follow. Otherwise a set's panels are neighbours.
+    #[inline(always)]
+    pub(super) fn all(panels: usize, width: usize, streamed: bool) -> impl Iterator<Item = Self> {
+        let streams = if streamed && panels >= 2 * width { panels / width } else { 0 };
+        let spaced = move |first| Self {
             first,
-            spacing,
+            spacing: streams,
             count: width,
-            is_last: rest == 0 && first + 1 == spacing,
+            next: if first + 1 < streams { first + 1 } else { streams * width },
         };
-        let partial = Self { first: panels - rest, spacing: 1, count: rest, is_last: true };
-        (0..spacing).map(full).chain((rest > 0).then_some(partial))
+        let adjacent = |set: Range<usize>| Self {
+            first: set.start,
+            spacing: 1,
+            count: set.len(),
+            next: set.end,
+        };
+        (0..streams).map(spaced).chain(ranges(streams * width..panels, width).map(adjacent))
     }
 
     /// These among `panels`, each from line `offset` on.

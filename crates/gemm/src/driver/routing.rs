@@ -13,13 +13,29 @@ pub(super) struct Run {
 pub(super) struct Routing {
     /// Each position's expert and output row. Empty for a plain product, whose order is its own.
     order: Vec<(u32, usize)>,
+    /// Each expert's next position, while sorting.
+    places: Vec<usize>,
 }
 
 impl Routing {
-    pub(super) fn order(&mut self, ids: Option<&[u32]>) {
+    /// A counting sort: this step is serial, so it must stay at a few cycles a row.
+    pub(super) fn order(&mut self, ids: Option<&[u32]>, experts: usize) {
         self.order.clear();
-        self.order.extend(ids.unwrap_or_default().iter().copied().zip(0..));
-        self.order.sort_unstable();
+        let Some(ids) = ids else { return };
+        self.order.extend(ids.iter().copied().zip(0..));
+        self.places.clear();
+        // A few rows should not pay for a huge stack's empty experts.
+        if experts / 8 > ids.len() {
+            return self.order.sort_unstable();
+        }
+        self.places.resize(experts, 0);
+        ids.iter().for_each(|&id| self.places[id as usize] += 1);
+        self.places.iter_mut().fold(0, |start, place| start + std::mem::replace(place, start));
+        for (row, &id) in ids.iter().enumerate() {
+            let place = &mut self.places[id as usize];
+            self.order[*place] = (id, row);
+            *place += 1;
+        }
     }
 
     /// The output row at `position`. No two positions have the same.

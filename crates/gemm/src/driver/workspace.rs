@@ -13,12 +13,15 @@ pub(super) struct Workspace {
     pub(super) routing: Routing,
     pub(super) plan: Plan,
     pub(super) prepared: Lines,
+    pub(super) block_sums: Lines,
     pub(super) scratch: Scratch<Line>,
 }
 
 thread_local! {
     /// A stack, because a host's executor may start another product on a thread that is waiting.
-    static IDLE: RefCell<Vec<Workspace>> = const { RefCell::new(Vec::new()) };
+    /// Boxed, so that taking one moves only a pointer.
+    #[allow(clippy::vec_box)]
+    static IDLE: RefCell<Vec<Box<Workspace>>> = const { RefCell::new(Vec::new()) };
 }
 
 impl Workspace {

@@ -56,7 +56,7 @@ impl<T> DenseFormat<T> {
 
 impl<T: Packed> Format for DenseFormat<T> {
     const PER_LINE: usize = T::PER_LINE;
-    const ROWS_IN_REGISTERS: usize = if T::PER_LINE == 1 { usize::MAX } else { 18 };
+    const IS_DENSE: bool = true;
 
     type Header<S: Simd> = ();
 

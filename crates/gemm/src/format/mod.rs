@@ -26,8 +26,9 @@ pub(crate) trait Format: Copy + Sync {
     /// How many k a line holds.
     const PER_LINE: usize;
 
-    /// Up to this many rows, decoding anew in each tile beats decoding once into scratch.
-    const ROWS_IN_REGISTERS: usize = 6;
+    /// Dense weights are widened in registers, on pipes that the multiplications leave idle.
+    /// Codes take more work, so many rows share one decoding of them.
+    const IS_DENSE: bool = false;
 
     /// What a group's header says, in registers.
     type Header<S: Simd>: Copy;

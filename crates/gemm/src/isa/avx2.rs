@@ -25,10 +25,14 @@ unsafe impl Simd for Avx2 {
     type F32 = [__m256; 2];
     type I32 = [__m256i; 2];
 
-    const NAME: &str = "avx2";
     const VECTORS: usize = 8;
     const FLOAT_TILES: &[usize] = &[4, 2, 2, 1, 1, 1];
     const INTEGER_TILES: &[usize] = &[2, 2, 1, 1];
+    const TRIMMED_TILES: &[usize] = &[2; 4];
+
+    fn name(self) -> &'static str {
+        "avx2"
+    }
 
     #[inline(always)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
@@ -44,6 +48,12 @@ unsafe impl Simd for Avx2 {
     fn prefetch(self, address: *const u8) {
         // SAFETY: a prefetch never faults.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+    }
+
+    #[inline(always)]
+    fn pin_lower(self, [lower, _]: Self::I32) -> Self::I32 {
+        // SAFETY: the token proves that the CPU has the instructions.
+        unsafe { [pin(lower), _mm256_setzero_si256()] }
     }
 
     partwise! { [0 1]

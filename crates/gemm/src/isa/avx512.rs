@@ -28,10 +28,13 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
     type F32 = [__m512; 1];
     type I32 = [__m512i; 1];
 
-    const NAME: &str = if VNNI { "avx512+vnni" } else { "avx512" };
     const VECTORS: usize = 32;
     const FLOAT_TILES: &[usize] = &[4; 6];
     const INTEGER_TILES: &[usize] = if VNNI { &[4; 6] } else { &[4; 4] };
+
+    fn name(self) -> &'static str {
+        if VNNI { "avx512+vnni" } else { "avx512" }
+    }
 
     #[inline(always)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {

@@ -12,10 +12,13 @@ unsafe impl Simd for Portable {
     type F32 = [f32; LANES];
     type I32 = [u32; LANES];
 
-    const NAME: &str = "portable";
     const VECTORS: usize = 4;
     const FLOAT_TILES: &[usize] = &[1, 1];
     const INTEGER_TILES: &[usize] = &[1];
+
+    fn name(self) -> &'static str {
+        "portable"
+    }
 
     #[inline(never)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {

@@ -19,7 +19,6 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync {
     type F32: Copy;
     type I32: Copy;
 
-    const NAME: &str;
     /// How many vectors the registers hold.
     const VECTORS: usize;
     /// The tiles whose sums fit in registers: for 1 row, 2 rows and so on, how many panels (1, 2
@@ -28,9 +27,11 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync {
     /// The same for the integer kernel, which needs more registers for other things.
     const INTEGER_TILES: &[usize];
 
-    fn name(self) -> &'static str {
-        Self::NAME
-    }
+    /// The same for a panel and a half, which the last two are if at most 8 of their last columns
+    /// exist. Empty if half a vector would be no cheaper than a whole one.
+    const TRIMMED_TILES: &[usize] = &[];
+
+    fn name(self) -> &'static str;
 
     /// Calls `body` in a function of its own with the instruction set enabled. To be compiled for
     /// it, `body` and all that it calls must be `#[inline(always)]`.
@@ -42,6 +43,12 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync {
     /// Emits nothing, but makes the compiler finish `sum` here. Left alone, it regroups additions
     /// and hoists later loads until the sums no longer fit in registers.
     fn pin(self, sum: Self::I32) -> Self::I32;
+
+    /// As `pin`, but the upper 8 lanes may be lost, and with them the work of computing them.
+    #[inline(always)]
+    fn pin_lower(self, sum: Self::I32) -> Self::I32 {
+        self.pin(sum)
+    }
 
     fn add(self, a: Self::F32, b: Self::F32) -> Self::F32;
     fn sub(self, a: Self::F32, b: Self::F32) -> Self::F32;

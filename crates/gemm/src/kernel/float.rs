@@ -2,87 +2,197 @@
 
 use std::slice;
 
-use super::step::{accumulate, unroll};
+use super::step::{Prefetch, accumulate, opaque, unroll};
 use super::{Kernel, Tile, Tiling};
-use crate::format::Format;
+use crate::format::{BLOCK, Format};
 use crate::isa::Simd;
 use crate::lines::Line;
 
-#[derive(Clone, Copy)]
-pub(crate) struct FloatKernel<S, F>(pub(crate) S, pub(crate) F);
+/// Defines a kernel whose tiles have a `Shape`, and `panels_by_rows` as in [`Tiling`].
+macro_rules! kernel {
+    ($(#[$doc:meta])* $name:ident, $shape:expr, $panels_by_rows:expr) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy)]
+        pub(crate) struct $name<S, F>(pub(crate) S, pub(crate) F);
+
+        impl<S: Simd, F: Format> Kernel for $name<S, F> {
+            const TILING: Tiling = Tiling {
+                panels_by_rows: $panels_by_rows,
+                narrow: size_of::<F::Header<S>>() >= size_of::<S::F32>(),
+            };
+            const X_PER_PANEL: usize = $shape.x_per_panel();
+
+            fn multiply<const R: usize, const P: usize>(self, tile: Tile<'_>) {
+                let Self(s, format) = self;
+                s.enter(#[inline(always)] || multiply::<S, F, R, P>(s, format, $shape, tile));
+            }
+        }
+    };
+}
+
+kernel!(FloatKernel, Shape::Panels, S::FLOAT_TILES);
+kernel!(
+    /// Takes two panels, and leaves out the second's upper half.
+    TrimmedKernel, Shape::Trimmed, if F::IS_DENSE { S::TRIMMED_TILES } else { &[] }
+);
+kernel!(
+    /// Takes one panel's consecutive blocks of k in the place of panels. Only dense weights under
+    /// one or two rows need it: the others have enough work to hide the multiplier's latency.
+    BlockKernel, Shape::Blocks, S::FLOAT_TILES.split_at(if F::IS_DENSE { 2 } else { 0 }).0
+);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Shape {
+    Panels,
+    Trimmed,
+    Blocks,
+}
+
+impl Shape {
+    #[inline(always)]
+    const fn x_per_panel(self) -> usize {
+        if matches!(self, Self::Blocks) { BLOCK } else { 0 }
+    }
+}
 
 /// How many k one turn of the inner loop takes: whole lines, and enough to pay for the turn.
 const fn step<F: Format>() -> usize {
     if F::PER_LINE < 8 { 8 } else { F::PER_LINE }
 }
 
-impl<S: Simd, F: Format> Kernel for FloatKernel<S, F> {
-    const TILING: Tiling = Tiling {
-        panels_by_rows: S::FLOAT_TILES,
-        narrow: size_of::<F::Header<S>>() >= size_of::<S::F32>(),
-    };
-
-    fn multiply<const R: usize, const P: usize>(self, tile: Tile<'_>) {
-        let Self(s, format) = self;
-        s.enter(
-            #[inline(always)]
-            || multiply::<S, F, R, P>(s, format, tile),
-        );
+#[inline(always)]
+fn multiply<S: Simd, F: Format, const R: usize, const P: usize>(
+    s: S,
+    format: F,
+    shape: Shape,
+    tile: Tile<'_>,
+) {
+    let Tile { x, weights, depth, repeats, mut sums, resume, prefetch } = tile;
+    let lines = format.lines(depth.next_multiple_of(F::PER_LINE));
+    let (first_x, first_w) = (
+        x.start(R, (repeats * P - 1) * shape.x_per_panel() + depth),
+        weights.start(repeats * P, lines),
+    );
+    for panel in (0..repeats).map(|repeat| repeat * P) {
+        let cursor = Cursor {
+            x: first_x.wrapping_add(panel * shape.x_per_panel()),
+            x_stride: x.stride,
+            w: first_w.wrapping_add(panel * weights.stride),
+            w_stride: weights.stride,
+            shape,
+        };
+        // SAFETY: `start` has checked `depth` words of each row, and their lines in each panel.
+        let mut block = unsafe { cursor.sum::<S, F, R, P>(s, format, depth, prefetch.skip(panel)) };
+        if resume {
+            sums.skip(0, panel).add_to(s, &mut block);
+        } else {
+            // The first block is added to zero, which turns −0 into 0.
+            for sum in block.as_flattened_mut() {
+                *sum = s.add(s.splat(0.0), *sum);
+            }
+        }
+        sums.store(s, panel, block);
     }
 }
 
-#[inline(always)]
-fn multiply<S: Simd, F: Format, const R: usize, const P: usize>(s: S, format: F, tile: Tile<'_>) {
-    let Tile { depth, mut prefetch, .. } = tile;
-    let (mut x, x_stride) = (tile.x.start(R, depth), tile.x.stride);
-    let (mut w, w_stride) = (tile.weights.start(P, format.lines(depth)), tile.weights.stride);
-    let mut sums = [[s.splat_word(0); P]; R];
-    let mut left = depth;
-    // SAFETY: `start` has checked `depth` words of each row and their lines in each panel, and
-    // the loops walk no further.
-    unsafe {
-        while left > 0 {
-            let header_lines = format.header_lines();
-            let mut headers = [format.header(s, slice::from_raw_parts(w, header_lines)); P];
-            for p in 1..P {
-                let lines = slice::from_raw_parts(w.add(p * w_stride), header_lines);
-                headers[p] = format.header(s, lines);
-            }
-            if header_lines > 0 {
-                w = w.add(header_lines);
-                prefetch.step(s, P, header_lines);
-            }
-            let group = left.min(format.group());
-            for _ in 0..group / step::<F>() {
-                unroll!(k in step::<F>() => {
-                    if k.is_multiple_of(F::PER_LINE) {
-                        prefetch.step(s, P, 1);
-                    }
-                    accumulate(
+/// A place in the rows of `x` and in the panels.
+#[derive(Clone, Copy)]
+struct Cursor {
+    x: *const u32,
+    x_stride: usize,
+    w: *const Line,
+    w_stride: usize,
+    shape: Shape,
+}
+
+impl Cursor {
+    /// # Safety
+    /// `R` rows and `P` panels have `depth` more values of k.
+    #[inline(always)]
+    unsafe fn sum<S: Simd, F: Format, const R: usize, const P: usize>(
+        mut self,
+        s: S,
+        format: F,
+        depth: usize,
+        mut prefetch: Prefetch,
+    ) -> [[S::F32; P]; R] {
+        let mut sums = [[s.splat_word(0); P]; R];
+        let mut left = depth;
+        // SAFETY: the loops walk no further than `depth`.
+        unsafe {
+            while left > 0 {
+                let header_lines = format.header_lines();
+                let mut headers =
+                    [format.header(s, slice::from_raw_parts(self.w, header_lines)); P];
+                for p in 1..P {
+                    headers[p] = format.header(
                         s,
-                        &mut sums,
-                        #[inline(always)]
-                        |p| {
-                            let line = &*w.add(p * w_stride + k / F::PER_LINE);
-                            F::decode(s, headers[p], line, k % F::PER_LINE)
-                        },
-                        #[inline(always)]
-                        |sum, weights, r| {
-                            let x = s.splat(*x.add(r * x_stride + k).cast());
-                            s.as_words(s.mul_add(x, weights, s.as_float(sum)))
-                        },
+                        slice::from_raw_parts(self.w.add(p * self.w_stride), header_lines),
                     );
-                });
-                (x, w) = (x.add(step::<F>()), w.add(step::<F>() / F::PER_LINE));
+                }
+                if header_lines > 0 {
+                    self.w = self.w.add(header_lines);
+                    prefetch.step(s, P, header_lines);
+                }
+                let group = left.min(format.group());
+                for _ in 0..group / step::<F>() {
+                    unroll!(k in step::<F>() => {
+                        if k.is_multiple_of(F::PER_LINE) {
+                            prefetch.step(s, P, 1);
+                        }
+                        self.add::<S, F, R, P>(s, &mut sums, &headers, k);
+                    });
+                    (self.x, self.w) =
+                        (self.x.add(step::<F>()), self.w.add(step::<F>() / F::PER_LINE));
+                }
+                for k in 0..opaque(group % step::<F>()) {
+                    self.add::<S, F, R, P>(s, &mut sums, &headers, k);
+                }
+                left -= group;
             }
-            left -= group;
         }
+        let mut floats = [[s.splat(0.0); P]; R];
+        for (float, &sum) in floats.as_flattened_mut().iter_mut().zip(sums.as_flattened()) {
+            *float = s.as_float(sum);
+        }
+        floats
     }
-    for p in 0..P {
-        let out = &mut tile.sums[p * tile.sums_stride..][..R];
-        for r in 0..R {
-            let earlier = if tile.resume { s.as_float(s.words(&out[r])) } else { s.splat(0.0) };
-            out[r] = s.to_line(s.add(earlier, s.as_float(sums[r][p])));
+
+    /// Adds the products `k` places on.
+    ///
+    /// # Safety
+    /// The rows and panels reach that far, within one group.
+    #[inline(always)]
+    unsafe fn add<S: Simd, F: Format, const R: usize, const P: usize>(
+        self,
+        s: S,
+        sums: &mut [[S::I32; P]; R],
+        headers: &[F::Header<S>; P],
+        k: usize,
+    ) {
+        // SAFETY: as the caller promises.
+        unsafe {
+            accumulate(
+                s,
+                self.shape == Shape::Trimmed,
+                sums,
+                #[inline(always)]
+                |p| {
+                    F::decode(
+                        s,
+                        headers[p],
+                        &*self.w.add(p * self.w_stride + k / F::PER_LINE),
+                        k % F::PER_LINE,
+                    )
+                },
+                #[inline(always)]
+                |sum, weights, r, p| {
+                    let x = s.splat(
+                        *self.x.add(r * self.x_stride + p * self.shape.x_per_panel() + k).cast(),
+                    );
+                    s.as_words(s.mul_add(x, weights, s.as_float(sum)))
+                },
+            );
         }
     }
 }

@@ -20,11 +20,22 @@ impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> Kernel
 {
     const TILING: Tiling = Tiling { panels_by_rows: S::INTEGER_TILES, narrow: false };
 
-    fn multiply<const R: usize, const P: usize>(self, tile: Tile<'_>) {
+    fn multiply<const R: usize, const P: usize>(self, mut tile: Tile<'_>) {
         const { assert!(F::PER_LINE * BITS as usize == 32) };
         self.0.enter(
             #[inline(always)]
-            || self.all_of_k::<R, P>(tile),
+            || {
+                for panel in (0..tile.repeats).map(|repeat| repeat * P) {
+                    let (weights, prefetch) =
+                        (tile.weights.skip(panel, 0), tile.prefetch.skip(panel));
+                    self.all_of_k::<R, P>(Tile {
+                        weights,
+                        prefetch,
+                        sums: tile.sums.skip(0, panel),
+                        ..tile
+                    });
+                }
+            },
         );
     }
 }
@@ -33,7 +44,7 @@ impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> IntegerKernel<S, F, 
     #[inline(always)]
     fn all_of_k<const R: usize, const P: usize>(self, tile: Tile<'_>) {
         let Self(s, format) = self;
-        let Tile { depth, mut prefetch, .. } = tile;
+        let Tile { depth, mut prefetch, mut sums, .. } = tile;
         let block = if F::ROW_SCALE { format.block() } else { STEP };
         assert!(depth > 0 && depth.is_multiple_of(STEP) && block == format.block() && !tile.resume);
         let first_x = tile.x.start(R, XBlock::row_words(depth, block));
@@ -63,7 +74,7 @@ impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> IntegerKernel<S, F, 
                             prefetch.step(s, P, 1);
                         }
                         accumulate(
-                            s,
+                            s, false,
                             &mut dots,
                             #[inline(always)]
                             |p| {
@@ -71,7 +82,7 @@ impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> IntegerKernel<S, F, 
                                 s.and(s.shift_right(planes, plane as u32 * BITS), plane_mask)
                             },
                             #[inline(always)]
-                            |dot, codes, r| {
+                            |dot, codes, r, _| {
                                 s.dot::<BITS>(dot, codes, format.zero(), *x.add(r * x_stride + word))
                             },
                         );
@@ -88,13 +99,13 @@ impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> IntegerKernel<S, F, 
                     }
                 });
             }
-            for p in 0..P {
-                let out = &mut tile.sums[p * tile.sums_stride..][..R];
-                for r in 0..R {
-                    let x = *first_x.add(r * x_stride).cast();
-                    out[r] = s.to_line(format.finish(s, totals[r][p], x));
+            for r in 0..R {
+                for p in 0..P {
+                    totals[r][p] =
+                        format.finish(s, totals[r][p], *first_x.add(r * x_stride).cast());
                 }
             }
         }
+        sums.store(s, 0, totals);
     }
 }

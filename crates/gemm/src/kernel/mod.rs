@@ -5,11 +5,14 @@ mod integer;
 mod rows;
 mod step;
 mod strip;
+mod sums;
 
-pub(crate) use float::{FloatKernel, decode_block};
+pub(crate) use float::{BlockKernel, FloatKernel, TrimmedKernel, decode_block};
 pub(crate) use integer::IntegerKernel;
 pub(crate) use rows::{quantize_row, widen_row};
 pub(crate) use strip::{Strip, Upcoming};
+
+pub(crate) use sums::Sums;
 
 use crate::lines::Line;
 use step::Prefetch;
@@ -43,9 +46,9 @@ pub(crate) struct Tile<'a> {
     x: Strided<'a, u32>,
     weights: Strided<'a, Line>,
     depth: usize,
-    /// Row `r` of panel `p` is at `p * sums_stride + r`.
-    sums: &'a mut [Line],
-    sums_stride: usize,
+    /// How many tiles there are side by side. A shallow one is too short to pay for a call.
+    repeats: usize,
+    sums: Sums<'a>,
     /// Whether `sums` holds earlier k, to be added to.
     resume: bool,
     prefetch: Prefetch,
@@ -53,6 +56,8 @@ pub(crate) struct Tile<'a> {
 
 pub(crate) trait Kernel: Copy {
     const TILING: Tiling;
+    /// How much further along `x` each panel starts than the last.
+    const X_PER_PANEL: usize = 0;
 
     /// Multiplies `R` rows by `P` panels.
     fn multiply<const R: usize, const P: usize>(self, tile: Tile<'_>);
@@ -72,10 +77,16 @@ impl Tiling {
         self.panels_by_rows.len()
     }
 
-    /// The panels to walk side by side under a strip of `rows` rows.
+    /// The panels to walk side by side under a strip of `rows` rows: those of its shortest tile.
+    /// 0 for a kernel without tiles.
     pub(crate) const fn panels(self, rows: usize) -> usize {
-        let rows = if rows < self.max_rows() { rows } else { self.max_rows() };
-        let panels = self.panels_by_rows[rows - 1];
+        let tallest = self.max_rows();
+        let panels = match rows {
+            _ if tallest == 0 => 0,
+            _ if rows <= tallest => self.panels_by_rows[rows - 1],
+            _ if rows < 2 * tallest => self.panels_by_rows[rows / 2 - 1],
+            _ => self.panels_by_rows[tallest - 1],
+        };
         if self.narrow { panels.div_ceil(2) } else { panels }
     }
 }

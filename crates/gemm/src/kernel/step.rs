@@ -2,31 +2,36 @@
 
 use crate::isa::Simd;
 
-/// Updates every sum once: `sums[r][p] = add(sums[r][p], weights(p), r)`, where `add` loads the
-/// row's activation. The order is the one that needs the fewest registers.
+/// Updates every sum once: `sums[r][p] = add(sums[r][p], weights(p), r, p)`, where `add` loads the
+/// row's activation. The order is the one that needs the fewest registers. If `trimmed`, the
+/// last panel's upper half is not needed.
 #[inline(always)]
 pub(super) fn accumulate<S: Simd, W: Copy, const R: usize, const P: usize>(
     s: S,
+    trimmed: bool,
     sums: &mut [[S::I32; P]; R],
     weights: impl Fn(usize) -> W,
-    add: impl Fn(S::I32, W, usize) -> S::I32,
+    add: impl Fn(S::I32, W, usize, usize) -> S::I32,
 ) {
-    if const { R > P && R * P + P < S::VECTORS } {
+    if trimmed || const { R > P && R * P + P < S::VECTORS } {
         let mut panels = [weights(0); P];
         for p in 1..P {
             panels[p] = weights(p);
         }
         for r in 0..R {
             for p in 0..P {
-                sums[r][p] = add(sums[r][p], panels[p], r);
+                sums[r][p] = add(sums[r][p], panels[p], r, p);
             }
-            pin_all(s, &mut sums[r]);
+            for p in 0..P {
+                sums[r][p] =
+                    if trimmed && p == P - 1 { s.pin_lower(sums[r][p]) } else { s.pin(sums[r][p]) };
+            }
         }
     } else {
         for p in 0..P {
             let panel = weights(p);
             for r in 0..R {
-                sums[r][p] = add(sums[r][p], panel, r);
+                sums[r][p] = add(sums[r][p], panel, r, p);
             }
             // Without room to keep the activations for the next panel, have them loaded again.
             if const { R > P } {
@@ -35,14 +40,9 @@ pub(super) fn accumulate<S: Simd, W: Copy, const R: usize, const P: usize>(
                 }
             }
         }
-        pin_all(s, sums.as_flattened_mut());
-    }
-}
-
-#[inline(always)]
-fn pin_all<S: Simd>(s: S, sums: &mut [S::I32]) {
-    for sum in sums {
-        *sum = s.pin(*sum);
+        for sum in sums.as_flattened_mut() {
+            *sum = s.pin(*sum);
+        }
     }
 }
 
@@ -61,21 +61,26 @@ impl Prefetch {
         for panel in 0..panels {
             s.prefetch(self.next.wrapping_add(panel * self.panel_bytes));
         }
-        self.next = opaque(self.next.wrapping_add(lines * self.bytes_per_line));
+        self.next = self.next.wrapping_add(lines * self.bytes_per_line).map_addr(opaque);
+    }
+
+    /// For the panels from `first` on.
+    #[inline(always)]
+    pub(super) fn skip(self, first: usize) -> Self {
+        Self { next: self.next.wrapping_add(first * self.panel_bytes), ..self }
     }
 }
 
-/// Hides where an address came from. The compiler would otherwise keep the offset of every
-/// prefetch of an unrolled loop, most of them on the stack.
+/// Hides where a number came from. The compiler would otherwise keep the offset of every prefetch
+/// of an unrolled loop, most of them on the stack, and unroll loops that it knows to be short.
 #[inline(always)]
-fn opaque(address: *const u8) -> *const u8 {
+pub(super) fn opaque(#[allow(unused_mut)] mut bits: usize) -> usize {
     #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-    let address = address.map_addr(|mut bits| {
-        // SAFETY: the assembly is a comment.
-        unsafe { std::arch::asm!("/* {0} */", inout(reg) bits, options(pure, nomem, nostack, preserves_flags)) };
-        bits
-    });
-    address
+    // SAFETY: the assembly is a comment.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) bits, options(pure, nomem, nostack, preserves_flags));
+    }
+    bits
 }
 
 /// Repeats `$body` for `$index` in `0..$count`, a constant of at most 16. The compiler gives up on

@@ -1,12 +1,16 @@
 //! Cutting a strip of outputs into the tiles that a kernel takes.
 
-use super::{Kernel, Prefetch, Strided, Tile};
+use super::{Kernel, Prefetch, Strided, Sums, Tile};
 use crate::lines::Line;
 
 /// How far ahead a lone tile prefetches. One stream must cover memory's latency by itself; several
 /// get more from the hardware's prefetcher, which a long lead only disturbs.
 fn stream_ahead_lines(panels: usize) -> usize {
-    if panels == 1 { 64 } else { 32 / panels }
+    match panels {
+        1 => 64,
+        2 => 16,
+        _ => 8,
+    }
 }
 
 /// All of a task's rows against a few panels, over some of k.
@@ -16,9 +20,7 @@ pub(crate) struct Strip<'a> {
     pub(crate) weights: Strided<'a, Line>,
     pub(crate) panels: usize,
     pub(crate) depth: usize,
-    /// Row `r` of panel `p` is at `p * sums_stride + r`.
-    pub(crate) sums: &'a mut [Line],
-    pub(crate) sums_stride: usize,
+    pub(crate) sums: Sums<'a>,
     pub(crate) resume: bool,
     pub(crate) upcoming: Upcoming,
 }
@@ -36,9 +38,10 @@ pub(crate) struct Upcoming {
 impl Strip<'_> {
     /// Cuts the rows into tiles of nearly equal height, because a very short tile wastes the
     /// multiplier. Each tile prefetches its share of the next strip's weights.
-    pub(crate) fn multiply<K: Kernel>(self, kernel: K) {
+    pub(crate) fn multiply<K: Kernel>(mut self, kernel: K) {
         let tiles = self.rows.div_ceil(K::TILING.max_rows());
-        let (short, taller) = (self.rows / tiles, self.rows % tiles);
+        let (short, taller) =
+            if tiles == 1 { (self.rows, 0) } else { (self.rows / tiles, self.rows % tiles) };
         let Upcoming { start, panel_stride, lines, lines_read } = self.upcoming;
         let line = size_of::<Line>();
         let mut prefetch = Prefetch {
@@ -55,15 +58,14 @@ impl Strip<'_> {
             let rows = short + usize::from(index < taller);
             let mut panel = 0;
             while panel < self.panels {
-                let next = prefetch.next.wrapping_add(panel * prefetch.panel_bytes);
                 let tile = Tile {
-                    x: self.x.skip(row, 0),
+                    x: self.x.skip(row, panel * K::X_PER_PANEL),
                     weights: self.weights.skip(panel, 0),
                     depth: self.depth,
-                    sums: &mut self.sums[panel * self.sums_stride + row..],
-                    sums_stride: self.sums_stride,
+                    repeats: 1,
+                    sums: self.sums.skip(row, panel),
                     resume: self.resume,
-                    prefetch: Prefetch { next, ..prefetch },
+                    prefetch: prefetch.skip(panel),
                 };
                 panel += match rows {
                     1 => widest::<K, 1>(kernel, self.panels - panel, tile),
@@ -80,20 +82,32 @@ impl Strip<'_> {
     }
 }
 
-/// Multiplies `R` rows by a full tile's panels, or by one if fewer are left; returns how many.
-/// The `const` conditions keep tiles that do not fit from being compiled at all.
+/// Multiplies `R` rows by as many of the widest tiles as `panels` allows; returns their panels.
+/// A single row has every width, because in a narrower tile it only waits for the multiplier.
+/// The `const` conditions keep the other tiles from being compiled at all.
 #[inline(always)]
 fn widest<K: Kernel, const R: usize>(kernel: K, panels: usize, tile: Tile<'_>) -> usize {
     if const { R > K::TILING.max_rows() } {
         unreachable!("strips are cut to fit the kernel")
     } else if const { K::TILING.panels(R) == 4 } && panels >= 4 {
-        kernel.multiply::<R, 4>(tile);
-        4
-    } else if const { K::TILING.panels(R) == 2 } && panels >= 2 {
-        kernel.multiply::<R, 2>(tile);
-        2
+        repeat::<K, R, 4>(kernel, panels, tile)
+    } else if const { K::TILING.panels(R) == 4 && R == 1 } && panels == 3 {
+        repeat::<K, R, 3>(kernel, panels, tile)
+    } else if const { K::TILING.panels(R) == 2 || K::TILING.panels(R) == 4 && R == 1 }
+        && panels >= 2
+    {
+        repeat::<K, R, 2>(kernel, panels, tile)
     } else {
-        kernel.multiply::<R, 1>(tile);
-        1
+        repeat::<K, R, 1>(kernel, panels, tile)
     }
+}
+
+#[inline(always)]
+fn repeat<K: Kernel, const R: usize, const P: usize>(
+    kernel: K,
+    panels: usize,
+    tile: Tile<'_>,
+) -> usize {
+    kernel.multiply::<R, P>(Tile { repeats: panels / P, ..tile });
+    panels / P * P
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use spinpark_bench::{Format, Matrix, Problem, Timer};
+use spinpark_bench::{Format, Matrix, Problem, Timer, mean_seconds};
 use spinpark_gemm::Precision;
 use spinpark_pool::{Executor, Pool, Serial};
 
@@ -53,8 +53,12 @@ fn peers(options: &Options, matrix: &Matrix) -> Result<Vec<(&'static str, Box<dy
     Ok(peers)
 }
 
-fn burst(call: impl FnMut()) -> f64 {
-    Timer::new().bursts(1).burst_time(Duration::from_millis(5)).time(call).best()
+/// A long call needs no warm-up.
+fn burst(mut call: impl FnMut()) -> f64 {
+    match mean_seconds(1, &mut call) {
+        seconds @ 0.03.. => seconds,
+        _ => Timer::new().bursts(1).burst_time(Duration::from_millis(5)).time(call).best(),
+    }
 }
 
 /// Our laps on the pool and on one thread, and then those of the peers that have a chance.

@@ -1,0 +1,113 @@
+//! Float products with few outputs and a long k, which are split over k.
+//!
+//! One output is one chain of multiply-adds, too slow to fill even one core. But the blocks of k
+//! are summed from zero, so they can be computed side by side and then added in order.
+
+use spinpark_pool::Executor;
+
+use super::Product;
+use super::plan::{Problem, Task};
+use super::routing::Routing;
+use crate::Precision;
+use crate::format::{BLOCK, Format, with_format};
+use crate::isa::Simd;
+use crate::kernel::{BlockKernel, FloatKernel, Kernel, Strided, Strip, Sums, Upcoming};
+use crate::lines::{Line, Lines};
+
+/// More rows can be shared among the threads instead.
+const MAX_ROWS: usize = 12;
+
+/// As many as the widest tile takes.
+const BLOCKS_PER_TASK: usize = 4;
+
+impl Product<'_> {
+    pub(super) fn is_deep(&self, problem: &Problem) -> bool {
+        let fits = self.precision == Precision::F32 && self.ids.is_none() && self.rows <= MAX_ROWS;
+        let (panels, tile) =
+            (problem.panels, problem.kernel.tiling.panels(self.rows.min(MAX_ROWS)));
+        fits && self.weights.k() >= 2 * BLOCK
+            && panels <= (tile * problem.threads - 1).min(2 * problem.threads)
+    }
+
+    pub(super) fn run_deep<S: Simd>(
+        &self,
+        s: S,
+        executor: &dyn Executor,
+        x: Strided<'_, u32>,
+        block_sums: &mut Lines,
+    ) {
+        let (rows, panels) = (self.rows, self.weights.panels());
+        let (outputs, blocks) = (rows * panels, self.weights.k().div_ceil(BLOCK));
+        block_sums.fill(executor, blocks * outputs, BLOCKS_PER_TASK * outputs, |first, lines| {
+            with_format!(format = self.weights.layout => self.sum_blocks(s, format, x, first / outputs, lines));
+        });
+        let (totals, later) = block_sums.split_at_mut(outputs);
+        s.enter(
+            #[inline(always)]
+            || {
+                for block in later.chunks(outputs) {
+                    for (total, sum) in totals.iter_mut().zip(block) {
+                        *total =
+                            s.to_line(s.add(s.as_float(s.words(total)), s.as_float(s.words(sum))));
+                    }
+                }
+            },
+        );
+        // SAFETY: there is no other task.
+        unsafe {
+            self.finish(
+                s,
+                &Task { expert: 0, rows: 0..rows, panels: 0..panels },
+                &Routing::default(),
+                totals,
+            )
+        };
+    }
+
+    /// Fills `lines` with the sums of the blocks from `first` on, each laid out as a task's.
+    fn sum_blocks<S: Simd, F: Format>(
+        &self,
+        s: S,
+        format: F,
+        x: Strided<'_, u32>,
+        first: usize,
+        lines: &mut [Line],
+    ) {
+        let (format, rows, panels, k) = (
+            format.scaled(self.weights.scale(0)),
+            self.rows,
+            self.weights.panels(),
+            self.weights.k(),
+        );
+        let (blocks, stride) = (lines.len() / (rows * panels), format.lines(BLOCK));
+        let side_by_side = rows <= BlockKernel::<S, F>::TILING.max_rows();
+        let whole = if side_by_side { blocks.min(k / BLOCK - first) } else { 0 };
+        let mut sums = Sums::in_lines(lines, rows, blocks * panels);
+        for panel in 0..panels {
+            let packed = Strided { stride, ..self.weights.panels_from(0, panel) };
+            for block in (0..blocks).filter(|&block| block == 0 || block >= whole) {
+                let (weights, start) = (packed.skip(first + block, 0), (first + block) * BLOCK);
+                let strip = Strip {
+                    x: x.skip(0, start),
+                    rows,
+                    weights,
+                    panels: if block < whole { whole } else { 1 },
+                    depth: BLOCK.min(k - start),
+                    sums: sums.skip(0, block * panels + panel).spaced(panels),
+                    resume: false,
+                    upcoming: Upcoming {
+                        start: weights.data.as_ptr().wrapping_add(stride),
+                        panel_stride: stride,
+                        lines: stride,
+                        lines_read: stride,
+                    },
+                };
+                if block < whole {
+                    strip.multiply(BlockKernel(s, format))
+                } else {
+                    strip.multiply(FloatKernel(s, format))
+                }
+            }
+        }
+    }
+}
