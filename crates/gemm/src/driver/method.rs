@@ -1,8 +1,7 @@
 //! One task's loops, for each precision: which strips it multiplies, and in what order.
 
-use std::ops::Range;
-
 use super::plan::{KernelTraits, MAX_TASK_SUMS, Task};
+use super::prepare::Unprepared;
 use super::ranges::{PanelSet, ranges};
 use crate::Weights;
 use crate::element::{Floats, typed};
@@ -39,8 +38,8 @@ const MAX_DECODED_ROWS: usize = 132;
 pub(super) trait Method: Sync {
     fn traits(&self, depth: usize) -> KernelTraits;
 
-    /// Writes the elements `row` of `x` to the zeroed `out`, as `multiply` reads them.
-    fn prepare_row(&self, x: Floats<'_>, row: Range<usize>, out: &mut [Line]);
+    /// Writes rows of `x` as `multiply` reads them.
+    fn prepare(&self, rows: Unprepared<'_>);
 
     /// Writes all of the task's sums. `k` is not 0.
     fn multiply(
@@ -72,9 +71,11 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
         }
     }
 
-    fn prepare_row(&self, x: Floats<'_>, row: Range<usize>, out: &mut [Line]) {
+    fn prepare(&self, rows: Unprepared<'_>) {
         let s = self.0;
-        typed!(Floats(x) = x => s.enter(#[inline(always)] || widen_row(s, &x[row], out)));
+        typed!(Floats(x) = rows.product.x => s.enter(#[inline(always)] || for (row, out) in rows.rows() {
+            widen_row(s, &x[row], out);
+        }));
     }
 
     fn multiply(
@@ -110,7 +111,8 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
         for span in ranges(0..k, span) {
             for set in PanelSet::all(whole, width, width == tile_width).chain(trimmed) {
                 for block in ranges(span.clone(), BLOCK) {
-                    let (next_panel, next_k) = match block.end < span.end {
+                    // A short block leaves no time to prefetch what follows it, so this one does.
+                    let (next_panel, next_k) = match block.end + BLOCK / 2 <= span.end {
                         true => (set.first, block.end),
                         false if set.next < panels || span.end == k => (set.next, span.start),
                         false => (0, span.end),
@@ -170,9 +172,11 @@ impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> Method for Integer<S
         }
     }
 
-    fn prepare_row(&self, x: Floats<'_>, row: Range<usize>, out: &mut [Line]) {
-        let (Self(s, format), out) = (self, Line::words_mut(out));
-        typed!(Floats(x) = x => s.enter(#[inline(always)] || quantize_row::<S, F, _, BITS, STEP>(*s, *format, &x[row], out)));
+    fn prepare(&self, rows: Unprepared<'_>) {
+        let Self(s, format) = *self;
+        typed!(Floats(x) = rows.product.x => s.enter(#[inline(always)] || for (row, out) in rows.rows() {
+            quantize_row::<S, F, _, BITS, STEP>(s, format, &x[row], Line::words_mut(out));
+        }));
     }
 
     fn multiply(

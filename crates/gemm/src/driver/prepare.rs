@@ -17,6 +17,28 @@ use crate::lines::{Line, Lines, float_bits};
 /// Rows that are a multiple of this many floats apart crowd into few of L2's sets.
 const CROWDING_STRIDE: usize = 2048;
 
+/// Some rows of `x`, and the zeroed lines that they go to.
+pub(super) struct Unprepared<'a> {
+    pub(super) product: &'a Product<'a>,
+    routing: &'a Routing,
+    first: usize,
+    out: &'a mut [Line],
+    stride: usize,
+}
+
+impl<'a> Unprepared<'a> {
+    /// Each row's elements in `x`, with its lines.
+    #[inline(always)]
+    pub(super) fn rows(self) -> impl Iterator<Item = (Range<usize>, &'a mut [Line])> {
+        let Self { product, routing, first, out, stride } = self;
+        let (k, uses, x_stride) = (product.weights.k(), product.uses, product.x_stride);
+        (first..).zip(out.chunks_mut(stride)).map(move |(position, out)| {
+            let start = routing.row(position) / uses * x_stride;
+            (start..start + k, out)
+        })
+    }
+}
+
 impl Product<'_> {
     /// `x` itself, if the kernel can read it and a copy would not pay.
     pub(super) fn x_in_place(&self) -> Option<Strided<'_, u32>> {
@@ -37,17 +59,17 @@ impl Product<'_> {
         rows: Range<usize>,
         prepared: &'a mut Lines,
     ) -> Strided<'a, u32> {
-        let k = self.weights.k();
         // An odd stride spreads the rows over all of a cache's sets.
         let stride = problem.kernel.row_lines | 1;
         let task_lines = problem.rows_per_preparing_task() * stride;
-        prepared.fill(executor, rows.len() * stride, task_lines, |first_line, lines| {
-            for (position, out) in
-                (rows.start + first_line / stride..).zip(lines.chunks_mut(stride))
-            {
-                let start = routing.row(position) / self.uses * self.x_stride;
-                method.prepare_row(self.x, start..start + k, out);
-            }
+        prepared.fill(executor, rows.len() * stride, task_lines, |first_line, out| {
+            method.prepare(Unprepared {
+                product: self,
+                routing,
+                first: rows.start + first_line / stride,
+                out,
+                stride,
+            });
         });
         Strided { data: Line::words(prepared), stride: stride * LANES }
     }
