@@ -4,13 +4,12 @@
 //! use std::sync::Arc;
 //!
 //! use candle_core::{Device, Module, Tensor};
-//! use spinpark_candle::Linear;
+//! use spinpark_candle::{CandleThreads, Linear};
 //! use spinpark_gemm::Weights;
-//! use spinpark_pool::Pool;
 //!
-//! let pool = Arc::new(Pool::default());
-//! let weights = Weights::dense(&*pool, &[1.0, 2.0, 3.0, 4.0], 2, 2)?;
-//! let layer = Linear::new(pool, weights).bias(vec![0.5, 0.5]);
+//! let threads = Arc::new(CandleThreads::default());
+//! let weights = Weights::dense(&*threads, &[1.0, 2.0, 3.0, 4.0], 2, 2)?;
+//! let layer = Linear::new(threads, weights).bias(vec![0.5, 0.5]);
 //! let y = layer.forward(&Tensor::new(&[1f32, 10.0], &Device::Cpu)?)?;
 //! assert_eq!(y.to_vec1::<f32>()?, [21.5, 43.5]);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
@@ -18,6 +17,8 @@
 
 mod embedding;
 mod linear;
+mod threads;
 
 pub use embedding::Embedding;
 pub use linear::Linear;
+pub use threads::CandleThreads;

@@ -5,10 +5,10 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use candle_core::{DType, Device, IndexOp, Module, Result, Tensor};
-use spinpark_candle::Linear;
+use spinpark_candle::{CandleThreads, Linear};
 use spinpark_gemm::half::bf16;
 use spinpark_gemm::{Dense, Precision, Quantizer, Ternary, Weights};
-use spinpark_pool::{Pool, Serial};
+use spinpark_pool::{Executor, Pool, Serial};
 
 const N: usize = 70;
 const K: usize = 576;
@@ -139,5 +139,17 @@ fn a_wrong_input_is_an_error_that_says_why() -> Result<()> {
     ] {
         assert!(result.unwrap_err().to_string().contains(cause));
     }
+    Ok(())
+}
+
+#[test]
+fn candles_threads_give_the_same_bits_nest_and_survive_a_panic() -> Result<()> {
+    let threads = CandleThreads::default();
+    assert!(std::panic::catch_unwind(|| threads.run(8, &|task, _| assert_ne!(task, 5))).is_err());
+    let weights = Arc::new(Weights::dense(&threads, &floats(&wave(&[N, K])), N, K).unwrap());
+    let (layer, x) = (Linear::new(Arc::new(threads), weights.clone()), wave(&[50, K]));
+    let expected = floats(&Linear::new(Arc::new(Serial), weights).forward(&x)?);
+    assert_eq!(floats(&layer.forward(&x)?), expected);
+    threads.run(4, &|_, _| assert_eq!(floats(&layer.forward(&x).unwrap()), expected));
     Ok(())
 }

@@ -1,22 +1,27 @@
 //! SmolLM2 in candle, on candle's own layers or on Spinpark's.
 
+mod fetch;
 mod layers;
 mod measure;
 mod model;
 
 use std::io::{Write, stdout};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Error, Result, ensure};
 use candle_core::Device;
 use clap::{Parser, Subcommand, ValueEnum, value_parser};
+use spinpark_candle::CandleThreads;
 use spinpark_checkpoint::Checkpoint;
-use spinpark_pool::Pool;
+use spinpark_pool::{Executor, Pool};
 use tokenizers::Tokenizer;
 
 use layers::{Kind, Loader};
 use model::Llama;
+
+/// Repeated up to the length that `compare` asks for.
+const PROMPT: &str = "A thread pool keeps its workers waiting, so that a small job need not start any. Explain why that matters. ";
 
 /// Runs SmolLM2 on candle's layers or on Spinpark's. RAYON_NUM_THREADS sets the threads of both.
 #[derive(Parser)]
@@ -27,6 +32,9 @@ struct Options {
     /// How many quantized weights share a scale: 32, 64 or 128
     #[arg(long, global = true, default_value_t = 64)]
     group: usize,
+    /// Run Spinpark's layers on a pool of their own, beside candle's threads
+    #[arg(long, global = true)]
+    own_pool: bool,
     #[command(subcommand)]
     task: Task,
 }
@@ -66,7 +74,7 @@ fn main() -> Result<()> {
 }
 
 fn run(options: &Options) -> Result<()> {
-    let folder = fetch(&options.model)
+    let folder = fetch::folder(&options.model)
         .with_context(|| format!("{} is no folder, and cannot be fetched", options.model))?;
     let checkpoint = Checkpoint::open(&folder)?;
     let tokenizer = Tokenizer::from_file(folder.join("tokenizer.json"))
@@ -78,11 +86,19 @@ fn run(options: &Options) -> Result<()> {
             .map(|encoding| encoding.get_ids().to_vec())
             .map_err(Error::msg)
     };
-    let pool = Arc::new(Pool::builder().threads(candle_core::utils::get_num_threads()).build()?);
+    let executor: Arc<dyn Executor + Send> = match options.own_pool {
+        true => Arc::new(Pool::builder().threads(candle_core::utils::get_num_threads()).build()?),
+        false => Arc::new(CandleThreads::default()),
+    };
     let load = |kind| {
         Llama::load(
             &checkpoint,
-            &Loader { checkpoint: &checkpoint, executor: pool.clone(), kind, group: options.group },
+            &Loader {
+                checkpoint: &checkpoint,
+                executor: executor.clone(),
+                kind,
+                group: options.group,
+            },
         )
     };
 
@@ -111,17 +127,17 @@ fn run(options: &Options) -> Result<()> {
                 simd,
                 "candle would run without its SIMD: build with --release and RUSTFLAGS='-C target-cpu=native'"
             );
-            let mut prompt = encode(include_str!("model.rs"))?;
+            let has_threads = std::env::var_os("RAYON_NUM_THREADS").is_some();
             ensure!(
-                prompt.len() >= prompt_tokens.into(),
-                "--prompt-tokens is over the limit of {}",
-                prompt.len()
+                has_threads,
+                "set RAYON_NUM_THREADS, or candle counts the CPUs anew for every product"
             );
+            let mut prompt = encode(&PROMPT.repeat(prompt_tokens.into()))?;
             prompt.truncate(prompt_tokens.into());
             writeln!(
                 stdout(),
                 "{} threads, a prompt of {prompt_tokens} tokens and {new_tokens} more",
-                pool.threads()
+                executor.threads()
             )?;
             for [theirs, ours] in
                 [[Kind::CandleF32, Kind::Stored], [Kind::CandleQ4, Kind::Affine4Int8]]
@@ -149,14 +165,4 @@ fn run(options: &Options) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn fetch(model: &str) -> Result<PathBuf> {
-    if Path::new(model).is_dir() {
-        return Ok(model.into());
-    }
-    let repository = hf_hub::api::sync::ApiBuilder::from_env().build()?.model(model.into());
-    repository.get("tokenizer.json")?;
-    repository.get("model.safetensors")?;
-    Ok(repository.get("config.json")?.with_file_name(""))
 }

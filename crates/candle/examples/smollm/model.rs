@@ -162,3 +162,62 @@ impl Block {
         )?)
     }
 }
+
+#[test]
+fn a_tiny_model_gives_candles_logits_whole_or_token_by_token() -> Result<()> {
+    use crate::layers::Kind;
+
+    let mut sizes = vec![("embed_tokens".to_owned(), vec![50, 64]), ("norm".into(), vec![64])];
+    for index in 0..2 {
+        let projections = [
+            ("self_attn.q", 64),
+            ("self_attn.k", 32),
+            ("self_attn.v", 32),
+            ("self_attn.o", 64),
+            ("mlp.gate", 64),
+            ("mlp.up", 64),
+            ("mlp.down", 64),
+        ];
+        sizes.extend(
+            projections.map(|(name, n)| (format!("layers.{index}.{name}_proj"), vec![n, 64])),
+        );
+        sizes.extend(
+            ["input", "post_attention"]
+                .map(|name| (format!("layers.{index}.{name}_layernorm"), vec![64])),
+        );
+    }
+    let (folder, mut rng) = (tempfile::tempdir()?, fastrand::Rng::with_seed(1));
+    let mut random = |dims: Vec<usize>| {
+        let values = (0..dims.iter().product()).map(|_: usize| rng.f32() - 0.5);
+        Tensor::from_iter(values, &Device::Cpu)?.reshape(dims)?.to_dtype(candle_core::DType::BF16)
+    };
+    let tensors =
+        sizes.into_iter().map(|(name, dims)| Ok((format!("model.{name}.weight"), random(dims)?)));
+    candle_core::safetensors::save(
+        &tensors.collect::<Result<_>>()?,
+        folder.path().join("model.safetensors"),
+    )?;
+    let config = serde_json::json!({
+        "model_type": "llama", "hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2,
+        "max_position_embeddings": 9, "rms_norm_eps": 1e-5, "rope_theta": 100, "tie_word_embeddings": true, "eos_token_id": 0,
+    });
+    std::fs::write(folder.path().join("config.json"), config.to_string())?;
+
+    let (checkpoint, tokens) = (Checkpoint::open(&folder)?, [3, 49, 7, 7, 20]);
+    let executor = std::sync::Arc::new(spinpark_candle::CandleThreads::default());
+    let load = |kind| {
+        Llama::load(
+            &checkpoint,
+            &Loader { checkpoint: &checkpoint, executor: executor.clone(), kind, group: 64 },
+        )
+    };
+    let (expected, mut ours) = (load(Kind::CandleF32)?.forward(&tokens, 5)?, load(Kind::Stored)?);
+    let steps = [
+        ours.forward(&tokens[..3], 3)?,
+        ours.forward(&tokens[3..4], 1)?,
+        ours.forward(&tokens[4..], 1)?,
+    ];
+    assert!((Tensor::cat(&steps, 0)? - expected)?.abs()?.max_all()?.to_scalar::<f32>()? < 1e-4);
+    assert!(ours.forward(&tokens, 1).unwrap_err().to_string().contains("limit of 9"));
+    Ok(())
+}
