@@ -5,6 +5,12 @@ use std::time::{Duration, Instant};
 use hdrhistogram::Histogram;
 
 /// Single calls' times, less the cost of reading the clock.
+///
+/// ```
+/// let pool = spinpark_pool::Pool::new(2);
+/// let latency = spinpark_bench::Latency::measure(1000, std::time::Duration::ZERO, || pool.run(4, |_, _| ()));
+/// assert!(latency.percentile(50.0) <= latency.percentile(99.0));
+/// ```
 #[derive(Clone, Debug)]
 pub struct Latency {
     nanoseconds: Histogram<u64>,

@@ -3,6 +3,10 @@
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
 /// The CPU's brand name, or its architecture where the system gives none.
+///
+/// ```
+/// assert!(!spinpark_bench::cpu_name().is_empty());
+/// ```
 pub fn cpu_name() -> String {
     let system =
         System::new_with_specifics(RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()));

@@ -8,6 +8,14 @@ use crate::layout::Tensor;
 use crate::{Dtype, Matrix, Trial};
 
 /// The description of a product on seeded data.
+///
+/// ```
+/// use spinpark_bench::{Dtype, Format, Matrix, Problem};
+///
+/// let stack = Matrix::new(Format::Bf16, 32, 64).experts(4);
+/// let problem = Problem::new(stack, 1).dtype(Dtype::Bf16).gather(vec![3, 0]);
+/// assert_eq!(problem.operations(), 2.0 * (2 * 32 * 64) as f64);
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 #[must_use]

@@ -3,6 +3,11 @@
 use std::time::{Duration, Instant};
 
 /// The mean time of `calls` calls in a row, in seconds.
+///
+/// ```
+/// let nap = std::time::Duration::from_millis(1);
+/// assert!(spinpark_bench::mean_seconds(3, || std::thread::sleep(nap)) >= 1e-3);
+/// ```
 pub fn mean_seconds(calls: usize, mut call: impl FnMut()) -> f64 {
     let start = Instant::now();
     for _ in 0..calls {
@@ -12,6 +17,12 @@ pub fn mean_seconds(calls: usize, mut call: impl FnMut()) -> f64 {
 }
 
 /// Times a call in bursts, after a warm-up as long as one burst.
+///
+/// ```
+/// let timer = spinpark_bench::Timer::new().within(std::time::Duration::from_millis(20), 100);
+/// let timing = timer.time(|| _ = std::hint::black_box(2f64).sqrt());
+/// assert!(timing.calls() <= 100 && timing.best() <= timing.median());
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Timer {

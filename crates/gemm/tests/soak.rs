@@ -2,8 +2,9 @@
 //! nothing hangs, and memory stays flat.
 
 mod common;
+#[path = "common/counting.rs"]
+mod counting;
 
-use std::alloc::{GlobalAlloc, Layout, System};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
@@ -19,28 +20,6 @@ use spinpark_pool::{Pool, Scratch, Serial};
 const CALLERS: u64 = 4;
 const ROUND: Duration = Duration::from_millis(200);
 const HANG: Duration = Duration::from_secs(60);
-
-static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
-// SAFETY: it only counts what it passes on.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        LIVE_BYTES.fetch_add(layout.size(), Relaxed);
-        // SAFETY: the caller's promises hold for `System` too.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        LIVE_BYTES.fetch_sub(layout.size(), Relaxed);
-        // SAFETY: as above.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
 
 /// Runs `tasks` tasks that each call `body`, and checks that each ran once under an index of its own.
 fn counted(pool: &Pool, tasks: usize, body: impl Fn(usize) + Sync) {
@@ -132,7 +111,7 @@ fn mixed_work_on_sixteen_threads_beside_a_hog() {
             Pool::builder().threads(16).concurrency(16).spin_time(Duration::ZERO).build().unwrap(),
         ];
         (0..rounds).try_for_each(|seed| {
-            report.send((round(&pools[seed as usize % 3], seed), LIVE_BYTES.load(Relaxed)))
+            report.send((round(&pools[seed as usize % 3], seed), counting::BYTES.load(Relaxed)))
         })
     });
     let (mut jobs, mut least, mut most) = (0, usize::MAX, 0);

@@ -27,9 +27,9 @@ fn shorten(label: &str, most: usize) -> String {
 
 pub(super) fn bars(unit: &str, bars: &[(String, f64)]) -> Result<String> {
     let (mut svg, count) = (String::new(), bars.len() as f64);
-    let labels = bars.iter().map(|(label, _)| shorten(label, 96)).collect_vec();
+    let labels = bars.iter().map(|(label, _)| shorten(label, 90)).collect_vec();
     let label_width =
-        labels.iter().map(|label| label.chars().count() as i32).max().unwrap_or(0) * 13 / 2 + 16;
+        labels.iter().map(|label| label.chars().count() as i32).max().unwrap_or(0) * 7 + 16;
     let root = SVGBackend::with_string(
         &mut svg,
         (WIDTH as u32, (LINE_HEIGHT * bars.len() as i32 + 50) as u32),

@@ -91,6 +91,9 @@ fn table(columns: &[&str], rows: &[&Row]) -> String {
         Some(number) => {
             format!("<td class=\"number\">{}</td>", super::console::significant(number, 3))
         }
+        None if row.number(column).is_some() => {
+            format!("<td class=\"number\">{}</td>", encode_text(row.text(column)))
+        }
         None => format!("<td>{}</td>", encode_text(row.text(column))),
     };
     let header = columns.iter().map(|column| format!("<th>{column}</th>")).join("");

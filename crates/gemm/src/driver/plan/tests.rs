@@ -1,7 +1,9 @@
 //! What a plan promises, for more threads than a test can have.
 
+use super::cost::MIN_TASK_CYCLES;
 use super::*;
 use crate::driver::routing::Routing;
+use crate::kernel::Tiling;
 
 /// Writing `y` without locks rests on this.
 #[test]

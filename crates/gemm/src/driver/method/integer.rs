@@ -1,0 +1,67 @@
+//! A task in `Precision::Int8`: each strip takes all of k at once.
+
+use super::{MAX_TASK_ROWS, Method, X_FLOATS_IN_L2, strip_width};
+use crate::Weights;
+use crate::driver::plan::{KernelTraits, Task};
+use crate::driver::prepare::Unprepared;
+use crate::driver::ranges::PanelSet;
+use crate::element::{Floats, typed};
+use crate::format::{Coded, XBlock};
+use crate::isa::{LANES, Simd};
+use crate::kernel::{IntegerKernel, Kernel, Strided, Strip, Sums, Upcoming, quantize_row};
+use crate::lines::Line;
+
+pub(crate) struct Integer<S, F, const BITS: u32, const STEP: usize>(pub(crate) S, pub(crate) F);
+
+impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> Method for Integer<S, F, BITS, STEP> {
+    fn traits(&self, depth: usize) -> KernelTraits {
+        let row_lines = XBlock::row_words(depth, self.1.block()).div_ceil(LANES);
+        KernelTraits {
+            tiling: IntegerKernel::<S, F, BITS, STEP>::TILING,
+            row_lines,
+            max_rows: (X_FLOATS_IN_L2 / LANES / row_lines.max(1)).clamp(12, MAX_TASK_ROWS),
+            cycles_per_8_k: 3,
+        }
+    }
+
+    fn prepare(&self, rows: Unprepared<'_>) {
+        let Self(s, format) = *self;
+        typed!(Floats(x) = rows.product.x => s.enter(#[inline(always)] || for (row, out) in rows.rows() {
+            quantize_row::<S, F, _, BITS, STEP>(s, format, &x[row], Line::words_mut(out));
+        }));
+    }
+
+    fn multiply(
+        &self,
+        weights: &Weights,
+        task: &Task,
+        x: Strided<'_, u32>,
+        mut sums: Sums<'_>,
+        _: &mut [Line],
+    ) {
+        let kernel =
+            IntegerKernel::<S, F, BITS, STEP>(self.0, self.1.scaled(weights.scale(task.expert)));
+        let (rows, depth) = (task.rows.len(), weights.depth);
+        let packed = weights.panels_from(task.expert, task.panels.start);
+        let tile_width = IntegerKernel::<S, F, BITS, STEP>::TILING.panels(rows);
+        let width = strip_width(tile_width, depth);
+        for set in PanelSet::all(task.panels.len(), width, width == tile_width) {
+            let strip = Strip {
+                x,
+                rows,
+                weights: set.of(packed, 0),
+                panels: set.count,
+                depth,
+                sums: sums.skip(0, set.first).spaced(set.spacing),
+                resume: false,
+                upcoming: Upcoming {
+                    start: packed.data.as_ptr().wrapping_add(set.next * packed.stride),
+                    panel_stride: set.spacing * packed.stride,
+                    lines: packed.stride,
+                    lines_read: packed.stride,
+                },
+            };
+            strip.multiply(kernel);
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! One task's loops, for each precision: which strips it multiplies, and in what order.
+
+mod float;
+mod integer;
+
+pub(super) use float::Float;
+pub(super) use integer::Integer;
+
+use super::plan::{KernelTraits, MAX_TASK_SUMS, Task};
+use super::prepare::Unprepared;
+use crate::Weights;
+use crate::format::BLOCK;
+use crate::kernel::{MAX_TILE_PANELS, Strided, Sums};
+use crate::lines::Line;
+
+/// A worker's scratch: a task's sums, and one decoded block of weights.
+pub(super) const SCRATCH_LINES: usize = MAX_TASK_SUMS + BLOCK * MAX_TILE_PANELS;
+
+/// A task keeps this much of `x` in L2 while the weights stream past: half of a small L2.
+const X_FLOATS_IN_L2: usize = 64 << 10;
+
+/// Enough to hide fetching the weights; more would push `x` out of L2.
+const MAX_TASK_ROWS: usize = 48;
+
+/// An instruction set, a format and a precision, behind an interface that the rest can share.
+pub(super) trait Method: Sync {
+    fn traits(&self, depth: usize) -> KernelTraits;
+
+    /// Writes rows of `x` as `multiply` reads them.
+    fn prepare(&self, rows: Unprepared<'_>);
+
+    /// Writes all of the task's sums. `k` is not 0.
+    fn multiply(
+        &self,
+        weights: &Weights,
+        task: &Task,
+        x: Strided<'_, u32>,
+        sums: Sums<'_>,
+        decoded: &mut [Line],
+    );
+}
+
+/// A strip of shallow panels takes several tiles' width, up to a block's worth of weights.
+#[inline(always)]
+fn strip_width(tile_width: usize, depth: usize) -> usize {
+    tile_width * (BLOCK >> depth.min(BLOCK).next_power_of_two().ilog2())
+}

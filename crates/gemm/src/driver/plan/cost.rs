@@ -1,0 +1,127 @@
+//! A rough model of what work costs, and the sizes of batches and tasks that follow from it.
+
+use std::ops::Range;
+
+use crate::driver::ranges::ranges;
+use crate::kernel::Tiling;
+use crate::lines::Line;
+
+/// A task's sums, one line for each row of each panel, fill at most 128 KiB of L2.
+pub(crate) const MAX_TASK_SUMS: usize = 2048;
+
+/// Threads finish within a task of each other, so more tasks waste less at the end...
+const TASKS_PER_THREAD: usize = 16;
+
+/// ...but a task should dwarf the trip between cores that hands it over.
+pub(super) const MIN_TASK_CYCLES: usize = 6_000;
+
+/// With fewer strips than this for each thread, whole strips cannot be shared evenly.
+const STRIPS_PER_THREAD: usize = 4;
+
+/// A second thread must fetch the job's operands from the first, which takes microseconds.
+const MIN_SHARED_CYCLES: usize = 20_000;
+const CYCLES_PER_MOVED_LINE: usize = 24;
+
+/// Neighbouring tasks share a cache line in each row of `y`. This much k in a task's row hides it.
+pub(super) const MIN_ROW_DEPTH: usize = 2048;
+
+/// What a row of a panel costs to finish and to store.
+const EPILOGUE_CYCLES: usize = 8;
+
+/// Prepared rows of `x` take this much for each thread, or one task's rows if that is more.
+const BATCH_BYTES_PER_THREAD: usize = 1 << 20;
+
+/// What planning needs to know about a kernel.
+#[derive(Clone, Copy)]
+pub(crate) struct KernelTraits {
+    pub(crate) tiling: Tiling,
+    /// The size of a prepared row of `x`.
+    pub(crate) row_lines: usize,
+    /// The most rows in a task.
+    pub(crate) max_rows: usize,
+    /// Roughly, for one row and one panel.
+    pub(crate) cycles_per_8_k: usize,
+}
+
+pub(crate) struct Problem {
+    pub(crate) panels: usize,
+    pub(crate) depth: usize,
+    pub(crate) threads: usize,
+    pub(crate) copies_x: bool,
+    pub(crate) kernel: KernelTraits,
+}
+
+impl Problem {
+    pub(crate) fn is_worth_sharing(&self, rows: usize, experts: usize) -> bool {
+        // Rows are prepared by one thread each, and the first must then travel to the others.
+        let row_lines = if self.copies_x { self.kernel.row_lines } else { 0 };
+        let preparing = self.preparing_cycles(rows - 1);
+        let multiplying = self.cycles(rows.saturating_add(rows.min(experts)) - 1);
+        multiplying.saturating_add(preparing)
+            >= MIN_SHARED_CYCLES + row_lines * CYCLES_PER_MOVED_LINE
+    }
+
+    pub(super) fn preparing_cycles(&self, rows: usize) -> usize {
+        rows.saturating_mul(if self.copies_x { self.depth / 2 } else { 0 })
+    }
+
+    pub(crate) fn rows_per_preparing_task(&self) -> usize {
+        (MIN_TASK_CYCLES / (self.preparing_cycles(1) + EPILOGUE_CYCLES)).max(1)
+    }
+
+    /// Whether a plain product needs no plan.
+    pub(crate) fn is_one_task(&self, rows: usize) -> bool {
+        self.threads == 1 && rows <= self.kernel.max_rows && rows * self.panels <= MAX_TASK_SUMS
+    }
+
+    /// Cuts `rows` rows into batches of nearly equal size.
+    pub(crate) fn batches(&self, rows: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+        let row_lines = if self.copies_x { self.kernel.row_lines } else { 0 };
+        let row_bytes = (row_lines + 1) * size_of::<Line>();
+        let tasks =
+            (self.threads * BATCH_BYTES_PER_THREAD / row_bytes / self.kernel.max_rows).max(1);
+        ranges(0..rows, self.even_rows(rows, tasks * self.kernel.max_rows))
+    }
+
+    /// A size of about `limit` or less that cuts `rows` evenly, into whole tiles.
+    pub(super) fn even_rows(&self, rows: usize, limit: usize) -> usize {
+        if rows <= limit {
+            return rows;
+        }
+        rows.div_ceil(rows.div_ceil(limit)).next_multiple_of(self.kernel.tiling.max_rows())
+    }
+
+    /// How many tasks a batch of so many cycles should have.
+    pub(super) fn tasks_for(&self, cycles: usize) -> usize {
+        match cycles / MIN_TASK_CYCLES {
+            _ if self.threads == 1 => 1,
+            tasks if tasks < self.threads => tasks.max(2),
+            tasks => (tasks / self.threads).min(TASKS_PER_THREAD) * self.threads,
+        }
+    }
+
+    /// The strips' width and the number of tasks, for a band with a `share` of the batch's `tasks`.
+    pub(super) fn cut_panels(&self, rows: usize, share: f64, tasks: f64) -> (usize, usize) {
+        let (mut width, threads) =
+            (self.kernel.tiling.panels(rows), whole(share * self.threads as f64));
+        let mut most = self.panels.div_ceil(width);
+        if most < STRIPS_PER_THREAD * threads {
+            (width, most) = (1, most.next_multiple_of(threads).min(self.panels));
+        }
+        let fewest = self.panels.div_ceil(width).div_ceil(MAX_TASK_SUMS / (width * rows));
+        let count = whole(share * tasks).max(fewest);
+        let count = if count > threads { count.next_multiple_of(threads) } else { count };
+        (width, count.min(most).max(fewest))
+    }
+
+    /// Fetching and decoding the weights costs about as much as one more row.
+    pub(super) fn cycles(&self, rows: usize) -> usize {
+        let per_row = self.depth / 8 * self.kernel.cycles_per_8_k + EPILOGUE_CYCLES;
+        (rows + 1).saturating_mul(self.panels).saturating_mul(per_row)
+    }
+}
+
+/// Rounds down, because one task too many makes a thread run twice as long; but not to 0.
+pub(super) fn whole(count: f64) -> usize {
+    ((count + 0.01) as usize).max(1)
+}
