@@ -185,7 +185,7 @@ typedef struct spinpark_pool_options {
   size_t size;
   // The caller is one of them. 0 is one for each core that may be used.
   size_t threads;
-  // How long an idle worker polls before it parks. 0 is the default, and 1 is as good as never.
+  // How long an idle worker polls before it parks. 0 is the default, and 1 parks almost at once.
   uint64_t spin_nanoseconds;
   // If not 0, workers are pinned to the CPUs of the caller's affinity mask.
   uint64_t pin;

@@ -9,7 +9,7 @@ use spinpark_pool::Executor;
 
 use crate::config::Config;
 use crate::files::{Shard, open_shards, read_text};
-use crate::layer::Parts;
+use crate::layer::{FOREIGN_WEIGHTS, Parts};
 use crate::{Error, Layer, Tensor};
 
 /// A memory-mapped model. A layer is named by its tensors' common prefix, as in
@@ -59,7 +59,7 @@ impl Checkpoint {
             path.with_file_name("config.json")
         };
         let config_text = read_text(&config_path)?;
-        let config = config_text.as_deref().map(serde_json::from_str).transpose();
+        let config = config_text.as_deref().map(Config::parse).transpose();
         let config =
             config.map_err(|cause| Error::in_file(&config_path, cause))?.unwrap_or_default();
         Ok(Self { path: path.into(), shards, homes, config_text, config })
@@ -71,11 +71,15 @@ impl Checkpoint {
     }
 
     /// The names of the layers, in order of name: all whose `.weight` has two or three axes.
+    /// Those in a format that cannot be packed are listed too, and give an error when asked for.
     pub fn layers(&self) -> impl Iterator<Item = &str> {
         let is_matrix = |name: &&str| {
             self.tensor(name).is_ok_and(|tensor| matches!(tensor.shape().len(), 2 | 3))
         };
-        self.tensors().filter(is_matrix).filter_map(|name| name.strip_suffix(".weight"))
+        self.tensors().filter(is_matrix).filter_map(|name| {
+            let (layer, part) = name.rsplit_once('.')?;
+            (part == "weight" || FOREIGN_WEIGHTS.contains(&part)).then_some(layer)
+        })
     }
 
     /// A layer's format and sizes, without reading its weights.

@@ -9,8 +9,9 @@ use serde_json::Value;
 pub(crate) struct Config {
     /// MLX's.
     quantization: Option<Quantization>,
-    /// Hugging Face's.
-    quantization_config: Option<BitNet>,
+    /// Hugging Face's, which has another form for each method. MLX repeats its own here.
+    #[serde(default)]
+    quantization_config: Value,
 }
 
 #[derive(Deserialize)]
@@ -29,13 +30,21 @@ struct Scheme {
     mode: Option<String>,
 }
 
-#[derive(Deserialize)]
-struct BitNet {
-    quant_method: Option<String>,
-    linear_class: Option<String>,
-}
-
 impl Config {
+    pub(crate) fn parse(text: &str) -> serde_json::Result<Self> {
+        // Python writes these, though JSON has no such numbers. Nothing here needs their values.
+        let mut config: Self =
+            serde_json::from_str(&text.replace("Infinity", "0").replace("NaN", "0"))?;
+        if config.quantization.is_none() && config.setting("quant_method").is_none() {
+            config.quantization = Option::deserialize(&config.quantization_config)?;
+        }
+        Ok(config)
+    }
+
+    fn setting(&self, name: &str) -> Option<String> {
+        self.quantization_config[name].as_str().map(str::to_lowercase)
+    }
+
     /// A quantized layer's bits and group size.
     pub(crate) fn affine(&self, layer: &str) -> Result<(u32, usize), String> {
         let common = self
@@ -67,16 +76,17 @@ impl Config {
 
     /// Whether a ternary layer's `weight_scale` multiplies, and does not divide.
     pub(crate) fn ternary_multiplies(&self) -> Result<bool, String> {
-        let Some(BitNet { quant_method, linear_class }) = &self.quantization_config else {
-            return Ok(false);
-        };
-        match quant_method {
-            Some(method) if !method.eq_ignore_ascii_case("bitnet") => {
+        match self.setting("quant_method") {
+            Some(method) if method != "bitnet" => {
                 Err(format!("its quant_method is {method:?}, expected \"bitnet\""))
             }
-            _ => Ok(linear_class
-                .as_ref()
-                .is_some_and(|class| class.eq_ignore_ascii_case("autobitlinear"))),
+            _ => Ok(self.setting("linear_class").is_some_and(|class| class == "autobitlinear")),
         }
+    }
+
+    /// Whether the model rounds this layer's floats to ternary weights as it runs.
+    pub(crate) fn rounds_online(&self, layer: &str) -> bool {
+        let stays_dense = layer.contains("embed") || layer.contains("lm_head");
+        !stays_dense && self.setting("quantization_mode").is_some_and(|mode| mode == "online")
     }
 }

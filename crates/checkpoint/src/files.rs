@@ -105,18 +105,21 @@ pub(crate) fn open_shards(path: &Path) -> Result<Vec<Shard>, Error> {
         .filter(|name| !name.starts_with('.') && name.to_lowercase().ends_with(".safetensors"))
         .collect();
     names.sort();
-    let first =
-        names.first().ok_or_else(|| Error::in_file(path, "it holds no .safetensors file"))?;
-    match first
-        .rsplit_once("-of-")
-        .and_then(|(_, rest)| rest.split('.').next()?.parse::<usize>().ok())
-    {
-        Some(count) if count > names.len() => Err(Error::in_file(
-            &path.join(first),
-            format_args!("only {} of the {count} shards are there", names.len()),
-        )),
-        _ => open_shards_in(path, &names),
+    if names.is_empty() {
+        return Err(Error::in_file(path, "it holds no .safetensors file"));
     }
+    let total =
+        |name: &String| name.rsplit_once("-of-")?.1.split('.').next()?.parse::<usize>().ok();
+    if let Some((name, count)) = names.iter().find_map(|name| Some((name, total(name)?))) {
+        let present = names.iter().filter(|name| total(name) == Some(count)).count();
+        if present < count {
+            return Err(Error::in_file(
+                &path.join(name),
+                format_args!("only {present} of the {count} shards are there"),
+            ));
+        }
+    }
+    open_shards_in(path, &names)
 }
 
 fn open_shards_in(

@@ -7,6 +7,9 @@ use spinpark_pool::Executor;
 use crate::tensor::with_float_type;
 use crate::{Checkpoint, Error, Tensor};
 
+/// What GPTQ, AWQ and compressed-tensors have in place of `weight`.
+pub(crate) const FOREIGN_WEIGHTS: [&str; 2] = ["qweight", "weight_packed"];
+
 /// How a layer's weights are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -59,6 +62,11 @@ enum Rest<'a> {
 impl<'a> Parts<'a> {
     pub(crate) fn find(checkpoint: &'a Checkpoint, name: &str) -> Result<Self, Error> {
         let part = |suffix: &str| checkpoint.tensor(&format!("{name}.{suffix}"));
+        if let Some(foreign) = FOREIGN_WEIGHTS.into_iter().find_map(|suffix| part(suffix).ok()) {
+            return Err(
+                foreign.error("its quantization is not supported, expected MLX affine or BitNet")
+            );
+        }
         let weight = part("weight")?;
         let (experts, n, columns) = match *weight.shape() {
             [n, columns] => (1, n, columns),
@@ -104,6 +112,11 @@ impl<'a> Parts<'a> {
                 return Err(scale.wrong_shape(format_args!("[{experts}]")));
             }
             return parts(Format::Ternary, 4 * n, columns, Rest::Ternary { scale, multiplies });
+        }
+        if checkpoint.config.rounds_online(name) {
+            return Err(weight.error(
+                "its quantization_mode is \"online\": pack the tensor with Ternary::from_floats",
+            ));
         }
         let format = match weight.info.dtype {
             Dtype::F32 => Format::F32,

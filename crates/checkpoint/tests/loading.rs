@@ -62,6 +62,9 @@ fn what_mlx_wrote_gives_mlxs_results_with_or_without_an_index() {
         edit(&folder, file, |text| format!("\u{feff}{}", text.replace('\n', "\r\n")));
     }
     assert_matches_mlx(folder.path());
+    edit(&folder, "config.json", |text| {
+        text.replace("\"quantization\":", "\"limit\": [-Infinity, NaN], \"other\":")
+    });
     fs::remove_file(folder.path().join(INDEX)).unwrap();
     assert_matches_mlx(folder.path());
 }
@@ -139,6 +142,13 @@ fn a_damaged_folder_names_the_file_and_the_tensor() {
             "of-00002",
             "shape is [5, 4], expected [5, 2]",
         ),
+        (
+            "config.json",
+            "\"quantization_config\": {",
+            "\"quantization_config\": {\"quantization_mode\": \"online\",",
+            "of-00002",
+            "from_floats",
+        ),
         ("config.json", "\"bits\": 3", "\"bits\": 7", "of-00002", "7 bits"),
     ] {
         let folder = copy_of_mlx();
@@ -160,8 +170,9 @@ fn tensors_that_disagree_are_named() {
         ("a.weight", "U32", &[1, 8][..], &zeros[..]),
         ("a.scales", "F32", &[1, 1][..], &zeros[..4]),
     );
-    let cases: [(&[_], _); 7] = [
+    let cases: [(&[_], _); 8] = [
         (&[codes], "no .scales"),
+        (&[("a.qweight", "I32", &[1, 8], &zeros)], "quantization is not supported"),
         (&[codes, scales], "\"a.biases\": it is missing"),
         (&[codes, scales, ("a.biases", "F16", &[1, 1], &zeros[..2])], "F16, expected F32"),
         (&[codes, scales, ("a.biases", "F32", &[1, 1], &[255; 4])], "biases[0] is NaN"),

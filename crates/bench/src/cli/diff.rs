@@ -73,6 +73,9 @@ impl Diff {
                 (times.map(|(old, new)| new / old), 1.0 + noise.max(self.threshold) / 100.0);
             let (verdict, regressed) = match ratio {
                 _ if new.failed() => ("FAILED", !old.is_some_and(Row::failed)),
+                _ if new.has_status("SKIPPED") => {
+                    ("SKIPPED", old.is_some_and(|old| !old.has_status("SKIPPED")))
+                }
                 Some(ratio) if ratio > margin => ("REGRESSION", true),
                 Some(ratio) if ratio < margin.recip() => ("faster", false),
                 Some(_) => ("", false),
@@ -87,6 +90,7 @@ impl Diff {
         for old in before.iter().filter(|old| unmatched.contains_key(key(old))) {
             line([Some(old), None], "", "missing", key(old))?;
         }
+        ensure!(!ratios.is_empty() || regressions > 0, "no spec has a time in both files");
         if !ratios.is_empty() {
             let mean =
                 (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();

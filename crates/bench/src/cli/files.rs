@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use atomic_write_file::AtomicWriteFile;
@@ -37,10 +37,16 @@ pub(super) fn replace(path: &Path, contents: &[u8]) -> Result<()> {
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// The same for all paths to one file.
+pub(super) fn identity(path: &Path) -> PathBuf {
+    path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or_else(|_| path.into())
+}
+
 pub(super) fn refuse_overwriting(input: &Path, output: &Path) -> Result<()> {
-    let same = input
-        .canonicalize()
-        .is_ok_and(|input| output.canonicalize().is_ok_and(|output| input == output));
-    ensure!(!same, "{} is both an input and the output", output.display());
+    ensure!(
+        identity(input) != identity(output),
+        "{} is both an input and the output",
+        output.display()
+    );
     Ok(())
 }

@@ -84,7 +84,11 @@ impl Row {
     }
 
     pub(super) fn failed(&self) -> bool {
-        self.text(STATUS).eq_ignore_ascii_case("FAILED")
+        self.has_status("FAILED")
+    }
+
+    pub(super) fn has_status(&self, status: &str) -> bool {
+        self.text(STATUS).eq_ignore_ascii_case(status)
     }
 
     fn columns(&self) -> impl Iterator<Item = &str> {
@@ -181,6 +185,14 @@ impl Writer {
                 .with_context(|| path.display().to_string())?,
         };
         Ok((Self { earlier: earlier.clone(), ..Self::new(path)? }, earlier))
+    }
+
+    /// A run without rows must not leave an earlier run's in place.
+    pub(super) fn finish(self) -> Result<()> {
+        if self.started.is_some() || !self.earlier.is_empty() {
+            return Ok(());
+        }
+        files::replace(&self.path, &csv_line([NAME, MEAN, CALLS, SPEC])?)
     }
 
     /// Every row has the first one's columns.

@@ -191,6 +191,12 @@ impl Settings {
         spec(&self.without_ids(), self.top_k(), &self.method())
     }
 
+    /// Also does what `other` would do.
+    pub(super) fn add_modes(&mut self, other: &Self) {
+        let more: Vec<_> = other.mode.iter().filter(|mode| !self.mode.contains(mode)).collect();
+        self.mode.extend(more);
+    }
+
     pub(super) fn method(&self) -> Method {
         Method {
             verify: self.mode.contains(&Mode::Verify),

@@ -129,4 +129,10 @@ fn a_models_shapes_sum_to_its_time_per_token() {
     let rate = out.split_once("1 at a time").unwrap().1.split(['(', ' ']).nth(4).unwrap();
     assert!((rate.parse::<f64>().unwrap() * total / 1e3 - 1.0).abs() < 0.01, "{out}");
     folder.refuses("model missing", "missing");
+    std::fs::copy(
+        concat!(env!("CARGO_MANIFEST_DIR"), "/../checkpoint/tests/data/expected.safetensors"),
+        folder.path("m.safetensors"),
+    )
+    .unwrap();
+    folder.refuses("model . -o m.safetensors", "would be overwritten");
 }

@@ -91,6 +91,10 @@ fn input_past_a_limit_is_refused() {
     );
     folder.refuses("collect -b c", "100000000 problems, over the limit");
 
+    folder.refuses("collect -b f30", "no shape");
+    folder.write("d", "--batch=f30 1x1:1x1");
+    folder.refuses("collect -b d -o f30", "both an input and the output");
+
     folder.write("kept", "kept");
     for (options, cause) in [
         ("-r (1,1,1):(2,2,2):(1,1,1)", "only 8 shapes"),
@@ -99,7 +103,8 @@ fn input_past_a_limit_is_refused() {
         ("-l ab:ab:ab", "3 axes"),
         ("-n a,b", "no comma"),
         ("--collect corr --engine gpu", "only on cpu"),
-        ("./no-benchdnn", "cannot run"),
+        ("no-benchdnn", "cannot run"),
+        ("-o kept", "both an input and the output"),
     ] {
         folder.refuses(&format!("synth -b kept {options}"), cause);
         assert_eq!(folder.read("kept"), "kept");

@@ -51,3 +51,17 @@ fn under_mpirun_bench_runs_on_every_rank_and_the_others_divide() {
         assert_divided(&folder, arguments);
     }
 }
+
+#[test]
+fn a_rank_without_problems_leaves_no_stale_rows() {
+    let folder = Folder::new();
+    folder.write("out_7.csv", "name,met (ms),iters,spec\nold,1,1,old\n");
+    exits(
+        folder
+            .command(SPINPARK, &format!("{SAMPLE} -o out.csv"))
+            .env("PMI_RANK", "7")
+            .env("PMI_SIZE", "8"),
+        0,
+    );
+    assert!(folder.column("out_7.csv", "spec").is_empty());
+}

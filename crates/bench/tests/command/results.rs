@@ -95,6 +95,8 @@ fn a_regression_must_exceed_both_the_noise_and_the_threshold() {
         ("1.2,9,s,2,RAN", 25, 0, "regressions: 0"),
         ("0.5,9,s,2,RAN", 5, 0, "faster"),
         (",0,s,,FAILED", 5, 1, "FAILED"),
+        (",0,s,,SKIPPED", 5, 1, "SKIPPED"),
+        (",0,s,,PASSED", 5, 2, "not timed"),
         ("1.0,9,s,2,RAN\ny,1,1,t,1,RAN", 5, 0, "new"),
     ] {
         write("b.csv", row);

@@ -83,3 +83,17 @@ fn a_bad_file_is_refused_before_anything_runs() {
     folder.refuses("sweep s.yaml -o s.yaml", "both an input and the output");
     folder.refuses("sweep s.yaml -o out.csv --resume", "no column");
 }
+
+#[test]
+fn a_mode_that_is_asked_for_is_never_dropped() {
+    let folder = Folder::new();
+    folder.write("s.yaml", "name: x\nparams: [{shape: 1x2x3, max-secs: 0.01}]");
+    assert!(folder.run("sweep s.yaml --param mode=run,verify -o out.csv").contains("PASSED"));
+    assert!(
+        folder
+            .run("sweep s.yaml --param mode=verify -o out.csv --resume")
+            .contains("1 of 1 are done")
+    );
+    assert!(folder.run("sweep s.yaml -o out.csv --resume").contains("0 of 1 are done"));
+    assert_eq!(folder.column("out.csv", "status"), ["PASSED", "RAN"]);
+}

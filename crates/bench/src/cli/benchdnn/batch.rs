@@ -34,7 +34,7 @@ pub(super) struct Batch {
     open: Vec<PathBuf>,
     /// Those of all files so far, latest last.
     folders: Vec<PathBuf>,
-    includes: usize,
+    pub(super) files: Vec<PathBuf>,
     bytes: usize,
 }
 
@@ -62,15 +62,15 @@ fn tokens(text: &str) -> impl Iterator<Item = (usize, String)> {
 impl Batch {
     pub(super) fn read_file(&mut self, path: &Path) -> Result<()> {
         let text = files::read_text(path)?;
-        let identity = path.canonicalize().unwrap_or_else(|_| path.into());
+        let identity = files::identity(path);
         ensure!(!self.open.contains(&identity), "{} includes itself: a cycle", path.display());
         ensure!(
             self.open.len() < MAX_DEPTH,
             "includes are nested deeper than the limit of {MAX_DEPTH}"
         );
-        self.includes += 1;
+        self.files.push(path.into());
         ensure!(
-            self.includes <= MAX_INCLUDES,
+            self.files.len() <= MAX_INCLUDES,
             "there are more includes than the limit of {MAX_INCLUDES}"
         );
         self.folders.retain(|folder| Some(&**folder) != path.parent());
@@ -154,6 +154,10 @@ impl Batch {
         );
         self.entries.push((Rc::clone(&self.state), Rc::new(shape)));
         Ok(())
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
     }
 
     pub(super) fn cases(&self) -> impl Iterator<Item = Case> {

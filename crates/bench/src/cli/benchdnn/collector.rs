@@ -30,7 +30,7 @@ pub(super) struct Collector {
     /// benchdnn's engine
     #[arg(long, default_value = "cpu", value_parser = word)]
     engine: String,
-    /// Run only implementations whose name has one of these; ours is spinpark:<kernels>
+    /// Run only implementations whose name has one of these; ours is like spinpark:avx2
     #[arg(long = "impl", value_name = "NAMES", value_parser = word)]
     only: Option<String>,
     /// Skip implementations whose name has one of these
@@ -74,6 +74,12 @@ fn name(text: &str) -> Result<String> {
     Ok(text.into())
 }
 
+/// In the working directory, or on the PATH.
+fn find_program(path: &Path) -> Result<PathBuf> {
+    let found = which::which(Path::new(".").join(path)).or_else(|_| which::which(path));
+    found.ok().with_context(|| format!("cannot run {}: there is no such program", path.display()))
+}
+
 #[derive(Clone, Copy)]
 pub(super) enum Input<'a> {
     File(&'a Path),
@@ -86,27 +92,14 @@ impl Collector {
     }
 
     /// Finds what would stop `run`, before anything is written.
-    pub(super) fn check(&self) -> Result<()> {
-        if let Some(path) = &self.benchdnn {
-            let is_bare_name = path.parent() == Some(Path::new(""));
-            ensure!(
-                is_bare_name || path.is_file(),
-                "cannot run {}: there is no such file",
-                path.display()
-            );
-        } else if self.is_wanted() {
-            self.check_engine()?;
+    pub(super) fn check(&self, batch_file: Option<&Path>) -> Result<()> {
+        self.benchdnn.as_deref().map(find_program).transpose()?;
+        let has_engine = self.benchdnn.is_some() || self.engine.eq_ignore_ascii_case("cpu");
+        ensure!(has_engine, "--engine is {}, but our kernels run only on cpu", self.engine);
+        if let (Some(input), Some(output)) = (batch_file, &self.output) {
+            files::refuse_overwriting(input, output)?;
         }
         Writer::for_rank(self.output.as_deref(), Ranks::from_environment()?).map(drop)
-    }
-
-    fn check_engine(&self) -> Result<()> {
-        ensure!(
-            self.engine.eq_ignore_ascii_case("cpu"),
-            "--engine is {}, but our kernels run only on cpu",
-            self.engine
-        );
-        Ok(())
     }
 
     pub(super) fn implementations(&self) -> impl Iterator<Item = String> {
@@ -131,14 +124,14 @@ impl Collector {
             Input::File(path) => batch.read_file(path)?,
             Input::Text(text) => batch.read_text("the sample", text)?,
         }
+        ensure!(!batch.is_empty(), "the batch file has no shape");
         Ok(batch)
     }
 
     fn run_here(&self, input: Input<'_>) -> Result<ExitCode> {
-        self.check_engine()?;
         let (batch, mut runner) = (self.read(input)?, Runner::new()?);
-        if let (Input::File(input), Some(output)) = (input, &self.output) {
-            files::refuse_overwriting(input, output)?;
+        if let Some(output) = &self.output {
+            batch.files.iter().try_for_each(|input| files::refuse_overwriting(input, output))?;
         }
         let mut writer = Writer::for_rank(self.output.as_deref(), runner.ranks)?;
         let perf = self.collect == Some(Kind::Perf);
@@ -170,6 +163,7 @@ impl Collector {
             })?;
         }
         drop(progress);
+        writer.map(Writer::finish).transpose()?;
         let passed = tests - skipped - failed;
         say!(
             "tests:{tests} passed:{passed} skipped:{skipped} mistrusted:0 unimplemented:0 invalid_arguments:0 failed:{failed} listed:0"
@@ -199,10 +193,7 @@ impl Collector {
                 file = path.into();
             }
         }
-        // A bare name in the working directory would be looked for only on the PATH.
-        let program =
-            if benchdnn.is_file() { std::path::absolute(benchdnn)? } else { benchdnn.into() };
-        let mut command = Command::new(program);
+        let mut command = Command::new(find_program(benchdnn)?);
         command.args([&format!("--engine={}", self.engine), "--matmul"]);
         if self.collect == Some(Kind::Perf) {
             let template = format!("--perf-template=sample,{},%prb%,%0Gflops%,%0Gbw%", self.name);

@@ -93,12 +93,12 @@ pub(super) fn lower(case: &Case, implementation: &str, budget: Budget) -> Result
     let (format, values) = weight_format(weights_type, &mut options)?;
     let matrix =
         Matrix::new(format, y[rank - 1], x[rank - 1]).experts(product(&weights[..rank - 2]));
-    let (epilogue, layouts) = (epilogue(&mut options)?, layouts(&case.shape, &mut options)?);
+    let epilogue = epilogue(&mut options)?;
+    let layouts = layouts(&case.shape, epilogue.bias.is_some(), &mut options)?;
     options.refuse_the_rest()?;
 
     let plain = Problem::new(Matrix { values, ..matrix }, product(&y[..rank - 1]));
     let mut problem = Problem { x_dtype, y_dtype, epilogue, layouts, ..plain };
-    problem.layouts.bias.take_if(|_| problem.epilogue.bias.is_none());
     budget.admit(&problem, problem.m)?;
     if matrix.experts > 1 {
         // A batch is a stack of experts, and each row's id is its place in a tensor of them.
@@ -142,8 +142,11 @@ fn parameter(
     let Quantization { policy, value, dtype, groups, .. } = given.with_context(unsupported)?;
     let is_scale = name == "attr-scales";
     let dtype = if is_scale { float_type("scales", dtype.unwrap_or("f32"))? } else { Dtype::F32 };
+    let is_usable = |value: f32| {
+        (value == 0.0 || (1e-6..=1e4).contains(&value.abs())) && (is_scale || value.fract() == 0.0)
+    };
     match (&*policy, value, &groups[..]) {
-        ("common", Some(value), []) if value == 0.0 || (1e-6..=1e4).contains(&value.abs()) => {
+        ("common", Some(value), []) if is_usable(value) => {
             Ok((Parameter::Common(dtype.round(value).to_bits()), None))
         }
         ("per_oc", _, []) => Ok((Parameter::PerOutput, None)),
@@ -178,7 +181,7 @@ fn epilogue(options: &mut Pending<'_>) -> Result<Epilogue> {
     Ok(epilogue)
 }
 
-fn layouts(shape: &Shape, options: &mut Pending<'_>) -> Result<Layouts> {
+fn layouts(shape: &Shape, has_bias: bool, options: &mut Pending<'_>) -> Result<Layouts> {
     let (rank, strides) =
         (shape.y.len(), options.parse("strides", values::strides)?.unwrap_or_default());
     let operands =
@@ -197,13 +200,14 @@ fn layouts(shape: &Shape, options: &mut Pending<'_>) -> Result<Layouts> {
     );
 
     let mask = options.parse("bia_mask", values::whole)?.unwrap_or(2);
+    ensure!(!has_bias || mask >> rank == 0, "--bia_mask={mask} does not fit {rank} axes");
     let bias_dims =
         shape.y.iter().enumerate().map(|(axis, &dim)| if mask >> axis & 1 == 1 { dim } else { 1 });
     Ok(Layouts {
         x: Some(x.broadcast(&shape.y[..rank - 2])),
         y: y?,
         weights: weights.map(Tensor::transposed),
-        bias: Some(Tensor::row_major(&bias_dims.collect_vec()).broadcast(&shape.y)),
+        bias: has_bias.then(|| Tensor::row_major(&bias_dims.collect_vec()).broadcast(&shape.y)),
     })
 }
 
@@ -283,6 +287,7 @@ mod tests {
             ("--attr-post-ops=relu+gelu_erf", "second activation"),
             ("--attr-scales=wei:per_oc", "--attr-scales"),
             ("--dt=f32:s8:f32 --attr-zero-points=src:common:1", "--attr-zero-points"),
+            ("--bia-dt=f32 --bia_mask=4", "--bia_mask"),
             ("--attr-dropout=0.5", "--attr-dropout"),
             ("--runtime_dims_masks=3:3", "need a tag"),
             ("--skip-impl=ref,spinpark", "--skip-impl"),

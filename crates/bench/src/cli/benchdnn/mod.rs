@@ -35,7 +35,7 @@ pub(super) struct Collect {
 
 impl Collect {
     pub(super) fn run(self) -> Result<ExitCode> {
-        self.collector.check()?;
+        self.collector.check(Some(&self.batch_file))?;
         self.collector.run(Input::File(&self.batch_file))
     }
 }
@@ -77,7 +77,9 @@ enum IterMode {
 
 impl Synth {
     pub(super) fn run(self) -> Result<ExitCode> {
-        self.collector.check()?;
+        if self.collector.is_wanted() {
+            self.collector.check(self.batch_file.as_deref())?;
+        }
         let (text, ranks) = (self.sample()?, Ranks::from_environment()?);
         match &self.batch_file {
             _ if !ranks.is_first() => {}

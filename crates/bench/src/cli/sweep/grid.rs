@@ -1,6 +1,7 @@
 //! A sweep file, and the settings that it multiplies out to.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::str::FromStr;
 
@@ -90,7 +91,7 @@ impl Grid {
         Ok(serde_saphyr::from_str(text)?)
     }
 
-    /// Combinations with the same spec count once.
+    /// Combinations with the same spec count once, with all of their modes.
     pub(super) fn expand(
         &self,
         overrides: &[Assignment],
@@ -106,7 +107,8 @@ impl Grid {
             "the lists make {count} combinations, over the limit of {MAX_COMBINATIONS}"
         );
 
-        let (mut parser, mut seen, mut all) = (Parser::new(), HashSet::new(), Vec::new());
+        let (mut parser, mut places, mut all) =
+            (Parser::new(), HashMap::<_, usize>::new(), Vec::new());
         for (number, map) in (1..).zip(&maps) {
             for values in map.values().map(|values| values.iter()).multi_cartesian_product() {
                 let options: Options<'_> = map
@@ -116,8 +118,16 @@ impl Grid {
                     .collect();
                 let settings =
                     parser.parse(&options).with_context(|| format!("entry {number} of params"))?;
-                if parser.passes(&options, &settings, filters)? && seen.insert(settings.spec()) {
-                    all.push(settings);
+                if parser.passes(&options, &settings, filters)? {
+                    match places.entry(settings.spec()) {
+                        Entry::Occupied(place) => {
+                            Settings::add_modes(&mut all[*place.get()], &settings)
+                        }
+                        Entry::Vacant(place) => {
+                            place.insert(all.len());
+                            all.push(settings);
+                        }
+                    }
                 }
             }
         }

@@ -62,8 +62,12 @@ impl Sweep {
             rows.extend(earlier.into_iter().map(|row| (row.text(SPEC).to_owned(), row)));
             writer = Some(opened);
         }
-        let missing: Vec<_> =
-            share.iter().filter(|settings| !rows.contains_key(&settings.spec())).collect();
+        let missing: Vec<_> = share
+            .iter()
+            .filter(|settings| {
+                !rows.get(&settings.spec()).is_some_and(|row| is_done(settings, row))
+            })
+            .collect();
         if self.resume {
             say!("resuming: {} of {} are done", share.len() - missing.len(), share.len())?;
         }
@@ -79,11 +83,20 @@ impl Sweep {
             rows.insert(spec, row);
         }
         drop(progress);
+        writer.map(Writer::finish).transpose()?;
         let results: Vec<_> =
             share.iter().map(|settings| (settings, &rows[&settings.spec()])).collect();
         show_best(&results)?;
         Ok(status(results.iter().filter(|(_, row)| row.failed()).count()))
     }
+}
+
+/// Whether `row` has all that the settings' modes ask for, or never will.
+fn is_done(settings: &Settings, row: &Row) -> bool {
+    let method = settings.method();
+    let complete = (!method.verify || row.has_status("PASSED"))
+        && (method.timer.is_none() || row.seconds().is_some());
+    complete || row.failed() || row.has_status("SKIPPED")
 }
 
 fn show_best(results: &[(&Settings, &Row)]) -> Result<()> {

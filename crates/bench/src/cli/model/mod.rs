@@ -1,5 +1,7 @@
 //! `spinpark model`: what a checkpoint's products cost for each token.
 
+mod census;
+
 use std::num::NonZero;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -7,9 +9,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use itertools::Itertools;
-use regex::Regex;
-use spinpark_checkpoint::{Checkpoint, Layer};
+use serde_json::Value;
+use spinpark_checkpoint::Checkpoint;
 use spinpark_gemm::Precision;
 
 use super::console::{Progress, say, significant, time};
@@ -17,9 +18,10 @@ use super::results::Writer;
 use super::runner::{Method, Runner, Verdict};
 use super::settings::{PrecisionName, Threads, routed, seconds, timer};
 use super::spec::spec;
-use super::status;
+use super::{files, status};
+use crate::Problem;
 use crate::machine::last_cache_size;
-use crate::{Format, Matrix, Problem};
+use census::{Census, Kind};
 
 #[derive(Args)]
 pub(super) struct Model {
@@ -44,22 +46,19 @@ pub(super) struct Model {
     output: Option<PathBuf>,
 }
 
-/// Layers of one format and shape.
-struct Kind<'a> {
-    first: &'a str,
-    matrix: Matrix,
-    /// How many of them a token passes through.
-    uses: f64,
-}
-
 impl Model {
     pub(super) fn run(self) -> Result<ExitCode> {
         let (checkpoint, mut runner) = (Checkpoint::open(&self.path)?, Runner::new()?);
-        let config: serde_json::Value = serde_json::from_str(checkpoint.config().unwrap_or("{}"))?;
-        let configured =
-            config["num_experts_per_tok"].as_u64().and_then(|count| NonZero::new(count as usize));
+        self.check_output()?;
+        let config: Value = checkpoint
+            .config()
+            .and_then(|text| serde_json::from_str(text).ok())
+            .unwrap_or_default();
+        let configured = [&config, &config["text_config"]]
+            .into_iter()
+            .find_map(|part| NonZero::new(part["num_experts_per_tok"].as_u64()? as usize));
         let top_k = self.top_k.or(configured).map_or(8, NonZero::get);
-        let kinds = kinds(&checkpoint, top_k)?;
+        let Census { kinds, left_out } = Census::take(&checkpoint, &config, top_k)?;
         ensure!(
             !kinds.is_empty(),
             "{} has no layer with a matrix named .weight",
@@ -95,6 +94,21 @@ impl Model {
             kinds.len(),
             if cold { "cold" } else { "warm" }
         )?;
+        if let Some(first) = left_out.first() {
+            let bytes: usize = left_out
+                .iter()
+                .flat_map(|name| checkpoint.tensor(name))
+                .map(|tensor| tensor.bytes().len())
+                .sum();
+            say!(
+                "left out, as no linear layers: {} MB in {} tensors, such as {first:?}",
+                significant(bytes as f64 / 1e6, 3),
+                left_out.len()
+            )?;
+        }
+        if checkpoint.config().is_none() {
+            say!("with no config.json, quantized layers are taken for 4 bits in groups of 64")?;
+        }
         let (progress, mut totals) = (Progress::new(self.rows.len() * kinds.len()), Vec::new());
         for rows in self.rows.iter().map(|rows| rows.get()) {
             let mut total = 0.0;
@@ -136,50 +150,12 @@ impl Model {
         }
         Ok(ExitCode::SUCCESS)
     }
-}
 
-/// An embedding is looked up, but the largest also serves as the head if there is no other.
-/// Experts that are separate layers count by the share of tokens that they get.
-fn kinds(checkpoint: &Checkpoint, top_k: usize) -> Result<Vec<Kind<'_>>> {
-    let (embedding, head) = (
-        Regex::new(r"(embed\w*|wte|wpe|shared)$")?,
-        Regex::new(r"^(\w+\.)?(lm_head|output|embed_out)$")?,
-    );
-    let expert = Regex::new(r"\.experts\.(\d+)\.")?;
-    let number = |name| expert.captures(name).and_then(|found| found[1].parse::<usize>().ok());
-    let experts = checkpoint.layers().filter_map(number).unique().count();
-
-    let layers: Vec<_> = checkpoint
-        .layers()
-        .map(|name| Ok::<_, anyhow::Error>((name, matrix(checkpoint.layer(name)?)?)))
-        .try_collect()?;
-    let (embeddings, mut layers): (Vec<_>, Vec<_>) =
-        layers.into_iter().partition(|(name, _)| embedding.is_match(name));
-    if !layers.iter().any(|(name, _)| head.is_match(name)) {
-        layers.extend(embeddings.into_iter().max_by_key(|(_, matrix)| matrix.n));
+    fn check_output(&self) -> Result<()> {
+        let Some(output) = &self.output else { return Ok(()) };
+        let extension = output.extension().unwrap_or_default().to_ascii_lowercase();
+        let is_models = output.exists() && (extension == "safetensors" || extension == "json");
+        ensure!(!is_models, "{} is a model's file, and would be overwritten", output.display());
+        files::refuse_overwriting(&self.path, output)
     }
-    let kind = |&(first, matrix): &(_, Matrix)| {
-        let alike = layers.iter().filter(|layer| layer.1 == matrix);
-        let routed = alike.clone().filter(|layer| number(layer.0).is_some()).count();
-        Kind {
-            first,
-            matrix,
-            uses: (alike.count() - routed) as f64
-                + (routed * top_k.min(experts)) as f64 / experts.max(1) as f64,
-        }
-    };
-    Ok(layers.iter().unique_by(|layer| layer.1).map(kind).collect())
-}
-
-fn matrix(layer: Layer) -> Result<Matrix> {
-    use spinpark_checkpoint::Format as Stored;
-    let format = match layer.format {
-        Stored::F32 => Format::F32,
-        Stored::F16 => Format::F16,
-        Stored::Bf16 => Format::Bf16,
-        Stored::Affine { bits, group, .. } => Format::Affine { bits, group },
-        Stored::Ternary => Format::Ternary,
-        other => bail!("{other:?} layers cannot be timed"),
-    };
-    Ok(Matrix::new(format, layer.n, layer.k).experts(layer.experts))
 }
