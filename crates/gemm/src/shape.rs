@@ -38,6 +38,7 @@ pub(crate) struct Matrix {
 impl Matrix {
     /// Returns the row stride. Without a stride the length must be exact; with one, the slice may
     /// be part of a larger matrix.
+    #[inline(always)]
     pub(crate) fn check(self, len: usize, stride: Option<usize>) -> Result<usize, Error> {
         let Self { name, rows, columns } = self;
         let step = stride.unwrap_or(columns);
@@ -47,7 +48,11 @@ impl Matrix {
         let expected = if rows == 0 || columns == 0 {
             0
         } else {
-            product(name, rows - 1, step)?.checked_add(columns).ok_or(Error::Overflow { name })?
+            let last_row = (rows - 1).checked_mul(step);
+            let Some(end) = last_row.and_then(|start| start.checked_add(columns)) else {
+                return Err(Error::Overflow { name });
+            };
+            end
         };
         if len < expected || (len > expected && stride.is_none()) {
             return Err(Error::Length { name, actual: len, expected });

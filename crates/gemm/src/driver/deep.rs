@@ -7,11 +7,11 @@ use spinpark_pool::Executor;
 
 use super::Product;
 use super::plan::{Problem, Task};
-use super::routing::Routing;
+use super::routing::Order;
 use crate::Precision;
 use crate::format::{BLOCK, Format, with_format};
 use crate::isa::Simd;
-use crate::kernel::{BlockKernel, FloatKernel, Kernel, Strided, Strip, Sums, Upcoming};
+use crate::kernel::{BlockKernel, FloatKernel, Kernel, Strided, Strip, Sums, Targets};
 use crate::lines::{Line, Lines};
 
 /// More rows can be shared among the threads instead.
@@ -25,7 +25,11 @@ impl Product<'_> {
         let fits = self.precision == Precision::F32 && self.ids.is_none() && self.rows <= MAX_ROWS;
         let (panels, tile) =
             (problem.panels, problem.kernel.tiling.panels(self.rows.min(MAX_ROWS)));
-        fits && self.weights.k() >= 2 * BLOCK
+        // On one thread, two panels of f32 already take all that L2 can give.
+        let saturates =
+            problem.threads == 1 && panels > 1 && self.weights.panel_lines >= problem.depth;
+        fits && !saturates
+            && self.weights.k() >= 2 * BLOCK
             && panels <= (tile * problem.threads - 1).min(2 * problem.threads)
     }
 
@@ -58,7 +62,7 @@ impl Product<'_> {
             self.finish(
                 s,
                 &Task { expert: 0, rows: 0..rows, panels: 0..panels },
-                &Routing::default(),
+                Order::PLAIN,
                 totals,
             )
         };
@@ -82,25 +86,21 @@ impl Product<'_> {
         let (blocks, stride) = (lines.len() / (rows * panels), format.lines(BLOCK));
         let side_by_side = rows <= BlockKernel::<S, F>::TILING.max_rows();
         let whole = if side_by_side { blocks.min(k / BLOCK - first) } else { 0 };
-        let mut sums = Sums::in_lines(lines, rows, blocks * panels);
         for panel in 0..panels {
             let packed = Strided { stride, ..self.weights.panels_from(0, panel) };
             for block in (0..blocks).filter(|&block| block == 0 || block >= whole) {
-                let (weights, start) = (packed.skip(first + block, 0), (first + block) * BLOCK);
+                let (start, count) =
+                    ((first + block) * BLOCK, if block < whole { whole } else { 1 });
+                let sums = &mut lines[(block * panels + panel) * rows..];
                 let strip = Strip {
                     x: x.skip(0, start),
                     rows,
-                    weights,
-                    panels: if block < whole { whole } else { 1 },
+                    weights: packed.skip(first + block, 0),
+                    panels: count,
                     depth: BLOCK.min(k - start),
-                    sums: sums.skip(0, block * panels + panel).spaced(panels),
+                    targets: Targets::both(Sums::in_lines(sums, rows, panels * rows, count)),
                     resume: false,
-                    upcoming: Upcoming {
-                        start: weights.data.as_ptr().wrapping_add(stride),
-                        panel_stride: stride,
-                        lines: stride,
-                        lines_read: stride,
-                    },
+                    upcoming: None,
                 };
                 if block < whole {
                     strip.multiply(BlockKernel(s, format))

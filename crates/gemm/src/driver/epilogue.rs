@@ -5,10 +5,9 @@ use std::ops::Range;
 use super::Product;
 use super::output::{Output, Rows};
 use super::plan::Task;
-use super::routing::Routing;
+use super::routing::Order;
 use crate::Activation;
 use crate::element::{Float, typed};
-use crate::format::BLOCK;
 use crate::isa::{LANES, Simd};
 use crate::lines::Line;
 
@@ -20,15 +19,16 @@ impl<'a> Product<'a> {
         task.panels.start * LANES..self.weights.n().min(task.panels.end * LANES)
     }
 
-    /// `y`, if the sums are its values and the kernels write each just once. In a shallow product,
-    /// passing them through scratch takes as long as a good part of the multiplying.
+    /// `y`, if the sums are its values. In a shallow product, passing them through scratch takes as
+    /// long as a good part of the multiplying.
+    #[inline(always)]
     pub(super) fn y_for_sums(&self) -> Option<&Rows<'a, f32>> {
         let plain = self.bias.is_none()
             && self.activation == Activation::Identity
             && !self.accumulate
             && self.ids.is_none();
         let Output::F32(y) = &self.y else { return None };
-        (plain && (1..=BLOCK).contains(&self.weights.k())).then_some(y)
+        (plain && self.weights.k() > 0).then_some(y)
     }
 
     /// # Safety
@@ -37,7 +37,7 @@ impl<'a> Product<'a> {
         &self,
         s: S,
         task: &Task,
-        routing: &Routing,
+        order: Order<'_>,
         sums: &mut [Line],
     ) {
         let columns = self.columns(task);
@@ -48,7 +48,7 @@ impl<'a> Product<'a> {
             );
         }
         let store =
-            Store { rows: task.rows.clone(), routing, columns, sums, accumulate: self.accumulate };
+            Store { rows: task.rows.clone(), order, columns, sums, accumulate: self.accumulate };
         // SAFETY: tasks share no output.
         typed!(Output(y) = &self.y => s.enter(#[inline(always)] || unsafe { store.run(s, y) }));
     }
@@ -71,7 +71,7 @@ impl<'a> Product<'a> {
 
 struct Store<'a> {
     rows: Range<usize>,
-    routing: &'a Routing,
+    order: Order<'a>,
     columns: Range<usize>,
     sums: &'a [Line],
     accumulate: bool,
@@ -82,13 +82,13 @@ impl Store<'_> {
     /// Nothing else is using these rows and columns of `y`.
     #[inline(always)]
     unsafe fn run<S: Simd, T: Float>(self, s: S, y: &Rows<'_, T>) {
-        let Self { rows, routing, columns, sums, accumulate } = self;
+        let Self { rows, order, columns, sums, accumulate } = self;
         for (index, position) in rows.clone().enumerate() {
             let ahead =
-                y.address(routing.row((position + ROWS_AHEAD).min(rows.end - 1)), columns.start);
+                y.address(order.row((position + ROWS_AHEAD).min(rows.end - 1)), columns.start);
             // SAFETY: as the caller promises, and no two positions have the same row.
             let (whole, rest) =
-                unsafe { y.part(routing.row(position), columns.clone()) }.as_chunks_mut();
+                unsafe { y.part(order.row(position), columns.clone()) }.as_chunks_mut();
             for (panel, y) in whole.iter_mut().enumerate() {
                 s.prefetch(ahead.wrapping_add(panel * LANES).cast());
                 let sum = s.as_float(s.words(&sums[panel * rows.len() + index]));

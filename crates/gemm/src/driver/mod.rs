@@ -12,6 +12,7 @@ mod plan;
 mod prepare;
 mod ranges;
 mod routing;
+mod small;
 mod workspace;
 
 use spinpark_pool::{Executor, Serial};
@@ -22,16 +23,17 @@ pub use workspace::release_workspace;
 use crate::element::Floats;
 use crate::format::{Coded, Layout, TernaryFormat, with_format};
 use crate::isa::{Simd, with_simd};
-use crate::kernel::{Strided, Sums};
+use crate::kernel::{Strided, Sums, Targets};
 use crate::lines::Line;
 use crate::{Activation, Precision, Weights};
 use capped::Capped;
 use method::{Float, Integer, Method, SCRATCH_LINES};
-use plan::{MAX_TASK_SUMS, Problem, Task};
-use routing::Routing;
+use plan::{MAX_TASK_SUMS, Plan, Problem, Task};
+use routing::Order;
 use workspace::Workspace;
 
 /// A product whose arguments agree, and which has at least one output.
+#[derive(Clone, Copy)]
 pub(crate) struct Product<'a> {
     pub(crate) x: Floats<'a>,
     pub(crate) x_stride: usize,
@@ -67,10 +69,15 @@ impl Product<'_> {
             (Precision::Int8, Layout::Ternary) => {
                 run(&Integer::<_, _, 2, 64>(s, TernaryFormat::UNIT))
             }
-            (_, layout) => with_format!(format = layout => run(&Float(s, format))),
+            (_, layout) => {
+                with_format!(format = layout => if !self.run_if_small(&Float(s, format)) {
+                    run(&Float(s, format));
+                })
+            }
         }
     }
 
+    #[inline(never)]
     fn choose_threads<S: Simd>(
         &self,
         s: S,
@@ -106,45 +113,41 @@ impl Product<'_> {
         problem: &Problem,
         workspace: &mut Workspace,
     ) {
-        let Workspace { routing, plan, prepared, block_sums, scratch } = workspace;
-        routing.order(self.ids, self.weights.experts());
-        let (routing, in_place) = (&*routing, self.x_in_place());
+        let Workspace { routing, grids, prepared, block_sums, scratch } = workspace;
+        let (order, in_place) =
+            (routing.order(self.ids, self.weights.experts()), self.x_in_place());
         if self.is_deep(problem) {
             let x = in_place.unwrap_or_else(|| {
-                self.prepare(method, executor, problem, routing, 0..self.rows, prepared)
+                self.prepare(method, executor, problem, order, 0..self.rows, prepared)
             });
             return self.run_deep(s, executor, x, block_sums);
         }
-        if let Some(x) = in_place
-            && problem.is_one_task(self.rows)
-        {
+        if self.ids.is_some() {
+            // Room for any ids, so that a product of a size once seen allocates nothing.
+            grids.clear();
+            grids.reserve(self.rows.min(self.weights.experts()));
+        } else if problem.is_one_task(self.rows) {
             let task = Task { expert: 0, rows: 0..self.rows, panels: 0..problem.panels };
+            let x = in_place.unwrap_or_else(|| {
+                self.prepare(method, executor, problem, order, 0..self.rows, prepared)
+            });
             // SAFETY: there is no other task.
             return scratch.run(&Serial, 1, SCRATCH_LINES, |_, scratch| unsafe {
-                self.run_task(s, method, &task, x, routing, scratch)
+                self.run_task(s, method, &task, x, order, scratch)
             });
         }
-        plan.reserve(self.rows, self.weights.experts(), problem);
         for rows in problem.batches(self.rows) {
             let x = match in_place {
                 Some(x) => x.skip(rows.start, 0),
-                None => self.prepare(method, executor, problem, routing, rows.clone(), prepared),
+                None => self.prepare(method, executor, problem, order, rows.clone(), prepared),
             };
-            plan.split(routing.runs(rows.clone()), problem);
-            let (plan, first_row) = (&*plan, rows.start);
+            let (product, plan) = (*self, Plan::new(order.runs(rows.clone()), problem, grids));
+            // All by value: a worker waits for the caller's cache once more for each pointer that it follows.
             scratch.run(executor, plan.tasks(), SCRATCH_LINES, move |index, scratch| {
                 let task = plan.task(index);
+                let x = x.skip(task.rows.start - rows.start, 0);
                 // SAFETY: the executor hands out each index once.
-                unsafe {
-                    self.run_task(
-                        s,
-                        method,
-                        &task,
-                        x.skip(task.rows.start - first_row, 0),
-                        routing,
-                        scratch,
-                    )
-                };
+                unsafe { product.run_task(s, method, &task, x, order, scratch) };
             });
         }
     }
@@ -157,24 +160,23 @@ impl Product<'_> {
         method: &dyn Method,
         task: &Task,
         x: Strided<'_, u32>,
-        routing: &Routing,
+        order: Order<'_>,
         scratch: &mut [Line],
     ) {
+        let (rows, panels) = (task.rows.len(), task.panels.len());
         let (sums, decoded) = scratch.split_at_mut(MAX_TASK_SUMS);
+        let sums = &mut sums[..rows * panels];
+        let partial = Sums::in_lines(sums, rows, rows, panels);
         if let Some(y) = self.y_for_sums() {
             // SAFETY: as the caller promises.
-            let sums = unsafe { y.as_sums(task.rows.clone(), self.columns(task)) };
-            return method.multiply(self.weights, task, x, sums, decoded);
+            let last = unsafe { y.as_sums(task.rows.clone(), self.columns(task)) };
+            return method.multiply(self.weights, task, x, Targets { partial, last }, decoded);
         }
-        let (rows, panels) = (task.rows.len(), task.panels.len());
-        let sums = &mut sums[..rows * panels];
         match self.weights.k() {
             0 => sums.fill(Line::default()),
-            _ => {
-                method.multiply(self.weights, task, x, Sums::in_lines(sums, rows, panels), decoded)
-            }
+            _ => method.multiply(self.weights, task, x, Targets::both(partial), decoded),
         }
         // SAFETY: as the caller promises.
-        unsafe { self.finish(s, task, routing, sums) };
+        unsafe { self.finish(s, task, order, sums) };
     }
 }

@@ -8,6 +8,7 @@ use half::{bf16, f16};
 use crate::element::FloatsMut;
 use crate::kernel::Sums;
 
+#[derive(Clone, Copy)]
 pub(crate) enum Output<'a> {
     F32(Rows<'a, f32>),
     F16(Rows<'a, f16>),
@@ -24,6 +25,7 @@ impl<'a> Output<'a> {
     }
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct Rows<'a, T> {
     start: *mut T,
     len: usize,
@@ -59,6 +61,7 @@ impl<'a, T> Rows<'a, T> {
 impl<'a> Rows<'a, f32> {
     /// # Safety
     /// As for `part`, in each of the `rows`, of which there is at least one.
+    #[inline(always)]
     pub(super) unsafe fn as_sums(&self, rows: Range<usize>, columns: Range<usize>) -> Sums<'a> {
         assert!((rows.end - 1) * self.stride + columns.end <= self.len);
         // SAFETY: the parts are in bounds, and exclusive.

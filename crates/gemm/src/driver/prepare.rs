@@ -7,7 +7,7 @@ use spinpark_pool::Executor;
 use super::Product;
 use super::method::Method;
 use super::plan::Problem;
-use super::routing::Routing;
+use super::routing::Order;
 use crate::Precision;
 use crate::element::Floats;
 use crate::isa::LANES;
@@ -20,7 +20,7 @@ const CROWDING_STRIDE: usize = 2048;
 /// Some rows of `x`, and the zeroed lines that they go to.
 pub(super) struct Unprepared<'a> {
     pub(super) product: &'a Product<'a>,
-    routing: &'a Routing,
+    order: Order<'a>,
     first: usize,
     out: &'a mut [Line],
     stride: usize,
@@ -30,10 +30,10 @@ impl<'a> Unprepared<'a> {
     /// Each row's elements in `x`, with its lines.
     #[inline(always)]
     pub(super) fn rows(self) -> impl Iterator<Item = (Range<usize>, &'a mut [Line])> {
-        let Self { product, routing, first, out, stride } = self;
+        let Self { product, order, first, out, stride } = self;
         let (k, uses, x_stride) = (product.weights.k(), product.uses, product.x_stride);
         (first..).zip(out.chunks_mut(stride)).map(move |(position, out)| {
-            let start = routing.row(position) / uses * x_stride;
+            let start = order.row(position) / uses * x_stride;
             (start..start + k, out)
         })
     }
@@ -41,6 +41,7 @@ impl<'a> Unprepared<'a> {
 
 impl Product<'_> {
     /// `x` itself, if the kernel can read it and a copy would not pay.
+    #[inline(always)]
     pub(super) fn x_in_place(&self) -> Option<Strided<'_, u32>> {
         let (Floats::F32(x), Precision::F32, None) = (self.x, self.precision, self.ids) else {
             return None;
@@ -55,7 +56,7 @@ impl Product<'_> {
         method: &dyn Method,
         executor: &dyn Executor,
         problem: &Problem,
-        routing: &Routing,
+        order: Order<'_>,
         rows: Range<usize>,
         prepared: &'a mut Lines,
     ) -> Strided<'a, u32> {
@@ -65,7 +66,7 @@ impl Product<'_> {
         prepared.fill(executor, rows.len() * stride, task_lines, |first_line, out| {
             method.prepare(Unprepared {
                 product: self,
-                routing,
+                order,
                 first: rows.start + first_line / stride,
                 out,
                 stride,

@@ -1,11 +1,9 @@
-//! Two ways to walk through a range in steps.
+//! Two ways to cut a range into parts.
 
 use std::ops::Range;
 
-use crate::kernel::Strided;
-use crate::lines::Line;
-
 /// Cuts `whole` into ranges of `step`, the last perhaps shorter.
+#[inline(always)]
 pub(super) fn ranges(whole: Range<usize>, step: usize) -> impl Iterator<Item = Range<usize>> {
     let mut start = whole.start;
     std::iter::from_fn(move || {
@@ -15,40 +13,30 @@ pub(super) fn ranges(whole: Range<usize>, step: usize) -> impl Iterator<Item = R
     })
 }
 
-/// Panels that are multiplied side by side: `count` of them, `spacing` apart.
-#[derive(Clone, Copy)]
-pub(super) struct PanelSet {
-    pub(super) first: usize,
-    pub(super) spacing: usize,
-    pub(super) count: usize,
-    /// The next set's first panel, or the end.
-    pub(super) next: usize,
+/// `0..len` in `parts` nearly equal parts, each a whole number of `unit`s but for the last.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Cut {
+    pub(super) len: usize,
+    pub(super) unit: usize,
+    pub(super) parts: usize,
 }
 
-impl PanelSet {
-    /// Covers `0..panels`, `width` at a time. If `streamed`, each set's panels follow the last
-    /// set's in memory, so the weights are read as `width` long streams, which prefetchers can
-    /// follow. Otherwise a set's panels are neighbours.
-    #[inline(always)]
-    pub(super) fn all(panels: usize, width: usize, streamed: bool) -> impl Iterator<Item = Self> {
-        let streams = if streamed && panels >= 2 * width { panels / width } else { 0 };
-        let spaced = move |first| Self {
-            first,
-            spacing: streams,
-            count: width,
-            next: if first + 1 < streams { first + 1 } else { streams * width },
+impl Cut {
+    /// The longer parts are spread out, so that every thread's range has its share of them.
+    pub(super) fn part(self, index: usize) -> Range<usize> {
+        if self.parts == 1 {
+            return 0..self.len;
+        }
+        let units = self.len.div_ceil(self.unit);
+        let (each, extra) = (units / self.parts, (units % self.parts) as u64);
+        let start = |part: usize| {
+            let before = part * each + (part as u64 * extra / self.parts as u64) as usize;
+            (before * self.unit).min(self.len)
         };
-        let adjacent = |set: Range<usize>| Self {
-            first: set.start,
-            spacing: 1,
-            count: set.len(),
-            next: set.end,
-        };
-        (0..streams).map(spaced).chain(ranges(streams * width..panels, width).map(adjacent))
+        start(index)..start(index + 1)
     }
 
-    /// These among `panels`, each from line `offset` on.
-    pub(super) fn of(self, panels: Strided<'_, Line>, offset: usize) -> Strided<'_, Line> {
-        Strided { stride: self.spacing * panels.stride, ..panels.skip(self.first, offset) }
+    pub(super) fn longest(self) -> usize {
+        (self.len.div_ceil(self.unit).div_ceil(self.parts) * self.unit).min(self.len)
     }
 }

@@ -9,19 +9,28 @@ pub(super) struct Run {
     pub(super) rows: Range<usize>,
 }
 
+/// Each position's expert and output row. Empty for a plain product, whose order is its own.
+#[derive(Clone, Copy)]
+pub(super) struct Order<'a>(&'a [(u32, usize)]);
+
+/// The memory for finding an [`Order`].
 #[derive(Default)]
 pub(super) struct Routing {
-    /// Each position's expert and output row. Empty for a plain product, whose order is its own.
     order: Vec<(u32, usize)>,
     /// Each expert's next position, while sorting.
     places: Vec<usize>,
 }
 
 impl Routing {
+    pub(super) fn order(&mut self, ids: Option<&[u32]>, experts: usize) -> Order<'_> {
+        let Some(ids) = ids else { return Order::PLAIN };
+        self.sort(ids, experts);
+        Order(&self.order)
+    }
+
     /// A counting sort: this step is serial, so it must stay at a few cycles a row.
-    pub(super) fn order(&mut self, ids: Option<&[u32]>, experts: usize) {
+    fn sort(&mut self, ids: &[u32], experts: usize) {
         self.order.clear();
-        let Some(ids) = ids else { return };
         self.order.extend(ids.iter().copied().zip(0..));
         self.places.clear();
         // A few rows should not pay for a huge stack's empty experts.
@@ -37,17 +46,21 @@ impl Routing {
             *place += 1;
         }
     }
+}
+
+impl Order<'_> {
+    pub(super) const PLAIN: Self = Self(&[]);
 
     /// The output row at `position`. No two positions have the same.
     #[inline(always)]
-    pub(super) fn row(&self, position: usize) -> usize {
-        self.order.get(position).map_or(position, |&(_, row)| row)
+    pub(super) fn row(self, position: usize) -> usize {
+        self.0.get(position).map_or(position, |&(_, row)| row)
     }
 
-    pub(super) fn runs(&self, positions: Range<usize>) -> impl Iterator<Item = Run> + Clone {
+    pub(super) fn runs(self, positions: Range<usize>) -> impl Iterator<Item = Run> + Clone {
         let Range { mut start, end } = positions;
         std::iter::from_fn(move || {
-            let (expert, len) = match self.order.get(start..end) {
+            let (expert, len) = match self.0.get(start..end) {
                 Some(rest @ [(expert, _), ..]) => {
                     (*expert, rest.partition_point(|(id, _)| id == expert))
                 }

@@ -4,14 +4,14 @@ use std::cell::RefCell;
 
 use spinpark_pool::Scratch;
 
-use super::plan::Plan;
+use super::plan::Grid;
 use super::routing::Routing;
 use crate::lines::{Line, Lines};
 
 #[derive(Default)]
 pub(super) struct Workspace {
     pub(super) routing: Routing,
-    pub(super) plan: Plan,
+    pub(super) grids: Vec<Grid>,
     pub(super) prepared: Lines,
     pub(super) block_sums: Lines,
     pub(super) scratch: Scratch<Line>,

@@ -51,6 +51,11 @@ unsafe impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn prefetch_to_write(self, address: *const u8) {
+        prefetch_to_write(address);
+    }
+
+    #[inline(always)]
     fn pin_lower(self, [lower, _]: Self::I32) -> Self::I32 {
         // SAFETY: the token proves that the CPU has the instructions.
         unsafe { [pin(lower), _mm256_setzero_si256()] }
@@ -103,6 +108,45 @@ unsafe impl Simd for Avx2 {
         if BITS < 8 { x.seed_i16(zero) } else { 0 }
     }
 
+    /// In pieces of 8, 4, 2 and 1, because AMD's masked stores are slow.
+    #[inline(always)]
+    unsafe fn store_short<const R: usize>(
+        self,
+        mut rows: [Self::F32; R],
+        mut to: *mut f32,
+        stride: usize,
+        lanes: usize,
+    ) {
+        macro_rules! piece {
+            ($len:literal, |$to:ident, $low:ident, $high:pat_param| $store:expr, $rest:expr) => {
+                if lanes & $len != 0 {
+                    for r in 0..R {
+                        let ($to, [$low, $high]) = (to.wrapping_add(r * stride), rows[r]);
+                        // SAFETY: the CPU has the instructions, and the pieces add up to `lanes`.
+                        unsafe {
+                            $store;
+                            rows[r][0] = $rest;
+                        }
+                    }
+                    to = to.wrapping_add($len);
+                }
+            };
+        }
+        piece!(8, |to, low, high| _mm256_storeu_ps(to, low), high);
+        piece!(
+            4,
+            |to, low, _| _mm_storeu_ps(to, _mm256_castps256_ps128(low)),
+            _mm256_permute2f128_ps::<1>(low, low)
+        );
+        piece!(
+            2,
+            |to, low, _| _mm_storeu_si64(to.cast(), _mm_castps_si128(_mm256_castps256_ps128(low))),
+            _mm256_permute_ps::<0b1110>(low)
+        );
+        piece!(1, |to, low, _| *to = _mm256_cvtss_f32(low), low);
+        _ = to;
+    }
+
     #[inline(always)]
     fn low_bytes(self, a: Self::I32) -> [u32; LANES / 4] {
         let [low, high] = self.and(a, self.splat_word(0xff));
@@ -140,6 +184,15 @@ unsafe impl Simd for Avx2 {
         // SAFETY: as for `low_bytes`.
         unsafe { transmute([_mm256_cvtps_ph::<NEAREST>(low), _mm256_cvtps_ph::<NEAREST>(high)]) }
     }
+}
+
+/// The intrinsic needs a feature that is not stable. A CPU with AVX2 that lacks it does nothing.
+#[inline(always)]
+pub(super) fn prefetch_to_write(address: *const u8) {
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        asm!("prefetchw [{0}]", in(reg) address, options(readonly, nostack, preserves_flags))
+    };
 }
 
 #[inline]

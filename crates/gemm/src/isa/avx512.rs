@@ -56,6 +56,25 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
         unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
     }
 
+    #[inline(always)]
+    fn prefetch_to_write(self, address: *const u8) {
+        super::avx2::prefetch_to_write(address);
+    }
+
+    #[inline(always)]
+    unsafe fn store_short<const R: usize>(
+        self,
+        rows: [Self::F32; R],
+        to: *mut f32,
+        stride: usize,
+        lanes: usize,
+    ) {
+        for r in 0..R {
+            // SAFETY: the CPU has the instruction, which touches only the first `lanes`.
+            unsafe { _mm512_mask_storeu_ps(to.add(r * stride), (1 << lanes) - 1, rows[r][0]) };
+        }
+    }
+
     partwise! { [0]
         fn pin(sum: I32) -> I32 { pin(sum) }
         fn add(a: F32, b: F32) -> F32 { _mm512_add_ps(a, b) }

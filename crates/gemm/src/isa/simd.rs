@@ -40,6 +40,12 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync {
     /// Asks for a cache line. The address need not be valid.
     fn prefetch(self, address: *const u8);
 
+    /// The same, for a line that is about to be written.
+    #[inline(always)]
+    fn prefetch_to_write(self, address: *const u8) {
+        self.prefetch(address);
+    }
+
     /// Emits nothing, but makes the compiler finish `sum` here. Left alone, it regroups additions
     /// and hoists later loads until the sums no longer fit in registers.
     fn pin(self, sum: Self::I32) -> Self::I32;
@@ -93,6 +99,22 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync {
         sum
     }
 
+    /// Stores the first `lanes` of each vector, in rows that are `stride` apart.
+    ///
+    /// # Safety
+    /// `lanes` is from 1 to 15, and that many floats can be written in each row.
+    #[inline(always)]
+    unsafe fn store_short<const R: usize>(
+        self,
+        rows: [Self::F32; R],
+        to: *mut f32,
+        stride: usize,
+        lanes: usize,
+    ) {
+        // SAFETY: as for `floats`, and as the caller promises.
+        unsafe { copy_short(&transmute_copy::<_, [_; R]>(&rows), to, stride, lanes) }
+    }
+
     #[inline(always)]
     fn splat(self, value: f32) -> Self::F32 {
         self.as_float(self.splat_word(value.to_bits()))
@@ -137,6 +159,33 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync {
     fn as_words(self, a: Self::F32) -> Self::I32 {
         // SAFETY: as for `floats`.
         unsafe { transmute_copy(&a) }
+    }
+}
+
+/// Copies each row as two overlapping pieces, which beats a call of `memcpy`.
+///
+/// # Safety
+/// As for [`Simd::store_short`].
+#[inline(never)]
+unsafe fn copy_short(rows: &[[f32; LANES]], to: *mut f32, stride: usize, lanes: usize) {
+    macro_rules! pieces {
+        ($len:literal) => {
+            for (index, row) in rows.iter().enumerate() {
+                for at in [0, lanes - $len] {
+                    // SAFETY: both pieces lie within the first `lanes`.
+                    unsafe {
+                        to.add(index * stride + at)
+                            .copy_from_nonoverlapping(row.as_ptr().add(at), $len)
+                    };
+                }
+            }
+        };
+    }
+    match lanes {
+        8.. => pieces!(8),
+        4.. => pieces!(4),
+        2.. => pieces!(2),
+        _ => pieces!(1),
     }
 }
 

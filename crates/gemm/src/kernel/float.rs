@@ -3,7 +3,7 @@
 use std::slice;
 
 use super::step::{Prefetch, accumulate, opaque, unroll};
-use super::{Kernel, Tile, Tiling};
+use super::{Kernel, Strip, Targets, Tiles, Tiling};
 use crate::format::{BLOCK, Format};
 use crate::isa::Simd;
 use crate::lines::Line;
@@ -20,11 +20,10 @@ macro_rules! kernel {
                 panels_by_rows: $panels_by_rows,
                 narrow: size_of::<F::Header<S>>() >= size_of::<S::F32>(),
             };
-            const X_PER_PANEL: usize = $shape.x_per_panel();
 
-            fn multiply<const R: usize, const P: usize>(self, tile: Tile<'_>) {
+            fn multiply<const R: usize, const P: usize>(self, tiles: &Tiles<'_>) {
                 let Self(s, format) = self;
-                s.enter(#[inline(always)] || multiply::<S, F, R, P>(s, format, $shape, tile));
+                s.enter(#[inline(always)] || multiply::<S, F, R, P>(s, format, $shape, tiles));
             }
         }
     };
@@ -65,34 +64,41 @@ fn multiply<S: Simd, F: Format, const R: usize, const P: usize>(
     s: S,
     format: F,
     shape: Shape,
-    tile: Tile<'_>,
+    tiles: &Tiles<'_>,
 ) {
-    let Tile { x, weights, depth, repeats, mut sums, resume, prefetch } = tile;
-    let lines = format.lines(depth.next_multiple_of(F::PER_LINE));
-    let (first_x, first_w) = (
-        x.start(R, (repeats * P - 1) * shape.x_per_panel() + depth),
-        weights.start(repeats * P, lines),
+    let Strip { x, weights, panels, depth, resume, .. } = *tiles.strip;
+    let Targets { partial, last } = &tiles.strip.targets;
+    let (first_x, first_w) = tiles.starts::<R, P>(
+        (panels - 1) * shape.x_per_panel() + depth,
+        format.lines(depth.next_multiple_of(F::PER_LINE)),
     );
-    for panel in (0..repeats).map(|repeat| repeat * P) {
-        let cursor = Cursor {
-            x: first_x.wrapping_add(panel * shape.x_per_panel()),
-            x_stride: x.stride,
-            w: first_w.wrapping_add(panel * weights.stride),
-            w_stride: weights.stride,
-            shape,
-        };
-        // SAFETY: `start` has checked `depth` words of each row, and their lines in each panel.
-        let mut block = unsafe { cursor.sum::<S, F, R, P>(s, format, depth, prefetch.skip(panel)) };
-        if resume {
-            sums.skip(0, panel).add_to(s, &mut block);
-        } else {
-            // The first block is added to zero, which turns −0 into 0.
-            for sum in block.as_flattened_mut() {
-                *sum = s.add(s.splat(0.0), *sum);
+    tiles.for_each::<R, P>(
+        #[inline(always)]
+        |place, mut prefetch| {
+            let mut cursor = Cursor {
+                x: first_x.wrapping_add(place.row * x.stride + place.panel * shape.x_per_panel()),
+                x_stride: x.stride,
+                x_per_panel: place.spacing * shape.x_per_panel(),
+                w: first_w.wrapping_add(place.panel * weights.stride),
+                w_stride: place.spacing * weights.stride,
+                shape,
+            };
+            let mut left = depth;
+            while left > 0 {
+                if left <= BLOCK {
+                    last.prefetch::<S, R, P>(s, place);
+                }
+                // SAFETY: `starts` has checked `depth` words of each row, and their lines in each panel.
+                let mut block =
+                    unsafe { cursor.sum::<S, F, R, P>(s, format, left.min(BLOCK), &mut prefetch) };
+                if resume || left < depth {
+                    partial.add_to(s, place, &mut block);
+                }
+                left = left.saturating_sub(BLOCK);
+                (if left == 0 { last } else { partial }).store(s, place, block);
             }
-        }
-        sums.store(s, panel, block);
-    }
+        },
+    );
 }
 
 /// A place in the rows of `x` and in the panels.
@@ -100,27 +106,30 @@ fn multiply<S: Simd, F: Format, const R: usize, const P: usize>(
 struct Cursor {
     x: *const u32,
     x_stride: usize,
+    x_per_panel: usize,
     w: *const Line,
     w_stride: usize,
     shape: Shape,
 }
 
 impl Cursor {
+    /// Sums the next `depth` values of k, at most a block, from zero.
+    ///
     /// # Safety
     /// `R` rows and `P` panels have `depth` more values of k.
     #[inline(always)]
     unsafe fn sum<S: Simd, F: Format, const R: usize, const P: usize>(
-        mut self,
+        &mut self,
         s: S,
         format: F,
         depth: usize,
-        mut prefetch: Prefetch,
+        prefetch: &mut Prefetch,
     ) -> [[S::F32; P]; R] {
         let mut sums = [[s.splat_word(0); P]; R];
         let mut left = depth;
         // SAFETY: the loops walk no further than `depth`.
         unsafe {
-            while left > 0 {
+            loop {
                 let header_lines = format.header_lines();
                 let mut headers =
                     [format.header(s, slice::from_raw_parts(self.w, header_lines)); P];
@@ -134,7 +143,7 @@ impl Cursor {
                     self.w = self.w.add(header_lines);
                     prefetch.step(s, P, header_lines);
                 }
-                let group = left.min(format.group());
+                let group = if F::IS_DENSE { left } else { left.min(format.group()) };
                 for _ in 0..group / step::<F>() {
                     unroll!(k in step::<F>() => {
                         if k.is_multiple_of(F::PER_LINE) {
@@ -149,6 +158,9 @@ impl Cursor {
                     self.add::<S, F, R, P>(s, &mut sums, &headers, k);
                 }
                 left -= group;
+                if left == 0 {
+                    break;
+                }
             }
         }
         let mut floats = [[s.splat(0.0); P]; R];
@@ -187,9 +199,8 @@ impl Cursor {
                 },
                 #[inline(always)]
                 |sum, weights, r, p| {
-                    let x = s.splat(
-                        *self.x.add(r * self.x_stride + p * self.shape.x_per_panel() + k).cast(),
-                    );
+                    let x =
+                        s.splat(*self.x.add(r * self.x_stride + p * self.x_per_panel + k).cast());
                     s.as_words(s.mul_add(x, weights, s.as_float(sum)))
                 },
             );

@@ -2,10 +2,11 @@
 
 use std::slice;
 
-use super::step::{accumulate, unroll};
-use super::{Kernel, Tile, Tiling};
+use super::step::{Prefetch, accumulate, unroll};
+use super::{Kernel, Strip, Tiles, Tiling};
 use crate::format::{Coded, XBlock};
 use crate::isa::Simd;
+use crate::lines::Line;
 
 /// `BITS` is the width of `F`'s codes, and `STEP` the k in one turn of the inner loop: an affine
 /// format's whole block, or a part of a ternary one.
@@ -20,41 +21,62 @@ impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> Kernel
 {
     const TILING: Tiling = Tiling { panels_by_rows: S::INTEGER_TILES, narrow: false };
 
-    fn multiply<const R: usize, const P: usize>(self, mut tile: Tile<'_>) {
+    fn multiply<const R: usize, const P: usize>(self, tiles: &Tiles<'_>) {
         const { assert!(F::PER_LINE * BITS as usize == 32) };
-        self.0.enter(
+        let Self(s, format) = self;
+        s.enter(
             #[inline(always)]
             || {
-                for panel in (0..tile.repeats).map(|repeat| repeat * P) {
-                    let (weights, prefetch) =
-                        (tile.weights.skip(panel, 0), tile.prefetch.skip(panel));
-                    self.all_of_k::<R, P>(Tile {
-                        weights,
-                        prefetch,
-                        sums: tile.sums.skip(0, panel),
-                        ..tile
-                    });
-                }
+                let Strip { x, weights, depth, resume, .. } = *tiles.strip;
+                assert!(
+                    depth > 0
+                        && depth.is_multiple_of(STEP)
+                        && self.block() == format.block()
+                        && !resume
+                );
+                let (first_x, first_w) = tiles
+                    .starts::<R, P>(XBlock::row_words(depth, self.block()), format.lines(depth));
+                tiles.for_each::<R, P>(
+                    #[inline(always)]
+                    |place, prefetch| {
+                        let x = (first_x.wrapping_add(place.row * x.stride), x.stride);
+                        let w = (
+                            first_w.wrapping_add(place.panel * weights.stride),
+                            place.spacing * weights.stride,
+                        );
+                        // SAFETY: `starts` has checked each row's blocks and each panel's lines.
+                        let totals = unsafe { self.sum::<R, P>(x, w, depth, prefetch) };
+                        tiles.strip.targets.last.store(s, place, totals);
+                    },
+                );
             },
         );
     }
 }
 
 impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> IntegerKernel<S, F, BITS, STEP> {
+    /// The format's block, as a constant.
     #[inline(always)]
-    fn all_of_k<const R: usize, const P: usize>(self, tile: Tile<'_>) {
-        let Self(s, format) = self;
-        let Tile { depth, mut prefetch, mut sums, .. } = tile;
-        let block = if F::ROW_SCALE { format.block() } else { STEP };
-        assert!(depth > 0 && depth.is_multiple_of(STEP) && block == format.block() && !tile.resume);
-        let first_x = tile.x.start(R, XBlock::row_words(depth, block));
-        let (mut x, x_stride) = (first_x, tile.x.stride);
-        let (mut w, w_stride) = (tile.weights.start(P, format.lines(depth)), tile.weights.stride);
+    fn block(self) -> usize {
+        if F::ROW_SCALE { self.1.block() } else { STEP }
+    }
+
+    /// # Safety
+    /// `R` rows and `P` panels, each given as a start and a stride, have `depth` values of k: a
+    /// whole number of steps.
+    #[inline(always)]
+    unsafe fn sum<const R: usize, const P: usize>(
+        self,
+        (first_x, x_stride): (*const u32, usize),
+        (mut w, w_stride): (*const Line, usize),
+        depth: usize,
+        mut prefetch: Prefetch,
+    ) -> [[S::F32; P]; R] {
+        let (Self(s, format), block, mut x) = (self, self.block(), first_x);
         let plane_mask = s.splat_word(0x0101_0101 * ((1 << BITS) - 1));
         let mut totals = [[s.splat(0.0); P]; R];
         let mut header = w;
-        // SAFETY: `start` has checked each row's blocks and each panel's lines, and the loops walk
-        // no further. Any three words are a valid `XBlock`.
+        // SAFETY: the loops walk no further than `depth`. Any three words are a valid `XBlock`.
         unsafe {
             for k in (0..depth).step_by(block) {
                 if format.header_lines() > 0 && k & (format.group() - 1) == 0 {
@@ -106,6 +128,6 @@ impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> IntegerKernel<S, F, 
                 }
             }
         }
-        sums.store(s, 0, totals);
+        totals
     }
 }

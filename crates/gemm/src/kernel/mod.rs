@@ -11,8 +11,7 @@ pub(crate) use float::{BlockKernel, FloatKernel, TrimmedKernel, decode_block};
 pub(crate) use integer::IntegerKernel;
 pub(crate) use rows::{quantize_row, widen_row};
 pub(crate) use strip::{Strip, Upcoming};
-
-pub(crate) use sums::Sums;
+pub(crate) use sums::{Sums, Targets};
 
 use crate::lines::Line;
 use step::Prefetch;
@@ -41,26 +40,38 @@ impl<T> Strided<'_, T> {
     }
 }
 
-/// The operands of one call of a kernel.
-pub(crate) struct Tile<'a> {
-    x: Strided<'a, u32>,
-    weights: Strided<'a, Line>,
-    depth: usize,
-    /// How many tiles there are side by side. A shallow one is too short to pay for a call.
-    repeats: usize,
-    sums: Sums<'a>,
-    /// Whether `sums` holds earlier k, to be added to.
-    resume: bool,
+/// A rectangle of a strip's tiles, all of one size. A kernel takes them in one call, because a
+/// call costs as much as several k.
+pub(crate) struct Tiles<'a> {
+    strip: &'a Strip<'a>,
+    first_row: usize,
+    down: usize,
+    first_panel: usize,
+    across: usize,
     prefetch: Prefetch,
+}
+
+/// Where a tile lies in its strip. Its panels are spaced so that each follows the last tile's in
+/// memory: the weights are then read as long streams, which prefetchers can follow.
+#[derive(Clone, Copy)]
+struct Place {
+    row: usize,
+    panel: usize,
+    spacing: usize,
+}
+
+impl Place {
+    #[inline(always)]
+    fn panel(self, index: usize) -> usize {
+        self.panel + index * self.spacing
+    }
 }
 
 pub(crate) trait Kernel: Copy {
     const TILING: Tiling;
-    /// How much further along `x` each panel starts than the last.
-    const X_PER_PANEL: usize = 0;
 
-    /// Multiplies `R` rows by `P` panels.
-    fn multiply<const R: usize, const P: usize>(self, tile: Tile<'_>);
+    /// Multiplies tiles of `R` rows by `P` panels.
+    fn multiply<const R: usize, const P: usize>(self, tiles: &Tiles<'_>);
 }
 
 /// The tile sizes of one kernel.
@@ -70,6 +81,23 @@ pub(crate) struct Tiling {
     pub(crate) panels_by_rows: &'static [usize],
     /// Halves the panels, where each needs registers for more than its sums.
     pub(crate) narrow: bool,
+}
+
+impl Tiles<'_> {
+    /// The strip's first activation and first line, after checking that each of the tiles' rows
+    /// has `words`, and each of their panels `lines`.
+    #[inline(always)]
+    fn starts<const R: usize, const P: usize>(
+        &self,
+        words: usize,
+        lines: usize,
+    ) -> (*const u32, *const Line) {
+        let Strip { x, weights, .. } = self.strip;
+        (
+            x.start(self.first_row + self.down * R, words),
+            weights.start(self.first_panel + self.across * P, lines),
+        )
+    }
 }
 
 impl Tiling {

@@ -1,5 +1,6 @@
 //! What one step of either kernel is made of. Much here only steers the register allocator.
 
+use super::Place;
 use crate::isa::Simd;
 
 /// Updates every sum once: `sums[r][p] = add(sums[r][p], weights(p), r, p)`, where `add` loads the
@@ -52,6 +53,8 @@ pub(super) struct Prefetch {
     pub(super) next: *const u8,
     pub(super) bytes_per_line: usize,
     pub(super) panel_bytes: usize,
+    /// How much further on the tile below starts.
+    pub(super) tile_bytes: usize,
 }
 
 impl Prefetch {
@@ -64,10 +67,17 @@ impl Prefetch {
         self.next = self.next.wrapping_add(lines * self.bytes_per_line).map_addr(opaque);
     }
 
-    /// For the panels from `first` on.
+    /// For the tile that is `tiles` further down.
     #[inline(always)]
-    pub(super) fn skip(self, first: usize) -> Self {
-        Self { next: self.next.wrapping_add(first * self.panel_bytes), ..self }
+    pub(super) fn below(self, tiles: usize) -> Self {
+        Self { next: self.next.wrapping_add(tiles * self.tile_bytes), ..self }
+    }
+
+    /// For the panels of the tile at `place`.
+    #[inline(always)]
+    pub(super) fn of(self, place: Place) -> Self {
+        let next = self.next.wrapping_add(place.panel * self.panel_bytes);
+        Self { next, panel_bytes: place.spacing * self.panel_bytes, ..self }
     }
 }
 

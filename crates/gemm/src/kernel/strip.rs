@@ -1,28 +1,31 @@
 //! Cutting a strip of outputs into the tiles that a kernel takes.
 
-use super::{Kernel, Prefetch, Strided, Sums, Tile};
+use super::{Kernel, Place, Prefetch, Strided, Targets, Tiles};
 use crate::lines::Line;
 
 /// How far ahead a lone tile prefetches. One stream must cover memory's latency by itself; several
 /// get more from the hardware's prefetcher, which a long lead only disturbs.
-fn stream_ahead_lines(panels: usize) -> usize {
-    match panels {
+const fn stream_ahead_lines(streams: usize) -> usize {
+    match streams {
         1 => 64,
         2 => 16,
         _ => 8,
     }
 }
 
-/// All of a task's rows against a few panels, over some of k.
+/// All of a task's rows against some of its panels, over some of k.
+#[derive(Clone, Copy)]
 pub(crate) struct Strip<'a> {
     pub(crate) x: Strided<'a, u32>,
     pub(crate) rows: usize,
     pub(crate) weights: Strided<'a, Line>,
     pub(crate) panels: usize,
     pub(crate) depth: usize,
-    pub(crate) sums: Sums<'a>,
+    pub(crate) targets: Targets<'a>,
+    /// Whether the partial sums hold earlier k, to be added to.
     pub(crate) resume: bool,
-    pub(crate) upcoming: Upcoming,
+    /// Without this, the strip prefetches its own weights, just ahead of their use.
+    pub(crate) upcoming: Option<Upcoming>,
 }
 
 /// The packed weights that the next strip reads. Only prefetches use the address.
@@ -38,76 +41,107 @@ pub(crate) struct Upcoming {
 impl Strip<'_> {
     /// Cuts the rows into tiles of nearly equal height, because a very short tile wastes the
     /// multiplier. Each tile prefetches its share of the next strip's weights.
-    pub(crate) fn multiply<K: Kernel>(mut self, kernel: K) {
-        let tiles = self.rows.div_ceil(K::TILING.max_rows());
+    #[inline(always)]
+    pub(crate) fn multiply<K: Kernel>(&self, kernel: K) {
+        let count = self.rows.div_ceil(K::TILING.max_rows());
         let (short, taller) =
-            if tiles == 1 { (self.rows, 0) } else { (self.rows / tiles, self.rows % tiles) };
-        let Upcoming { start, panel_stride, lines, lines_read } = self.upcoming;
-        let line = size_of::<Line>();
-        let mut prefetch = Prefetch {
-            next: self.weights.data.as_ptr().wrapping_add(stream_ahead_lines(self.panels)).cast(),
-            bytes_per_line: line,
-            panel_bytes: panel_stride * line,
+            if count == 1 { (self.rows, 0) } else { (self.rows / count, self.rows % count) };
+        let mut tiles = Tiles {
+            strip: self,
+            first_row: 0,
+            down: taller,
+            first_panel: 0,
+            across: 0,
+            prefetch: self.prefetch(count),
         };
-        if tiles > 1 {
-            prefetch.next = start.cast();
-            prefetch.bytes_per_line = (lines * line).div_ceil(tiles * lines_read);
+        if taller > 0 {
+            tiles.multiply(kernel, short + 1);
+            tiles.prefetch = tiles.prefetch.below(taller);
         }
-        let mut row = 0;
-        for index in 0..tiles {
-            let rows = short + usize::from(index < taller);
-            let mut panel = 0;
-            while panel < self.panels {
-                let tile = Tile {
-                    x: self.x.skip(row, panel * K::X_PER_PANEL),
-                    weights: self.weights.skip(panel, 0),
-                    depth: self.depth,
-                    repeats: 1,
-                    sums: self.sums.skip(row, panel),
-                    resume: self.resume,
-                    prefetch: prefetch.skip(panel),
-                };
-                panel += match rows {
-                    1 => widest::<K, 1>(kernel, self.panels - panel, tile),
-                    2 => widest::<K, 2>(kernel, self.panels - panel, tile),
-                    3 => widest::<K, 3>(kernel, self.panels - panel, tile),
-                    4 => widest::<K, 4>(kernel, self.panels - panel, tile),
-                    5 => widest::<K, 5>(kernel, self.panels - panel, tile),
-                    _ => widest::<K, 6>(kernel, self.panels - panel, tile),
-                };
+        (tiles.first_row, tiles.down) = (taller * (short + 1), count - taller);
+        tiles.multiply(kernel, short);
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, tiles_down: usize) -> Prefetch {
+        const LINE: usize = size_of::<Line>();
+        let Some(Upcoming { start, panel_stride, lines, lines_read }) = self.upcoming else {
+            return Prefetch {
+                next: self.weights.data.as_ptr().cast(),
+                bytes_per_line: LINE,
+                panel_bytes: self.weights.stride * LINE,
+                tile_bytes: 0,
+            };
+        };
+        let bytes_per_line = (lines * LINE).div_ceil(tiles_down * lines_read);
+        Prefetch {
+            next: start.cast(),
+            bytes_per_line,
+            panel_bytes: panel_stride * LINE,
+            tile_bytes: bytes_per_line * lines_read,
+        }
+    }
+}
+
+impl Tiles<'_> {
+    /// Covers all of the strip's panels with tiles of `rows` rows.
+    fn multiply<K: Kernel>(&mut self, kernel: K, rows: usize) {
+        self.first_panel = 0;
+        while self.first_panel < self.strip.panels {
+            match rows {
+                1 => self.widest::<K, 1>(kernel),
+                2 => self.widest::<K, 2>(kernel),
+                3 => self.widest::<K, 3>(kernel),
+                4 => self.widest::<K, 4>(kernel),
+                5 => self.widest::<K, 5>(kernel),
+                _ => self.widest::<K, 6>(kernel),
             }
-            row += rows;
-            prefetch.next = prefetch.next.wrapping_add(prefetch.bytes_per_line * lines_read);
         }
     }
-}
 
-/// Multiplies `R` rows by as many of the widest tiles as `panels` allows; returns their panels.
-/// A single row has every width, because in a narrower tile it only waits for the multiplier.
-/// The `const` conditions keep the other tiles from being compiled at all.
-#[inline(always)]
-fn widest<K: Kernel, const R: usize>(kernel: K, panels: usize, tile: Tile<'_>) -> usize {
-    if const { R > K::TILING.max_rows() } {
-        unreachable!("strips are cut to fit the kernel")
-    } else if const { K::TILING.panels(R) == 4 } && panels >= 4 {
-        repeat::<K, R, 4>(kernel, panels, tile)
-    } else if const { K::TILING.panels(R) == 4 && R == 1 } && panels == 3 {
-        repeat::<K, R, 3>(kernel, panels, tile)
-    } else if const { K::TILING.panels(R) == 2 || K::TILING.panels(R) == 4 && R == 1 }
-        && panels >= 2
-    {
-        repeat::<K, R, 2>(kernel, panels, tile)
-    } else {
-        repeat::<K, R, 1>(kernel, panels, tile)
+    /// A single row has every width, because in a narrower tile it only waits for the multiplier.
+    /// The `const` conditions keep the other tiles from being compiled at all.
+    #[inline(always)]
+    fn widest<K: Kernel, const R: usize>(&mut self, kernel: K) {
+        let panels = self.strip.panels - self.first_panel;
+        if const { R > K::TILING.max_rows() } {
+            unreachable!("strips are cut to fit the kernel")
+        } else if const { K::TILING.panels(R) == 4 } && panels >= 4 {
+            self.repeat::<K, R, 4>(kernel)
+        } else if const { K::TILING.panels(R) == 4 && R == 1 } && panels == 3 {
+            self.repeat::<K, R, 3>(kernel)
+        } else if const { K::TILING.panels(R) == 2 || K::TILING.panels(R) == 4 && R == 1 }
+            && panels >= 2
+        {
+            self.repeat::<K, R, 2>(kernel)
+        } else {
+            self.repeat::<K, R, 1>(kernel)
+        }
     }
-}
 
-#[inline(always)]
-fn repeat<K: Kernel, const R: usize, const P: usize>(
-    kernel: K,
-    panels: usize,
-    tile: Tile<'_>,
-) -> usize {
-    kernel.multiply::<R, P>(Tile { repeats: panels / P, ..tile });
-    panels / P * P
+    /// Multiplies as many tiles as fit in the panels that are left.
+    #[inline(always)]
+    fn repeat<K: Kernel, const R: usize, const P: usize>(&mut self, kernel: K) {
+        self.across = (self.strip.panels - self.first_panel) / P;
+        kernel.multiply::<R, P>(self);
+        self.first_panel += self.across * P;
+    }
+
+    /// Calls `tile` for each tile of `R` rows and `P` panels.
+    #[inline(always)]
+    pub(super) fn for_each<const R: usize, const P: usize>(
+        &self,
+        mut tile: impl FnMut(Place, Prefetch),
+    ) {
+        let Self { first_row, down, first_panel, across, mut prefetch, .. } = *self;
+        if self.strip.upcoming.is_none() {
+            prefetch.next = prefetch.next.wrapping_add(stream_ahead_lines(P) * size_of::<Line>());
+        }
+        for index in 0..down {
+            for panel in first_panel..first_panel + across {
+                let place = Place { row: first_row + index * R, panel, spacing: across };
+                tile(place, prefetch.below(index).of(place));
+            }
+        }
+    }
 }

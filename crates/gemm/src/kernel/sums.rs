@@ -1,36 +1,65 @@
 //! Where a kernel leaves its sums: a worker's scratch, or `y` itself.
 
+use std::cell::Cell;
 use std::marker::PhantomData;
 
+use super::Place;
 use crate::isa::{LANES, Simd};
 use crate::lines::Line;
 
+/// Where sums go while there is more of k to come, and where they go last. The two may be the same.
+#[derive(Clone, Copy)]
+pub(crate) struct Targets<'a> {
+    pub(crate) partial: Sums<'a>,
+    pub(crate) last: Sums<'a>,
+}
+
+impl<'a> Targets<'a> {
+    #[inline(always)]
+    pub(crate) fn both(sums: Sums<'a>) -> Self {
+        Self { partial: sums, last: sums }
+    }
+
+    /// Leaves out the first panels.
+    #[inline(always)]
+    pub(crate) fn skip(self, panels: usize) -> Self {
+        Self { partial: self.partial.skip(panels), last: self.last.skip(panels) }
+    }
+}
+
 /// Row `r` of panel `p` starts at `r · row_stride + p · panel_stride`. The last panel may be short.
+#[derive(Clone, Copy)]
 pub(crate) struct Sums<'a> {
     start: *mut f32,
     rows: usize,
     columns: usize,
     row_stride: usize,
     panel_stride: usize,
-    borrow: PhantomData<&'a mut [f32]>,
+    borrow: PhantomData<&'a [Cell<f32>]>,
 }
 
 impl<'a> Sums<'a> {
-    /// Row `r` of panel `p` is line `p · rows + r`.
-    pub(crate) fn in_lines(lines: &'a mut [Line], rows: usize, panels: usize) -> Self {
-        let start = lines[..rows * panels].as_mut_ptr().cast();
+    /// Row `r` of panel `p` is line `p · stride + r`.
+    #[inline(always)]
+    pub(crate) fn in_lines(
+        lines: &'a mut [Line],
+        rows: usize,
+        stride: usize,
+        panels: usize,
+    ) -> Self {
         Self {
-            start,
+            start: lines[..(panels - 1) * stride + rows].as_mut_ptr().cast(),
             rows,
             columns: panels * LANES,
             row_stride: LANES,
-            panel_stride: rows * LANES,
+            panel_stride: stride * LANES,
             borrow: PhantomData,
         }
     }
 
     /// # Safety
     /// For `'a`, nothing else uses `columns` floats in each of `rows` rows that are `row_stride` apart.
+    #[inline(always)]
     pub(crate) unsafe fn in_rows(
         start: *mut f32,
         rows: usize,
@@ -40,27 +69,21 @@ impl<'a> Sums<'a> {
         Self { start, rows, columns, row_stride, panel_stride: LANES, borrow: PhantomData }
     }
 
-    /// Leaves out the first rows and panels.
     #[inline(always)]
-    pub(crate) fn skip(&mut self, rows: usize, panels: usize) -> Sums<'_> {
-        assert!(rows < self.rows && panels < self.columns.div_ceil(LANES));
-        Sums {
-            start: self.start.wrapping_add(rows * self.row_stride + panels * self.panel_stride),
-            rows: self.rows - rows,
-            columns: self.columns - panels * LANES,
-            ..*self
-        }
+    fn skip(self, panels: usize) -> Self {
+        let start = self.start.wrapping_add(panels * self.panel_stride);
+        Self { start, columns: self.columns.saturating_sub(panels * LANES), ..self }
     }
 
-    /// Keeps the first panel, and every `spacing`-th after it.
+    /// Asks for the line in which each row of a tile ends. Stores wait for their lines one by one,
+    /// and `y`'s may be in memory or with another core.
     #[inline(always)]
-    pub(crate) fn spaced(self, spacing: usize) -> Self {
-        if spacing == 1 {
-            return self;
+    pub(super) fn prefetch<S: Simd, const R: usize, const P: usize>(&self, s: S, place: Place) {
+        for p in 0..P {
+            for r in 0..R {
+                s.prefetch_to_write(self.at(place, r, p).wrapping_add(LANES - 1).cast());
+            }
         }
-        let more = (self.columns - 1) / (spacing * LANES);
-        let columns = more * LANES + LANES.min(self.columns - more * spacing * LANES);
-        Self { columns, panel_stride: spacing * self.panel_stride, ..self }
     }
 
     /// Adds what a tile of whole panels holds to `tile`.
@@ -68,74 +91,50 @@ impl<'a> Sums<'a> {
     pub(super) fn add_to<S: Simd, const R: usize, const P: usize>(
         &self,
         s: S,
+        place: Place,
         tile: &mut [[S::F32; P]; R],
     ) {
-        assert!(R <= self.rows && P * LANES <= self.columns);
+        assert!(place.row + R <= self.rows && (place.panel(P - 1) + 1) * LANES <= self.columns);
         for r in 0..R {
             for p in 0..P {
                 // SAFETY: in bounds, as just checked.
-                tile[r][p] = s.add(s.floats(unsafe { &*self.at(r, p).cast() }), tile[r][p]);
+                tile[r][p] = s.add(s.floats(unsafe { &*self.at(place, r, p).cast() }), tile[r][p]);
             }
         }
     }
 
-    /// Stores `tile` from panel `first` on.
     #[inline(always)]
     pub(super) fn store<S: Simd, const R: usize, const P: usize>(
-        &mut self,
+        &self,
         s: S,
-        first: usize,
+        place: Place,
         tile: [[S::F32; P]; R],
     ) {
-        assert!(R <= self.rows && (first + P - 1) * LANES < self.columns);
+        // A copy, which the stores cannot be suspected of changing.
+        let sums = *self;
+        assert!(place.row + R <= sums.rows && place.panel(P - 1) * LANES < sums.columns);
         for p in 0..P {
-            let columns = self.columns - (first + p) * LANES;
+            let columns = sums.columns - place.panel(p) * LANES;
             // SAFETY: the rows exist, and have `columns` more floats.
             unsafe {
                 if p + 1 < P || columns >= LANES {
                     for r in 0..R {
-                        *self.at(r, first + p).cast() = s.to_array(tile[r][p]);
+                        *sums.at(place, r, p).cast() = s.to_array(tile[r][p]);
                     }
                 } else {
-                    let mut rows = [[0.0; LANES]; R];
-                    for r in 0..R {
-                        rows[r] = s.to_array(tile[r][p]);
+                    let mut rows = [tile[0][p]; R];
+                    for r in 1..R {
+                        rows[r] = tile[r][p];
                     }
-                    store_short(&rows, self.at(0, first + p), self.row_stride, columns);
+                    s.store_short(rows, sums.at(place, 0, p), sums.row_stride, columns);
                 }
             }
         }
     }
 
     #[inline(always)]
-    fn at(&self, row: usize, panel: usize) -> *mut f32 {
-        self.start.wrapping_add(row * self.row_stride + panel * self.panel_stride)
-    }
-}
-
-/// Copies the first `columns` of each row as two overlapping pieces, which beats a `memcpy` call.
-///
-/// # Safety
-/// `columns` is from 1 to 15, and that many floats can be written in each row.
-#[inline(never)]
-unsafe fn store_short(rows: &[[f32; LANES]], to: *mut f32, stride: usize, columns: usize) {
-    macro_rules! pieces {
-        ($len:literal) => {
-            for (index, row) in rows.iter().enumerate() {
-                for at in [0, columns - $len] {
-                    // SAFETY: both pieces lie within the first `columns`.
-                    unsafe {
-                        to.add(index * stride + at)
-                            .copy_from_nonoverlapping(row.as_ptr().add(at), $len)
-                    };
-                }
-            }
-        };
-    }
-    match columns {
-        8.. => pieces!(8),
-        4.. => pieces!(4),
-        2.. => pieces!(2),
-        _ => pieces!(1),
+    fn at(&self, place: Place, r: usize, p: usize) -> *mut f32 {
+        let first = place.row * self.row_stride + place.panel(p) * self.panel_stride;
+        self.start.wrapping_add(first).wrapping_add(r * self.row_stride)
     }
 }

@@ -44,7 +44,11 @@ pub fn as_defined(layer: &Layer, row: usize, x: &[f32], precision: Precision) ->
             (start..x.len().min(start + 512))
                 .fold(0.0, |sum, k| x[k].mul_add(layer.weight(row, k), sum))
         };
-        return (0..x.len()).step_by(512).map(block).fold(0.0, |total, block| total + block);
+        return (0..x.len())
+            .step_by(512)
+            .map(block)
+            .reduce(|total, block| total + block)
+            .unwrap_or(0.0);
     }
     let codes = &layer.codes[row * layer.k..][..layer.k];
     let dot = |x: &[f32], codes: &[u8], zero: i32, floor: f32| {

@@ -6,12 +6,13 @@ use super::{MAX_TASK_ROWS, Method, X_FLOATS_IN_L2, strip_width};
 use crate::Weights;
 use crate::driver::plan::{KernelTraits, Task};
 use crate::driver::prepare::Unprepared;
-use crate::driver::ranges::{PanelSet, ranges};
+use crate::driver::ranges::ranges;
 use crate::element::{Floats, typed};
 use crate::format::{BLOCK, DenseFormat, Format};
 use crate::isa::{LANES, Simd};
 use crate::kernel::{
-    FloatKernel, Kernel, Strided, Strip, Sums, TrimmedKernel, Upcoming, decode_block, widen_row,
+    FloatKernel, Kernel, Strided, Strip, Sums, Targets, TrimmedKernel, Upcoming, decode_block,
+    widen_row,
 };
 use crate::lines::Line;
 
@@ -27,6 +28,7 @@ const MAX_LONG_TASK_ROWS: usize = 132;
 /// The kernel for weights that have been decoded into scratch.
 type Decoded<S> = FloatKernel<S, DenseFormat<f32>>;
 
+#[derive(Clone, Copy)]
 pub(crate) struct Float<S, F>(pub(crate) S, pub(crate) F);
 
 impl<S: Simd, F: Format> Method for Float<S, F> {
@@ -55,7 +57,7 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
         weights: &Weights,
         task: &Task,
         x: Strided<'_, u32>,
-        mut sums: Sums<'_>,
+        targets: Targets<'_>,
         decoded: &mut [Line],
     ) {
         let (s, format) = (self.0, self.1.scaled(weights.scale(task.expert)));
@@ -64,33 +66,40 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
         let lines = |k: usize| format.lines(k.next_multiple_of(F::PER_LINE));
         let in_registers = F::IS_DENSE || rows <= MAX_ROWS_IN_REGISTERS;
         let tiling = if in_registers { FloatKernel::<S, F>::TILING } else { Decoded::<S>::TILING };
-        let (tile_width, width) =
-            (tiling.panels(rows), strip_width(tiling.panels(rows), weights.depth));
-        let trimmed = Self::trimmed_panels(weights, task);
-        let whole = trimmed.map_or(panels, |set| set.first);
+        let (width, is_one_tile) =
+            (strip_width(tiling, task, weights.depth), in_registers && rows <= tiling.max_rows());
+        let whole = Self::whole_panels(weights, task);
+        let step = if is_one_tile { k } else { BLOCK };
         for span in ranges(0..k, span_len(rows, k)) {
-            for set in PanelSet::all(whole, width, width == tile_width).chain(trimmed) {
-                for block in ranges(span.clone(), BLOCK) {
-                    let (next_panel, next_k) = upcoming(set, &block, &span, (panels, k));
-                    let strip = Strip {
-                        x: x.skip(0, block.start),
-                        rows,
-                        weights: set.of(packed, lines(block.start)),
-                        panels: set.count,
-                        depth: block.len(),
-                        sums: sums.skip(0, set.first).spaced(set.spacing),
-                        resume: block.start > 0,
-                        upcoming: Upcoming {
+            let mut set = 0..0;
+            while set.end < panels {
+                set = set.end..if set.end == whole { panels } else { whole.min(set.end + width) };
+                for block in ranges(span.clone(), step) {
+                    let upcoming = (!is_one_tile).then(|| {
+                        let (next_panel, next_k) = upcoming(&set, &block, &span, (panels, k));
+                        Upcoming {
                             start: packed
                                 .data
                                 .as_ptr()
                                 .wrapping_add(next_panel * packed.stride + lines(next_k)),
-                            panel_stride: set.spacing * packed.stride,
+                            panel_stride: packed.stride,
                             lines: lines(BLOCK.min(k - next_k)),
                             lines_read: lines(block.len()),
-                        },
+                        }
+                    });
+                    let targets =
+                        if block.end == k { targets } else { Targets::both(targets.partial) };
+                    let strip = Strip {
+                        x: x.skip(0, block.start),
+                        rows,
+                        weights: packed.skip(set.start, lines(block.start)),
+                        panels: set.len(),
+                        depth: block.len(),
+                        targets: targets.skip(set.start),
+                        resume: block.start > 0,
+                        upcoming,
                     };
-                    if set.first == whole {
+                    if set.start == whole {
                         strip.multiply(TrimmedKernel(s, format));
                     } else if in_registers {
                         strip.multiply(FloatKernel(s, format));
@@ -104,20 +113,46 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
 }
 
 impl<S: Simd, F: Format> Float<S, F> {
-    /// The task's last two panels, if they are better taken as one and a half.
+    /// As `multiply`, for dense weights of one block.
     #[inline(always)]
-    fn trimmed_panels(weights: &Weights, task: &Task) -> Option<PanelSet> {
+    pub(crate) fn multiply_small(
+        &self,
+        weights: &Weights,
+        task: &Task,
+        x: Strided<'_, u32>,
+        y: Sums<'_>,
+    ) {
+        let (Self(s, format), whole) = (*self, Self::whole_panels(weights, task));
+        let strip = |panels: Range<usize>| Strip {
+            x,
+            rows: task.rows.len(),
+            weights: weights.panels_from(0, panels.start),
+            panels: panels.len(),
+            depth: weights.k(),
+            targets: Targets::both(y).skip(panels.start),
+            resume: false,
+            upcoming: None,
+        };
+        if whole > 0 {
+            strip(0..whole).multiply(FloatKernel(s, format));
+        }
+        if whole < task.panels.end {
+            strip(whole..task.panels.end).multiply(TrimmedKernel(s, format));
+        }
+    }
+
+    /// The task's panels, less the last two if they are better taken as one and a half.
+    #[inline(always)]
+    fn whole_panels(weights: &Weights, task: &Task) -> usize {
         let (rows, panels) = (task.rows.len(), task.panels.len());
         let ends_short = task.panels.end * LANES >= weights.n() + LANES / 2;
         let pays =
             rows > 2 && (panels == 2 || panels > 2 && rows * weights.k() >= MIN_TRIMMED_WORK);
-        let possible = TrimmedKernel::<S, F>::TILING.max_rows() > 0;
-        (possible && ends_short && pays).then(|| PanelSet {
-            first: panels - 2,
-            spacing: 1,
-            count: 2,
-            next: panels,
-        })
+        if TrimmedKernel::<S, F>::TILING.max_rows() > 0 && ends_short && pays {
+            panels - 2
+        } else {
+            panels
+        }
     }
 }
 
@@ -130,15 +165,15 @@ fn span_len(rows: usize, k: usize) -> usize {
 /// follows it, so the one before it does.
 #[inline(always)]
 fn upcoming(
-    set: PanelSet,
+    set: &Range<usize>,
     block: &Range<usize>,
     span: &Range<usize>,
     (panels, k): (usize, usize),
 ) -> (usize, usize) {
     if block.end + BLOCK / 2 <= span.end {
-        (set.first, block.end)
-    } else if set.next < panels || span.end == k {
-        (set.next, span.start)
+        (set.start, block.end)
+    } else if set.end < panels || span.end == k {
+        (set.end, span.start)
     } else {
         (0, span.end)
     }
@@ -159,7 +194,7 @@ fn decode_and_multiply<S: Simd, F: Format>(
             &mut decoded[panel * stride..][..stride],
         );
     }
-    let upcoming = Upcoming { lines_read: strip.depth, ..strip.upcoming };
+    let upcoming = strip.upcoming.map(|next| Upcoming { lines_read: strip.depth, ..next });
     Strip { weights: Strided { data: decoded, stride }, upcoming, ..strip }
         .multiply(FloatKernel(s, DenseFormat::<f32>::NEW));
 }

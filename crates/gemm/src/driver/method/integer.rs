@@ -4,11 +4,11 @@ use super::{MAX_TASK_ROWS, Method, X_FLOATS_IN_L2, strip_width};
 use crate::Weights;
 use crate::driver::plan::{KernelTraits, Task};
 use crate::driver::prepare::Unprepared;
-use crate::driver::ranges::PanelSet;
+use crate::driver::ranges::ranges;
 use crate::element::{Floats, typed};
 use crate::format::{Coded, XBlock};
 use crate::isa::{LANES, Simd};
-use crate::kernel::{IntegerKernel, Kernel, Strided, Strip, Sums, Upcoming, quantize_row};
+use crate::kernel::{IntegerKernel, Kernel, Strided, Strip, Targets, Upcoming, quantize_row};
 use crate::lines::Line;
 
 pub(crate) struct Integer<S, F, const BITS: u32, const STEP: usize>(pub(crate) S, pub(crate) F);
@@ -36,30 +36,30 @@ impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> Method for Integer<S
         weights: &Weights,
         task: &Task,
         x: Strided<'_, u32>,
-        mut sums: Sums<'_>,
+        targets: Targets<'_>,
         _: &mut [Line],
     ) {
         let kernel =
             IntegerKernel::<S, F, BITS, STEP>(self.0, self.1.scaled(weights.scale(task.expert)));
         let (rows, depth) = (task.rows.len(), weights.depth);
         let packed = weights.panels_from(task.expert, task.panels.start);
-        let tile_width = IntegerKernel::<S, F, BITS, STEP>::TILING.panels(rows);
-        let width = strip_width(tile_width, depth);
-        for set in PanelSet::all(task.panels.len(), width, width == tile_width) {
+        let tiling = IntegerKernel::<S, F, BITS, STEP>::TILING;
+        for panels in ranges(0..task.panels.len(), strip_width(tiling, task, depth)) {
+            let upcoming = Upcoming {
+                start: packed.data.as_ptr().wrapping_add(panels.end * packed.stride),
+                panel_stride: packed.stride,
+                lines: packed.stride,
+                lines_read: packed.stride,
+            };
             let strip = Strip {
                 x,
                 rows,
-                weights: set.of(packed, 0),
-                panels: set.count,
+                weights: packed.skip(panels.start, 0),
+                panels: panels.len(),
                 depth,
-                sums: sums.skip(0, set.first).spaced(set.spacing),
+                targets: targets.skip(panels.start),
                 resume: false,
-                upcoming: Upcoming {
-                    start: packed.data.as_ptr().wrapping_add(set.next * packed.stride),
-                    panel_stride: set.spacing * packed.stride,
-                    lines: packed.stride,
-                    lines_read: packed.stride,
-                },
+                upcoming: (rows > tiling.max_rows()).then_some(upcoming),
             };
             strip.multiply(kernel);
         }

@@ -10,7 +10,7 @@ use super::plan::{KernelTraits, MAX_TASK_SUMS, Task};
 use super::prepare::Unprepared;
 use crate::Weights;
 use crate::format::BLOCK;
-use crate::kernel::{MAX_TILE_PANELS, Strided, Sums};
+use crate::kernel::{MAX_TILE_PANELS, Strided, Targets, Tiling};
 use crate::lines::Line;
 
 /// A worker's scratch: a task's sums, and one decoded block of weights.
@@ -35,13 +35,17 @@ pub(super) trait Method: Sync {
         weights: &Weights,
         task: &Task,
         x: Strided<'_, u32>,
-        sums: Sums<'_>,
+        targets: Targets<'_>,
         decoded: &mut [Line],
     );
 }
 
-/// A strip of shallow panels takes several tiles' width, up to a block's worth of weights.
+/// How many of a task's `panels` make a strip. Rows that fit one tile read no weight twice, and take
+/// them all. Otherwise shallow panels take several tiles' width, up to a block's worth of weights.
 #[inline(always)]
-fn strip_width(tile_width: usize, depth: usize) -> usize {
-    tile_width * (BLOCK >> depth.min(BLOCK).next_power_of_two().ilog2())
+fn strip_width(tiling: Tiling, task: &Task, depth: usize) -> usize {
+    if task.rows.len() <= tiling.max_rows() {
+        return task.panels.len();
+    }
+    tiling.panels(task.rows.len()) * (BLOCK >> depth.min(BLOCK).next_power_of_two().ilog2())
 }

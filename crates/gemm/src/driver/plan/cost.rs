@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::driver::ranges::ranges;
+use crate::driver::ranges::{Cut, ranges};
 use crate::kernel::Tiling;
 use crate::lines::Line;
 
@@ -19,11 +19,11 @@ pub(super) const MIN_TASK_CYCLES: usize = 6_000;
 const STRIPS_PER_THREAD: usize = 4;
 
 /// A second thread must fetch the job's operands from the first, which takes microseconds.
-const MIN_SHARED_CYCLES: usize = 20_000;
+const MIN_SHARED_CYCLES: usize = 16_000;
 const CYCLES_PER_MOVED_LINE: usize = 24;
 
 /// Neighbouring tasks share a cache line in each row of `y`. This much k in a task's row hides it.
-pub(super) const MIN_ROW_DEPTH: usize = 2048;
+const MIN_ROW_DEPTH: usize = 2048;
 
 /// What a row of a panel costs to finish and to store.
 const EPILOGUE_CYCLES: usize = 8;
@@ -84,7 +84,7 @@ impl Problem {
     }
 
     /// A size of about `limit` or less that cuts `rows` evenly, into whole tiles.
-    pub(super) fn even_rows(&self, rows: usize, limit: usize) -> usize {
+    fn even_rows(&self, rows: usize, limit: usize) -> usize {
         if rows <= limit {
             return rows;
         }
@@ -100,8 +100,26 @@ impl Problem {
         }
     }
 
-    /// The strips' width and the number of tasks, for a band with a `share` of the batch's `tasks`.
-    pub(super) fn cut_panels(&self, rows: usize, share: f64, tasks: f64) -> (usize, usize) {
+    /// Cuts an expert's rows into bands, for its `share` of the batch's `tasks`. Cutting panels
+    /// reads the weights only once, so rows are cut only if they are too many or panels run out.
+    pub(super) fn cut_rows(&self, rows: usize, share: f64, tasks: f64) -> Cut {
+        let KernelTraits { tiling, max_rows, .. } = self.kernel;
+        let (tile, threads) = (tiling.max_rows(), whole(share * self.threads as f64));
+        if rows < 2 * tile {
+            return Cut { len: rows, unit: 1, parts: 1 };
+        }
+        let narrowest = tiling.panels(rows).max(MIN_ROW_DEPTH / self.depth.max(1));
+        let wanted = whole(share * tasks).div_ceil((self.panels / narrowest).max(1));
+        let wanted = wanted.min(rows / tile);
+        let wanted = if wanted > threads { wanted / threads * threads } else { wanted };
+        let parts = rows.div_ceil(max_rows.next_multiple_of(tile)).max(wanted);
+        // Whole tiles are a little faster, but a few of them cannot be shared evenly.
+        let unit = if threads == 1 || rows >= TASKS_PER_THREAD * threads * tile { tile } else { 1 };
+        Cut { len: rows, unit, parts }
+    }
+
+    /// Cuts the panels into whole strips, for a band with a `share` of the batch's `tasks`.
+    pub(super) fn cut_panels(&self, rows: usize, share: f64, tasks: f64) -> Cut {
         let (mut width, threads) =
             (self.kernel.tiling.panels(rows), whole(share * self.threads as f64));
         let mut most = self.panels.div_ceil(width);
@@ -111,7 +129,7 @@ impl Problem {
         let fewest = self.panels.div_ceil(width).div_ceil(MAX_TASK_SUMS / (width * rows));
         let count = whole(share * tasks).max(fewest);
         let count = if count > threads { count.next_multiple_of(threads) } else { count };
-        (width, count.min(most).max(fewest))
+        Cut { len: self.panels, unit: width, parts: count.min(most).max(fewest) }
     }
 
     /// Fetching and decoding the weights costs about as much as one more row.
@@ -122,6 +140,6 @@ impl Problem {
 }
 
 /// Rounds down, because one task too many makes a thread run twice as long; but not to 0.
-pub(super) fn whole(count: f64) -> usize {
+fn whole(count: f64) -> usize {
     ((count + 0.01) as usize).max(1)
 }

@@ -6,9 +6,8 @@ use std::ops::Range;
 
 pub(super) use cost::{KernelTraits, MAX_TASK_SUMS, Problem};
 
-use super::ranges::ranges;
+use super::ranges::Cut;
 use super::routing::Run;
-use cost::{MIN_ROW_DEPTH, whole};
 
 pub(super) struct Task {
     pub(super) expert: usize,
@@ -17,70 +16,66 @@ pub(super) struct Task {
     pub(super) panels: Range<usize>,
 }
 
-/// Some rows of one expert, whose panels are shared among consecutive tasks.
-struct Band {
+/// One expert's outputs, with a task for each part of the rows and each part of the panels.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Grid {
     expert: usize,
-    rows: Range<usize>,
-    tasks: Range<usize>,
-    /// Tasks get whole strips of this many panels.
-    width: usize,
+    first_row: usize,
+    first_task: usize,
+    rows: Cut,
+    panels: Cut,
 }
 
-#[derive(Default)]
-pub(super) struct Plan {
-    bands: Vec<Band>,
-    panels: usize,
-}
-
-impl Plan {
-    /// Makes room for any ids, so that a product of a size once seen allocates nothing.
-    pub(super) fn reserve(&mut self, rows: usize, experts: usize, problem: &Problem) {
-        let rows = problem.batches(rows).next().map_or(0, |batch| batch.len());
-        self.bands.clear();
-        self.bands.reserve(rows.min(experts) + rows / problem.kernel.tiling.max_rows());
+impl Grid {
+    fn end(&self) -> usize {
+        self.first_task + self.rows.parts * self.panels.parts
     }
+}
 
-    pub(super) fn split(&mut self, runs: impl Iterator<Item = Run> + Clone, problem: &Problem) {
-        let KernelTraits { tiling, max_rows, .. } = problem.kernel;
+/// A batch's tasks. The last grid is held by value, so that a plain product needs no other memory.
+#[derive(Clone, Copy)]
+pub(super) struct Plan<'a> {
+    earlier: &'a [Grid],
+    last: Grid,
+}
+
+impl<'a> Plan<'a> {
+    pub(super) fn new(
+        runs: impl Iterator<Item = Run> + Clone,
+        problem: &Problem,
+        earlier: &'a mut Vec<Grid>,
+    ) -> Self {
         let total =
             runs.clone().map(|run| problem.cycles(run.rows.len())).fold(0, usize::saturating_add);
         let tasks = problem.tasks_for(total) as f64;
-        let narrowest = MIN_ROW_DEPTH / problem.depth.max(1);
-        self.bands.clear();
-        self.panels = problem.panels;
-        for Run { expert, rows } in runs {
-            let share = problem.cycles(rows.len()) as f64 / total as f64;
-            let share_per_row = share / rows.len() as f64;
-            // Splitting panels reads the weights once, so rows are split only if panels run out.
-            let pieces = (problem.panels / tiling.panels(rows.len()).max(narrowest)).max(1);
-            let bands =
-                whole(share * tasks).div_ceil(pieces).min(rows.len() / (2 * tiling.max_rows()));
-            let limit = rows.len().div_ceil(bands.max(1)).min(max_rows);
-            for rows in ranges(rows.clone(), problem.even_rows(rows.len(), limit)) {
-                let (width, count) =
-                    problem.cut_panels(rows.len(), share_per_row * rows.len() as f64, tasks);
-                let first = self.tasks();
-                self.bands.push(Band { expert, rows, tasks: first..first + count, width });
+        earlier.clear();
+        let mut last = Grid::default();
+        for Run { expert, rows: positions } in runs {
+            let share = problem.cycles(positions.len()) as f64 / total as f64;
+            let rows = problem.cut_rows(positions.len(), share, tasks);
+            let panels = problem.cut_panels(rows.longest(), share / rows.parts as f64, tasks);
+            let (first_row, first_task) = (positions.start, last.end());
+            if first_task > 0 {
+                earlier.push(last);
             }
+            last = Grid { expert, first_row, first_task, rows, panels };
         }
+        Self { earlier, last }
     }
 
     pub(super) fn tasks(&self) -> usize {
-        self.bands.last().map_or(0, |band| band.tasks.end)
+        self.last.end()
     }
 
     /// Different tasks never share an output.
     pub(super) fn task(&self, index: usize) -> Task {
-        let band = &self.bands[self.bands.partition_point(|band| band.tasks.end <= index)];
-        let (strips, tasks) = (self.panels.div_ceil(band.width), band.tasks.len());
-        let (each, extra) = (strips / tasks, strips % tasks);
-        // The longer tasks are spread out, so that every thread's range has its share of them.
-        let start = |task: usize| {
-            let strip = task * each + (task as u64 * extra as u64 / tasks as u64) as usize;
-            (strip * band.width).min(self.panels)
-        };
-        let task = index - band.tasks.start;
-        Task { expert: band.expert, rows: band.rows.clone(), panels: start(task)..start(task + 1) }
+        let before = self.earlier.partition_point(|grid| grid.end() <= index);
+        let Grid { expert, first_row, first_task, rows, panels } =
+            *self.earlier.get(before).unwrap_or(&self.last);
+        let cell = index - first_task;
+        let (down, across) = (cell / panels.parts, cell % panels.parts);
+        let Range { start, end } = rows.part(down);
+        Task { expert, rows: first_row + start..first_row + end, panels: panels.part(across) }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::cost::MIN_TASK_CYCLES;
 use super::*;
+use crate::driver::ranges::ranges;
 use crate::driver::routing::Routing;
 use crate::kernel::Tiling;
 
@@ -22,8 +23,8 @@ fn tasks_cover_every_output_once_and_fit_their_scratch() {
         let problem = Problem { panels, depth, threads, copies_x: true, kernel };
         let (cut, rows) = (rng.usize(1..20), rng.usize(20..400));
         let runs = [Run { expert: 0, rows: 0..cut }, Run { expert: 1, rows: cut..rows }];
-        let mut plan = Plan::default();
-        plan.split(runs.into_iter(), &problem);
+        let mut grids = Vec::new();
+        let plan = Plan::new(runs.into_iter(), &problem, &mut grids);
 
         let mut visits = vec![0; rows * panels];
         for task in (0..plan.tasks()).map(|index| plan.task(index)) {
@@ -61,11 +62,11 @@ fn finish_time(costs: impl Iterator<Item = usize>, threads: usize) -> usize {
 
 /// The cycles on the critical path of multiplying and of preparing, and those of all the work.
 fn cycles(problem: &Problem, ids: &[u32]) -> [usize; 3] {
-    let (mut routing, mut plan) = (Routing::default(), Plan::default());
-    routing.order(Some(ids), 128);
+    let (mut routing, mut grids) = (Routing::default(), Vec::new());
+    let order = routing.order(Some(ids), 128);
     let (mut multiplying, mut preparing) = (0, 0);
     for rows in problem.batches(ids.len()) {
-        plan.split(routing.runs(rows.clone()), problem);
+        let plan = Plan::new(order.runs(rows.clone()), problem, &mut grids);
         let tasks = (0..plan.tasks()).map(|index| plan.task(index));
         multiplying += finish_time(
             tasks.map(|task| problem.cycles(task.rows.len()) / problem.panels * task.panels.len()),
@@ -78,7 +79,7 @@ fn cycles(problem: &Problem, ids: &[u32]) -> [usize; 3] {
     [
         multiplying,
         preparing,
-        routing.runs(0..ids.len()).map(|run| problem.cycles(run.rows.len())).sum(),
+        order.runs(0..ids.len()).map(|run| problem.cycles(run.rows.len())).sum(),
     ]
 }
 
