@@ -50,13 +50,24 @@ impl Laps {
     }
 }
 
-pub fn race(rounds: u16, mut contenders: Vec<Contender<'_>>) -> Vec<Laps> {
+pub fn race(rounds: u16, contenders: Vec<Contender<'_>>) -> Vec<Laps> {
+    race_until(contenders, |round, _| round == rounds)
+}
+
+/// Runs rounds until `enough(rounds so far, laps)`.
+pub fn race_until(
+    mut contenders: Vec<Contender<'_>>,
+    enough: impl Fn(u16, &[Laps]) -> bool,
+) -> Vec<Laps> {
     let mut laps: Vec<_> =
         contenders.iter().map(|c| Laps { name: c.name.clone(), seconds: Vec::new() }).collect();
-    for _ in 0..rounds {
+    for round in 1.. {
         for (contender, laps) in contenders.iter_mut().zip(&mut laps) {
             let_workers_sleep();
             laps.seconds.push((contender.burst)());
+        }
+        if enough(round, &laps) {
+            break;
         }
     }
     laps

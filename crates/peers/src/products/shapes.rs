@@ -1,16 +1,17 @@
 //! Shapes drawn at random, since users bring others than those that were tuned for.
 
-use std::time::Duration;
+use std::cell::RefCell;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use spinpark_bench::{Format, Matrix, Problem, Timer, mean_seconds};
-use spinpark_gemm::Precision;
+use spinpark_bench::{Format, Limit, Matrix, Problem, Timer, mean_seconds};
+use spinpark_gemm::{Gemm, Precision};
 use spinpark_pool::{Executor, Pool, Serial};
 
 use super::onnx::Onnx;
 use super::{Packed, check, dense, floats, ggml, onnx_model};
 use crate::Options;
-use crate::race::{Contender, Laps, fastest, geometric_mean, let_workers_sleep, race};
+use crate::race::{Contender, Laps, fastest, geometric_mean, let_workers_sleep, race_until};
 
 const GROUP: usize = 64;
 const CLASSES: [(&str, Format, Precision); 3] = [
@@ -21,6 +22,9 @@ const CLASSES: [(&str, Format, Precision); 3] = [
 
 /// A peer that takes this many times the best one's time in a trial burst is left out of the race.
 const HOPELESS: f64 = 1.3;
+
+/// A race that is lost or close goes on, to this many times its rounds or for about this long.
+const OVERTIME: (u16, Duration) = (3, Duration::from_secs(3));
 
 /// m, n and k, each log-uniform.
 fn sample(count: usize) -> impl Iterator<Item = [usize; 3]> {
@@ -53,20 +57,51 @@ fn peers(options: &Options, matrix: &Matrix) -> Result<Vec<(&'static str, Box<dy
     Ok(peers)
 }
 
+fn timer() -> Timer {
+    Timer::new().bursts(1).burst_time(Duration::from_millis(4))
+}
+
 /// A long call needs no warm-up.
 fn burst(mut call: impl FnMut()) -> f64 {
     match mean_seconds(1, &mut call) {
         seconds @ 0.03.. => seconds,
-        _ => Timer::new().bursts(1).burst_time(Duration::from_millis(5)).time(call).best(),
+        _ => timer().time(call).best(),
     }
 }
 
-/// Our laps on the pool and on one thread, and then those of the peers that have a chance.
-fn compare(options: &Options, pool: &Pool, problem: &Problem) -> Result<Vec<Laps>> {
+struct Outcome {
+    seconds: f64,
+    over_one_thread: f64,
+    over_peer: f64,
+    peer: String,
+    share_of_peak: f64,
+}
+
+impl Outcome {
+    /// `laps` are the multiplier's, ours on the pool and on one thread, and then the peers'.
+    fn new(laps: &[Laps], threads: usize) -> Self {
+        let (ours, peers) = laps[1..].split_at(threads.min(2));
+        let peer = fastest(&ours[0], peers);
+        Self {
+            seconds: ours[0].median(),
+            over_one_thread: ours[0].speed_up_over(&ours[ours.len() - 1]),
+            over_peer: ours[0].speed_up_over(peer),
+            peer: peer.name.clone(),
+            share_of_peak: ours[0].speed_up_over(&laps[0]),
+        }
+    }
+
+    fn is_clear(&self) -> bool {
+        self.over_peer > 1.1 && self.over_one_thread > 0.97
+    }
+}
+
+fn compare(options: &Options, pool: &Pool, problem: &Problem) -> Result<Outcome> {
     let (weights, peers) = (problem.matrix.pack(pool)?, peers(options, &problem.matrix)?);
     let mut trial = problem.trial(&weights);
     trial.verify(pool)?;
     let (x, y) = (trial.x(), trial.y());
+    drop(trial);
     let mut entrants = Vec::new();
     for (name, packed) in &peers {
         let mut product = packed.product(problem, &x)?;
@@ -77,19 +112,28 @@ fn compare(options: &Options, pool: &Pool, problem: &Problem) -> Result<Vec<Laps
     let best = entrants.iter().map(|entrant| entrant.0).fold(f64::INFINITY, f64::min);
     entrants.retain(|entrant| entrant.0 <= HOPELESS * best);
 
+    let limit = if problem.precision == Precision::Int8 { Limit::int8() } else { Limit::float() };
+    let peak = Contender::with_burst("peak", || problem.operations() / limit.rate(pool, &timer()));
     // Both use the same x and y, so that neither has the luckier addresses.
-    let trial = &std::cell::RefCell::new(trial);
+    let y = RefCell::new(y);
+    let run = &|executor| {
+        let gemm = Gemm::new(&x, problem.m, &weights).precision(problem.precision);
+        gemm.run(executor, &mut y.borrow_mut()).expect("it has been verified");
+    };
     let executors: [&dyn Executor; 2] = [pool, &Serial];
-    let ours = executors.into_iter().take(pool.threads()).map(|executor| {
-        Contender::with_burst("spinpark", move || {
-            let mut trial = trial.borrow_mut();
-            burst(|| trial.run(executor))
-        })
-    });
+    let ours = (executors.into_iter().take(pool.threads()))
+        .map(|executor| Contender::with_burst("spinpark", move || burst(|| run(executor))));
     let theirs = entrants
         .into_iter()
         .map(|(_, name, mut product)| Contender::with_burst(name, move || burst(|| product.run())));
-    Ok(race(options.rounds, ours.chain(theirs).collect()))
+
+    let (start, outcome) = (Instant::now(), |laps: &[Laps]| Outcome::new(laps, pool.threads()));
+    let laps = race_until([peak].into_iter().chain(ours).chain(theirs).collect(), |round, laps| {
+        let is_over = round / OVERTIME.0 >= options.rounds || start.elapsed() > OVERTIME.1;
+        // A median of an even number of rounds would lean to one side.
+        round >= options.rounds && round % 2 == 1 && (is_over || outcome(laps).is_clear())
+    });
+    Ok(outcome(&laps))
 }
 
 pub fn compare_shapes(options: &Options, pool: &Pool) -> Result<()> {
@@ -99,39 +143,42 @@ pub fn compare_shapes(options: &Options, pool: &Pool) -> Result<()> {
         options.shape.clone()
     };
     println!(
-        "\nm x n x k: our microseconds, the speed-up over our own single thread, and that over the fastest peer"
+        "\nm x n x k: our microseconds, share of the multiplier's peak, and speed-ups over our own single thread and the fastest peer"
     );
     for (class, format, precision) in
         CLASSES.into_iter().filter(|(class, ..)| class.contains(&options.filter))
     {
-        let (mut speed_ups, mut least_scaling) = (Vec::new(), f64::INFINITY);
+        let mut outcomes = Vec::new();
         for &[m, n, k] in &shapes {
             let k = if precision == Precision::Int8 { k.next_multiple_of(GROUP) } else { k };
-            let laps = compare(
-                options,
-                pool,
-                &Problem::new(Matrix::new(format, n, k), m).precision(precision),
-            )?;
-            let (ours, theirs) = laps.split_at(pool.threads().min(2));
-            let peer = fastest(&ours[0], theirs);
-            let [scaling, speed_up] =
-                [&ours[ours.len() - 1], peer].map(|other| ours[0].speed_up_over(other));
-            let shape = format!("{m}x{n}x{k}");
+            let problem = Problem::new(Matrix::new(format, n, k), m).precision(precision);
+            let outcome = compare(options, pool, &problem)?;
             println!(
-                "  {class} {shape:<18}{:>12.1}{scaling:>6.2}x{speed_up:>7.2}x {}",
-                ours[0].median() * 1e6,
-                peer.name
+                "  {class} {:<18}{:>12.2}{:>5.0}%{:>7.3}x{:>7.3}x {}",
+                format!("{m}x{n}x{k}"),
+                outcome.seconds * 1e6,
+                outcome.share_of_peak * 100.0,
+                outcome.over_one_thread,
+                outcome.over_peer,
+                outcome.peer
             );
-            speed_ups.push(speed_up);
-            least_scaling = least_scaling.min(scaling);
+            outcomes.push(outcome);
         }
-        println!(
-            "{class}: ahead on {} of {}, geometric mean {:.2}x, least {:.2}x; at least {least_scaling:.2}x one thread",
-            speed_ups.iter().filter(|&&speed_up| speed_up > 1.0).count(),
-            speed_ups.len(),
-            geometric_mean(&speed_ups),
-            speed_ups.iter().copied().fold(f64::INFINITY, f64::min),
-        );
+        summarise(class, &outcomes);
     }
     Ok(())
+}
+
+fn summarise(class: &str, outcomes: &[Outcome]) {
+    let count = |keep: fn(&&Outcome) -> bool| outcomes.iter().filter(keep).count();
+    let least = |of: fn(&Outcome) -> f64| outcomes.iter().map(of).fold(f64::INFINITY, f64::min);
+    println!(
+        "{class}: ahead on {} of {}, and at 90% of the peak on {} more; geometric mean {:.2}x, least {:.2}x; at least {:.2}x one thread",
+        count(|outcome| outcome.over_peer > 1.0),
+        outcomes.len(),
+        count(|outcome| outcome.over_peer <= 1.0 && outcome.share_of_peak >= 0.9),
+        geometric_mean(&outcomes.iter().map(|outcome| outcome.over_peer).collect::<Vec<_>>()),
+        least(|outcome| outcome.over_peer),
+        least(|outcome| outcome.over_one_thread),
+    );
 }
