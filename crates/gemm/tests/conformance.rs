@@ -6,7 +6,8 @@ mod common;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use common::{
-    ACTIVATIONS, Float, Format, Layer, TYPES, Type, bits, methods, packers, path, uniform,
+    ACTIVATIONS, Float, Format, Layer, TYPES, Type, bits, methods, packers, path, reference,
+    uniform,
 };
 use fastrand::Rng;
 use spinpark_gemm::{Gemm, Packer, Precision};
@@ -47,14 +48,14 @@ fn every_path_gives_the_portable_bits() {
                 let element = TYPES[turn % 3];
                 let run = |packer: &Packer, y_type: Type| {
                     with_type!(T = element => with_type!(Y = y_type => {
-                                            let (weights, x, bias) = (layer.pack(packer), T::all(&x), T::all(&bias));
-                                            let mut y = Y::all(&element.round(&old));
-                                            let gemm = Gemm::new(&x, m, &weights).precision(precision);
-                    let gemm = if activation == ACTIVATIONS[0] { gemm } else { gemm.bias(&bias) };
-                                            let gemm = gemm.activation(activation).accumulate(turn % 2 == 1);
-                                            if experts > 1 { gemm.gather(&ids, 1) } else { gemm }.run(&Serial, &mut y).unwrap();
-                                            bits(&y)
-                                        }))
+                        let (weights, x, bias) = (layer.pack(packer), T::all(&x), T::all(&bias));
+                        let mut y = Y::all(&element.round(&old));
+                        let gemm = Gemm::new(&x, m, &weights).precision(precision);
+                        let gemm = if activation == ACTIVATIONS[0] { gemm } else { gemm.bias(&bias) };
+                        let gemm = gemm.activation(activation).accumulate(turn % 2 == 1);
+                        if experts > 1 { gemm.gather(&ids, 1) } else { gemm }.run(&Serial, &mut y).unwrap();
+                        bits(&y)
+                    }))
                 };
                 let case = format!("{format:?} {precision:?} {activation:?} {m}x{k}x{n}");
                 assert_paths_agree(&case, element, run).hash(&mut digest);
@@ -113,6 +114,29 @@ fn epilogues(rng: &mut Rng) -> Vec<u32> {
         }
     }
     results
+}
+
+/// Kernels write a plain f32 `y` themselves: every width of the last panel, in one block and in two.
+#[test]
+fn short_panels_are_stored_whole_and_no_further() {
+    let mut rng = Rng::with_seed(2);
+    for (n, (m, k)) in (17..=32).flat_map(|n| [(1, 9), (7, 5), (3, 515)].map(|rest| (n, rest))) {
+        let (layer, x) =
+            (Layer::random(&mut rng, Format::Dense(Type::F32), 1, n, k), uniform(&mut rng, m * k));
+        let stride = n + 16;
+        let output = |at: usize| match at % stride {
+            column if column < n => {
+                reference::as_defined(&layer, column, &x[at / stride * k..][..k], Precision::F32)
+            }
+            _ => 7.0,
+        };
+        let expected = Vec::from_iter((0..m * stride).map(output));
+        for packer in packers() {
+            let mut y = vec![7.0; m * stride];
+            Gemm::new(&x, m, &layer.pack(&packer)).y_stride(stride).run(&Serial, &mut y).unwrap();
+            assert_eq!(y, expected, "{m}x{n}x{k} on {}", path(&packer));
+        }
+    }
 }
 
 /// One output column whose weights all have the same code.

@@ -2,11 +2,13 @@
 
 use std::arch::asm;
 use std::arch::x86_64::*;
-use std::mem::transmute;
+use std::hint::black_box;
+use std::mem::{MaybeUninit, transmute};
 
 use half::f16;
 
 use super::simd::{LANES, PairSums, Simd, partwise};
+use crate::lines::Line;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Avx2(());
@@ -38,6 +40,7 @@ unsafe impl Simd for Avx2 {
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
         #[target_feature(enable = "avx2,fma,f16c")]
         fn enabled<R>(body: impl FnOnce() -> R) -> R {
+            align_stack();
             body()
         }
         // SAFETY: the token proves that the CPU has the features.
@@ -184,6 +187,13 @@ unsafe impl Simd for Avx2 {
         // SAFETY: as for `low_bytes`.
         unsafe { transmute([_mm256_cvtps_ph::<NEAREST>(low), _mm256_cvtps_ph::<NEAREST>(high)]) }
     }
+}
+
+/// Makes the function that it is inlined into align its stack. Otherwise spilled vectors may straddle
+/// cache lines, which costs up to a fifth, by the luck of where the thread's stack starts.
+#[inline(always)]
+pub(super) fn align_stack() {
+    black_box(&mut MaybeUninit::<Line>::uninit());
 }
 
 /// The intrinsic needs a feature that is not stable. A CPU with AVX2 that lacks it does nothing.

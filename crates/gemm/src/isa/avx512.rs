@@ -6,6 +6,7 @@ use std::mem::transmute;
 
 use half::f16;
 
+use super::avx2::{align_stack, prefetch_to_write};
 use super::simd::{LANES, PairSums, Simd, partwise};
 
 #[derive(Clone, Copy)]
@@ -40,10 +41,12 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
         #[target_feature(enable = "avx512f,avx512bw,avx512vl")]
         fn enabled<R>(body: impl FnOnce() -> R) -> R {
+            align_stack();
             body()
         }
         #[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512vnni")]
         fn with_vnni<R>(body: impl FnOnce() -> R) -> R {
+            align_stack();
             body()
         }
         // SAFETY: the token proves that the CPU has the features.
@@ -58,7 +61,7 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
 
     #[inline(always)]
     fn prefetch_to_write(self, address: *const u8) {
-        super::avx2::prefetch_to_write(address);
+        prefetch_to_write(address);
     }
 
     #[inline(always)]

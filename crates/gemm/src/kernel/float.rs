@@ -2,7 +2,7 @@
 
 use std::slice;
 
-use super::step::{Prefetch, accumulate, opaque, unroll};
+use super::step::{Prefetch, accumulate, as_floats, opaque, unroll, zeros};
 use super::{Kernel, Strip, Targets, Tiles, Tiling};
 use crate::format::{BLOCK, Format};
 use crate::isa::Simd;
@@ -125,7 +125,7 @@ impl Cursor {
         depth: usize,
         prefetch: &mut Prefetch,
     ) -> [[S::F32; P]; R] {
-        let mut sums = [[s.splat_word(0); P]; R];
+        let mut sums = zeros(s);
         let mut left = depth;
         // SAFETY: the loops walk no further than `depth`.
         unsafe {
@@ -163,11 +163,7 @@ impl Cursor {
                 }
             }
         }
-        let mut floats = [[s.splat(0.0); P]; R];
-        for (float, &sum) in floats.as_flattened_mut().iter_mut().zip(sums.as_flattened()) {
-            *float = s.as_float(sum);
-        }
-        floats
+        as_floats(s, sums)
     }
 
     /// Adds the products `k` places on.

@@ -2,7 +2,7 @@
 
 use std::slice;
 
-use super::step::{Prefetch, accumulate, unroll};
+use super::step::{Prefetch, accumulate, as_floats, unroll, zeros};
 use super::{Kernel, Strip, Tiles, Tiling};
 use crate::format::{Coded, XBlock};
 use crate::isa::Simd;
@@ -74,7 +74,7 @@ impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> IntegerKernel<S, F, 
     ) -> [[S::F32; P]; R] {
         let (Self(s, format), block, mut x) = (self, self.block(), first_x);
         let plane_mask = s.splat_word(0x0101_0101 * ((1 << BITS) - 1));
-        let mut totals = [[s.splat(0.0); P]; R];
+        let mut totals = as_floats(s, zeros::<S, R, P>(s));
         let mut header = w;
         // SAFETY: the loops walk no further than `depth`. Any three words are a valid `XBlock`.
         unsafe {
@@ -84,7 +84,7 @@ impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> IntegerKernel<S, F, 
                     prefetch.step(s, P, format.header_lines());
                 }
                 let x_block = x;
-                let mut dots = [[s.splat_word(0); P]; R];
+                let mut dots = zeros::<S, R, P>(s);
                 for r in 0..R {
                     dots[r] = [s.splat_word((*x_block.add(r * x_stride).cast::<XBlock>()).seed); P];
                 }

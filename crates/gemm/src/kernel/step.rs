@@ -47,6 +47,24 @@ pub(super) fn accumulate<S: Simd, W: Copy, const R: usize, const P: usize>(
     }
 }
 
+/// A tile of zeros. An array expression would be a loop, and where the compiler fails to unroll
+/// that, it keeps the sums in memory.
+#[inline(always)]
+pub(super) fn zeros<S: Simd, const R: usize, const P: usize>(_: S) -> [[S::I32; P]; R] {
+    // SAFETY: by `Simd`'s contract, any bits make a valid vector.
+    unsafe { std::mem::zeroed() }
+}
+
+/// The same bits, as floats.
+#[inline(always)]
+pub(super) fn as_floats<S: Simd, const R: usize, const P: usize>(
+    _: S,
+    words: [[S::I32; P]; R],
+) -> [[S::F32; P]; R] {
+    // SAFETY: by `Simd`'s contract, both types are 16 lanes with no invalid values.
+    unsafe { std::mem::transmute_copy(&words) }
+}
+
 /// Lines to prefetch, the same for each panel, as a kernel reads its weights.
 #[derive(Clone, Copy)]
 pub(super) struct Prefetch {

@@ -1,5 +1,7 @@
 //! Cutting a strip of outputs into the tiles that a kernel takes.
 
+use std::ops::Range;
+
 use super::{Kernel, Place, Prefetch, Strided, Targets, Tiles};
 use crate::lines::Line;
 
@@ -13,7 +15,7 @@ const fn stream_ahead_lines(streams: usize) -> usize {
     }
 }
 
-/// All of a task's rows against some of its panels, over some of k.
+/// A task's rows against some of its panels, over some of k.
 #[derive(Clone, Copy)]
 pub(crate) struct Strip<'a> {
     pub(crate) x: Strided<'a, u32>,
@@ -39,6 +41,31 @@ pub(crate) struct Upcoming {
 }
 
 impl Strip<'_> {
+    /// Only some of its panels.
+    #[inline(always)]
+    pub(crate) fn across(self, panels: Range<usize>) -> Self {
+        let (weights, targets) =
+            (self.weights.skip(panels.start, 0), self.targets.skip(panels.start));
+        Self { weights, panels: panels.len(), targets, ..self }
+    }
+
+    /// Only some of its k, for which each panel's lines start at `first_line`.
+    #[inline(always)]
+    pub(crate) fn along(self, ks: Range<usize>, first_line: usize) -> Self {
+        Self {
+            x: self.x.skip(0, ks.start),
+            weights: self.weights.skip(0, first_line),
+            depth: ks.len(),
+            targets: if ks.end == self.depth {
+                self.targets
+            } else {
+                Targets::both(self.targets.partial)
+            },
+            resume: ks.start > 0,
+            ..self
+        }
+    }
+
     /// Cuts the rows into tiles of nearly equal height, because a very short tile wastes the
     /// multiplier. Each tile prefetches its share of the next strip's weights.
     #[inline(always)]

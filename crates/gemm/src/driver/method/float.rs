@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{MAX_TASK_ROWS, Method, X_FLOATS_IN_L2, strip_width};
+use super::{MAX_TASK_ROWS, Method, X_FLOATS_IN_L2, strip_width, whole_strip};
 use crate::Weights;
 use crate::driver::plan::{KernelTraits, Task};
 use crate::driver::prepare::Unprepared;
@@ -61,45 +61,21 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
         decoded: &mut [Line],
     ) {
         let (s, format) = (self.0, self.1.scaled(weights.scale(task.expert)));
-        let (rows, panels, k) = (task.rows.len(), task.panels.len(), weights.k());
-        let packed = weights.panels_from(task.expert, task.panels.start);
-        let lines = |k: usize| format.lines(k.next_multiple_of(F::PER_LINE));
-        let in_registers = F::IS_DENSE || rows <= MAX_ROWS_IN_REGISTERS;
+        let all = whole_strip(weights, task, x, targets, weights.k());
+        let in_registers = F::IS_DENSE || all.rows <= MAX_ROWS_IN_REGISTERS;
         let tiling = if in_registers { FloatKernel::<S, F>::TILING } else { Decoded::<S>::TILING };
-        let (width, is_one_tile) =
-            (strip_width(tiling, task, weights.depth), in_registers && rows <= tiling.max_rows());
-        let whole = Self::whole_panels(weights, task);
-        let step = if is_one_tile { k } else { BLOCK };
-        for span in ranges(0..k, span_len(rows, k)) {
-            let mut set = 0..0;
-            while set.end < panels {
-                set = set.end..if set.end == whole { panels } else { whole.min(set.end + width) };
-                for block in ranges(span.clone(), step) {
-                    let upcoming = (!is_one_tile).then(|| {
-                        let (next_panel, next_k) = upcoming(&set, &block, &span, (panels, k));
-                        Upcoming {
-                            start: packed
-                                .data
-                                .as_ptr()
-                                .wrapping_add(next_panel * packed.stride + lines(next_k)),
-                            panel_stride: packed.stride,
-                            lines: lines(BLOCK.min(k - next_k)),
-                            lines_read: lines(block.len()),
-                        }
-                    });
-                    let targets =
-                        if block.end == k { targets } else { Targets::both(targets.partial) };
+        let is_one_tile = in_registers && all.rows <= tiling.max_rows();
+        let (width, whole) =
+            (strip_width(tiling, task, weights.depth), Self::whole_panels(weights, task));
+        for span in ranges(0..all.depth, span_len(all.rows, all.depth)) {
+            for panels in ranges(0..whole, width).chain(ranges(whole..all.panels, 2)) {
+                for ks in ranges(span.clone(), if is_one_tile { span.len() } else { BLOCK }) {
                     let strip = Strip {
-                        x: x.skip(0, block.start),
-                        rows,
-                        weights: packed.skip(set.start, lines(block.start)),
-                        panels: set.len(),
-                        depth: block.len(),
-                        targets: targets.skip(set.start),
-                        resume: block.start > 0,
-                        upcoming,
+                        upcoming: (!is_one_tile)
+                            .then(|| upcoming(format, &all, &panels, &ks, &span)),
+                        ..all.across(panels.clone()).along(ks.clone(), format.lines(ks.start))
                     };
-                    if set.start == whole {
+                    if panels.start == whole {
                         strip.multiply(TrimmedKernel(s, format));
                     } else if in_registers {
                         strip.multiply(FloatKernel(s, format));
@@ -113,31 +89,22 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
 }
 
 impl<S: Simd, F: Format> Float<S, F> {
-    /// As `multiply`, for dense weights of one block.
+    /// As `multiply`, for dense weights of one block, which need no scratch.
     #[inline(always)]
     pub(crate) fn multiply_small(
-        &self,
+        self,
         weights: &Weights,
         task: &Task,
         x: Strided<'_, u32>,
         y: Sums<'_>,
     ) {
-        let (Self(s, format), whole) = (*self, Self::whole_panels(weights, task));
-        let strip = |panels: Range<usize>| Strip {
-            x,
-            rows: task.rows.len(),
-            weights: weights.panels_from(0, panels.start),
-            panels: panels.len(),
-            depth: weights.k(),
-            targets: Targets::both(y).skip(panels.start),
-            resume: false,
-            upcoming: None,
-        };
+        let (Self(s, format), whole) = (self, Self::whole_panels(weights, task));
+        let all = whole_strip(weights, task, x, Targets::both(y), weights.k());
         if whole > 0 {
-            strip(0..whole).multiply(FloatKernel(s, format));
+            all.across(0..whole).multiply(FloatKernel(s, format));
         }
-        if whole < task.panels.end {
-            strip(whole..task.panels.end).multiply(TrimmedKernel(s, format));
+        if whole < all.panels {
+            all.across(whole..all.panels).multiply(TrimmedKernel(s, format));
         }
     }
 
@@ -161,21 +128,30 @@ fn span_len(rows: usize, k: usize) -> usize {
     if rows * k <= X_FLOATS_IN_L2 { k } else { (X_FLOATS_IN_L2 / rows / BLOCK).max(1) * BLOCK }
 }
 
-/// The panel and the k to prefetch during `block`. A short block leaves no time to fetch what
+/// What to prefetch during one `block` of some `panels`. A short block leaves no time to fetch what
 /// follows it, so the one before it does.
 #[inline(always)]
-fn upcoming(
-    set: &Range<usize>,
+fn upcoming<F: Format>(
+    format: F,
+    all: &Strip<'_>,
+    panels: &Range<usize>,
     block: &Range<usize>,
     span: &Range<usize>,
-    (panels, k): (usize, usize),
-) -> (usize, usize) {
-    if block.end + BLOCK / 2 <= span.end {
-        (set.start, block.end)
-    } else if set.end < panels || span.end == k {
-        (set.end, span.start)
+) -> Upcoming {
+    let (panel, k) = if block.end + BLOCK / 2 <= span.end {
+        (panels.start, block.end)
+    } else if panels.end < all.panels || span.end == all.depth {
+        (panels.end, span.start)
     } else {
         (0, span.end)
+    };
+    let lines = |k: usize| format.lines(k.next_multiple_of(F::PER_LINE));
+    let Strided { data, stride } = all.weights;
+    Upcoming {
+        start: data.as_ptr().wrapping_add(panel * stride + lines(k)),
+        panel_stride: stride,
+        lines: lines(BLOCK.min(all.depth - k)),
+        lines_read: lines(block.len()),
     }
 }
 

@@ -1,6 +1,6 @@
 //! A task in `Precision::Int8`: each strip takes all of k at once.
 
-use super::{MAX_TASK_ROWS, Method, X_FLOATS_IN_L2, strip_width};
+use super::{MAX_TASK_ROWS, Method, X_FLOATS_IN_L2, strip_width, whole_strip};
 use crate::Weights;
 use crate::driver::plan::{KernelTraits, Task};
 use crate::driver::prepare::Unprepared;
@@ -41,27 +41,14 @@ impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> Method for Integer<S
     ) {
         let kernel =
             IntegerKernel::<S, F, BITS, STEP>(self.0, self.1.scaled(weights.scale(task.expert)));
-        let (rows, depth) = (task.rows.len(), weights.depth);
-        let packed = weights.panels_from(task.expert, task.panels.start);
         let tiling = IntegerKernel::<S, F, BITS, STEP>::TILING;
-        for panels in ranges(0..task.panels.len(), strip_width(tiling, task, depth)) {
-            let upcoming = Upcoming {
-                start: packed.data.as_ptr().wrapping_add(panels.end * packed.stride),
-                panel_stride: packed.stride,
-                lines: packed.stride,
-                lines_read: packed.stride,
-            };
-            let strip = Strip {
-                x,
-                rows,
-                weights: packed.skip(panels.start, 0),
-                panels: panels.len(),
-                depth,
-                targets: targets.skip(panels.start),
-                resume: false,
-                upcoming: (rows > tiling.max_rows()).then_some(upcoming),
-            };
-            strip.multiply(kernel);
+        let all = whole_strip(weights, task, x, targets, weights.depth);
+        let Strided { data, stride } = all.weights;
+        for panels in ranges(0..all.panels, strip_width(tiling, task, all.depth)) {
+            let start = data.as_ptr().wrapping_add(panels.end * stride);
+            let next = Upcoming { start, panel_stride: stride, lines: stride, lines_read: stride };
+            let upcoming = (all.rows > tiling.max_rows()).then_some(next);
+            Strip { upcoming, ..all.across(panels) }.multiply(kernel);
         }
     }
 }

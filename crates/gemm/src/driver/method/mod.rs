@@ -10,7 +10,7 @@ use super::plan::{KernelTraits, MAX_TASK_SUMS, Task};
 use super::prepare::Unprepared;
 use crate::Weights;
 use crate::format::BLOCK;
-use crate::kernel::{MAX_TILE_PANELS, Strided, Targets, Tiling};
+use crate::kernel::{MAX_TILE_PANELS, Strided, Strip, Targets, Tiling};
 use crate::lines::Line;
 
 /// A worker's scratch: a task's sums, and one decoded block of weights.
@@ -40,7 +40,21 @@ pub(super) trait Method: Sync {
     );
 }
 
-/// How many of a task's `panels` make a strip. Rows that fit one tile read no weight twice, and take
+/// All of a task, over `depth` values of k.
+#[inline(always)]
+fn whole_strip<'a>(
+    weights: &'a Weights,
+    task: &Task,
+    x: Strided<'a, u32>,
+    targets: Targets<'a>,
+    depth: usize,
+) -> Strip<'a> {
+    let (rows, panels) = (task.rows.len(), task.panels.len());
+    let weights = weights.panels_from(task.expert, task.panels.start);
+    Strip { x, rows, weights, panels, depth, targets, resume: false, upcoming: None }
+}
+
+/// How many of a task's panels make a strip. Rows that fit one tile read no weight twice, and take
 /// them all. Otherwise shallow panels take several tiles' width, up to a block's worth of weights.
 #[inline(always)]
 fn strip_width(tiling: Tiling, task: &Task, depth: usize) -> usize {
