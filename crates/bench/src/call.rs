@@ -131,7 +131,8 @@ impl Call {
         operands: &mut Operands,
         weights: &Weights,
     ) -> Result<(), Error> {
-        let (epilogue, ids, uses) = (&problem.epilogue, operands.ids.as_deref(), problem.uses());
+        let (epilogue, ids, experts_per_row) =
+            (&problem.epilogue, operands.ids.as_deref(), problem.experts_per_row());
         self.x.read(executor, &operands.x);
         if epilogue.accumulate {
             self.y.read(executor, &operands.y);
@@ -147,7 +148,10 @@ impl Call {
                     .activation(epilogue.activation)
                     .accumulate(epilogue.accumulate);
             if let Some(ids) = ids {
-                gemm = gemm.gather(&ids[rows.start * uses..rows.end * uses], uses);
+                gemm = gemm.gather(
+                    &ids[rows.start * experts_per_row..rows.end * experts_per_row],
+                    experts_per_row,
+                );
             }
             if let Some(mut bias) = operands.bias.as_ref() {
                 if let Some(spread) = &mut self.bias {

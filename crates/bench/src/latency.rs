@@ -62,7 +62,7 @@ impl Latency {
     }
 
     /// How many calls were timed.
-    pub fn calls(&self) -> usize {
+    pub(crate) fn calls(&self) -> usize {
         self.nanoseconds.len() as usize
     }
 

@@ -18,6 +18,7 @@
 #![cfg_attr(not(feature = "cli"), allow(dead_code))]
 
 mod call;
+// Public only for `main.rs`, and no part of the API.
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;

@@ -76,6 +76,14 @@ pub(crate) enum Parameter {
 }
 
 /// The description of a weight matrix, or a stack of them. Its values follow from its shape.
+///
+/// ```
+/// use spinpark_bench::{Format, Matrix};
+///
+/// let stack = Matrix::new(Format::Affine { bits: 4, group: 64 }, 32, 128).experts(4);
+/// assert_eq!(stack.pack(&spinpark_pool::Serial)?.experts(), 4);
+/// # Ok::<(), spinpark_gemm::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[must_use]
@@ -89,7 +97,7 @@ pub struct Matrix {
     /// The number of matrices in the stack.
     pub experts: usize,
     /// Whether dense weights are packed from `[k, n]`.
-    pub transposed: bool,
+    pub(crate) transposed: bool,
     pub(crate) values: Values,
 }
 

@@ -77,7 +77,7 @@ impl Problem {
         Self { precision, ..self }
     }
 
-    /// Makes it a gathered product.
+    /// Makes it a gathered product. `ids` is `[m, experts_per_row]`.
     pub fn gather(self, ids: Vec<u32>) -> Self {
         Self { ids: Some(ids), ..self }
     }
@@ -115,7 +115,7 @@ impl Problem {
     }
 
     /// How many rows of `y` each row of `x` makes.
-    pub(crate) fn uses(&self) -> usize {
+    pub(crate) fn experts_per_row(&self) -> usize {
         self.output_rows() / self.m.max(1)
     }
 

@@ -19,9 +19,9 @@ pub fn mean_seconds(calls: usize, mut call: impl FnMut()) -> f64 {
 /// Times a call in bursts, after a warm-up as long as one burst.
 ///
 /// ```
-/// let timer = spinpark_bench::Timer::new().within(std::time::Duration::from_millis(20), 100);
+/// let timer = spinpark_bench::Timer::new().bursts(3).burst_time(std::time::Duration::from_millis(5));
 /// let timing = timer.time(|| _ = std::hint::black_box(2f64).sqrt());
-/// assert!(timing.calls() <= 100 && timing.best() <= timing.median());
+/// assert!(timing.best() <= timing.median());
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
@@ -60,7 +60,7 @@ impl Timer {
     }
 
     /// Stops after about `time` in all, or `calls` timed calls, though never before the first.
-    pub fn within(self, time: Duration, calls: usize) -> Self {
+    pub(crate) fn within(self, time: Duration, calls: usize) -> Self {
         let burst_time = time / u32::try_from(self.bursts + 1).unwrap_or(u32::MAX);
         Self { burst_time, time_limit: time, call_limit: calls.max(1), ..self }
     }
@@ -84,7 +84,7 @@ impl Timer {
     }
 }
 
-/// The seconds that one call took, in each burst.
+/// The seconds that one call took in each burst, as [`Timer::time`] gives them.
 #[derive(Clone, Debug)]
 pub struct Timing {
     seconds: Vec<f64>,
@@ -103,18 +103,18 @@ impl Timing {
     }
 
     /// Over all bursts.
-    pub fn mean(&self) -> f64 {
+    pub(crate) fn mean(&self) -> f64 {
         self.seconds.iter().sum::<f64>() / self.seconds.len() as f64
     }
 
     /// The range of the middle half of the bursts, as a share of the median.
-    pub fn spread(&self) -> f64 {
+    pub(crate) fn spread(&self) -> f64 {
         let quarter = self.seconds.len() / 4;
         (self.seconds[self.seconds.len() - 1 - quarter] - self.seconds[quarter]) / self.median()
     }
 
     /// How many calls were timed.
-    pub fn calls(&self) -> usize {
+    pub(crate) fn calls(&self) -> usize {
         self.calls
     }
 }

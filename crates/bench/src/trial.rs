@@ -15,7 +15,19 @@ use crate::{Problem, VerifyError};
 /// Rotating through more copies than this would time the bookkeeping of tiny operands.
 const MAX_COPIES: usize = 1 << 14;
 
-/// A [`Problem`] with its data.
+/// A [`Problem`] with its data, as [`Problem::trial`] makes it.
+///
+/// ```
+/// use spinpark_bench::{Format, Matrix, Problem};
+/// use spinpark_pool::Serial;
+///
+/// let matrix = Matrix::new(Format::Ternary, 16, 64);
+/// let weights = matrix.pack(&Serial)?;
+/// let mut trial = Problem::new(matrix, 2).trial(&weights);
+/// trial.verify(&Serial)?;
+/// assert_eq!((trial.x().len(), trial.y().len()), (2 * 64, 2 * 16));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Trial<'w> {
     problem: Problem,
     call: Call,

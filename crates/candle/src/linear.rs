@@ -17,6 +17,18 @@ use crate::Embedding;
 ///
 /// `x` is f32, f16 or bf16, and the result has its type. A contiguous `x` is read where it is.
 /// Clones share the weights.
+///
+/// ```
+/// use candle_core::{Device, Module, Tensor};
+/// use spinpark_gemm::{Activation, Weights};
+/// use spinpark_pool::Serial;
+///
+/// let weights = Weights::dense(&Serial, &[1.0, -1.0], 2, 1)?;
+/// let layer = spinpark_candle::Linear::new(std::sync::Arc::new(Serial), weights);
+/// let y = layer.activation(Activation::Relu).forward(&Tensor::new(&[3f32], &Device::Cpu)?)?;
+/// assert_eq!(y.to_vec1::<f32>()?, [3.0, 0.0]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Linear {
@@ -84,9 +96,22 @@ impl Linear {
         Embedding::new(Arc::clone(&self.weights))
     }
 
-    /// Sends each row of `x`, `[…, k]`, to the experts in the u32 `ids`, `[…, t]`, and gives `[…, t, n]`.
+    /// Sends each row of `x`, `[…, k]`, to the experts in the u32 `ids`, `[…, experts_per_row]`, and
+    /// gives `[…, experts_per_row, n]`.
+    ///
+    /// ```
+    /// use candle_core::{Device, Tensor};
+    /// use spinpark_gemm::{Dense, Weights};
+    /// use spinpark_pool::Serial;
+    ///
+    /// let stack = Weights::pack(&Serial, Dense::new(&[1.0, 10.0, 100.0], 1, 1).experts(3))?;
+    /// let layer = spinpark_candle::Linear::new(std::sync::Arc::new(Serial), stack);
+    /// let (x, ids) = (Tensor::new(&[2f32], &Device::Cpu)?, Tensor::new(&[2u32, 0], &Device::Cpu)?);
+    /// assert_eq!(layer.gather(&x, &ids)?.to_vec2::<f32>()?, [[200.0], [2.0]]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn gather(&self, x: &Tensor, ids: &Tensor) -> Result<Tensor> {
-        let (Some((_, rows)), Some((&t, id_rows))) =
+        let (Some((_, rows)), Some((&experts_per_row, id_rows))) =
             (x.dims().split_last(), ids.dims().split_last())
         else {
             bail!("x or ids is a scalar, expected at least one axis")
@@ -95,7 +120,8 @@ impl Linear {
             bail!("ids is {:?}, expected the leading sizes of x, {:?}", ids.shape(), x.shape());
         }
         let ids = ids.flatten_all()?.to_vec1()?;
-        x.contiguous()?.apply_op1_no_bwd(&Product { layer: self, experts: Some((&ids, t)) })
+        x.contiguous()?
+            .apply_op1_no_bwd(&Product { layer: self, experts: Some((&ids, experts_per_row)) })
     }
 }
 
@@ -138,9 +164,9 @@ impl Product<'_> {
         if let Some(bias) = bias {
             gemm = gemm.bias(bias);
         }
-        if let Some((ids, t)) = self.experts {
-            gemm = gemm.gather(ids, t);
-            dims.push(t);
+        if let Some((ids, experts_per_row)) = self.experts {
+            gemm = gemm.gather(ids, experts_per_row);
+            dims.push(experts_per_row);
         }
         dims.push(weights.n());
         let mut y = vec![T::default(); dims.iter().product()];

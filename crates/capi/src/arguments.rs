@@ -142,7 +142,7 @@ pub(crate) fn addresses<T>(slice: &[T]) -> Range<usize> {
 ///
 /// # Safety
 /// `pointer` is null, or points to that many bytes. Any bits make a valid `T`.
-pub(crate) unsafe fn options<T>(name: &str, pointer: *const T) -> Result<T> {
+pub(crate) unsafe fn sized<T>(name: &str, pointer: *const T) -> Result<T> {
     if pointer.is_null() {
         return Err(Failure::null(name));
     }

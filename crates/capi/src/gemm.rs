@@ -4,7 +4,7 @@ use ::spinpark_gemm::{Activation, Gemm, Precision};
 
 use crate::arguments::spinpark_dtype::SPINPARK_U32;
 use crate::arguments::{
-    addresses, checked, handle, options, spinpark_array, spinpark_output, with_float_type,
+    addresses, checked, handle, sized, spinpark_array, spinpark_output, with_float_type,
 };
 use crate::pool::spinpark_pool;
 use crate::status::{Failure, Result, guard, spinpark_status};
@@ -95,7 +95,7 @@ pub unsafe extern "C" fn spinpark_gemm_run(
 ) -> spinpark_status {
     // SAFETY: the caller's pointers are null or valid, and each slice has its array's type.
     guard(|| unsafe {
-        let (pool, product) = (&handle("pool", pool)?.0, options("product", product)?);
+        let (pool, product) = (&handle("pool", pool)?.0, sized("product", product)?);
         let (spinpark_gemm { x, y, bias, ids, .. }, mut inputs) = (product, [0..0, 0..0, 0..0]);
         let mut gemm = with_float_type!(T = "x", x.dtype => {
             let x = x.slice::<T>("x")?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ::spinpark_pool::{Pool, Scratch};
 
-use crate::arguments::{destroy, give, handle, new_handle, options};
+use crate::arguments::{destroy, give, handle, new_handle, sized};
 use crate::status::{Failure, guard, spinpark_status};
 
 /// The most scratch that a worker can have, in bytes.
@@ -48,13 +48,13 @@ impl Context {
 /// Starts a pool.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinpark_pool_create(
-    settings: *const spinpark_pool_options,
+    options: *const spinpark_pool_options,
     out: *mut *mut spinpark_pool,
 ) -> spinpark_status {
     // SAFETY: the caller's pointers are null or valid.
     guard(|| unsafe {
         let spinpark_pool_options { threads, spin_nanoseconds, pin, .. } =
-            options("settings", settings)?;
+            sized("options", options)?;
         let mut builder = Pool::builder().threads(threads).pin(pin != 0);
         if spin_nanoseconds > 0 {
             builder = builder.spin_time(Duration::from_nanos(spin_nanoseconds));

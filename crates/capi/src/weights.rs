@@ -4,7 +4,7 @@ use spinpark_gemm::{Affine, Dense, Quantizer, Source, Ternary, Weights};
 
 use crate::arguments::spinpark_dtype::{SPINPARK_U8, SPINPARK_U32};
 use crate::arguments::{
-    checked, destroy, give, handle, new_handle, options, spinpark_array, spinpark_output,
+    checked, destroy, give, handle, new_handle, sized, spinpark_array, spinpark_output,
     with_float_type,
 };
 use crate::pool::spinpark_pool;
@@ -100,7 +100,7 @@ pub unsafe extern "C" fn spinpark_pack_dense(
 ) -> spinpark_status {
     // SAFETY: the caller's pointers are null or valid, and each slice has its array's type.
     guard(|| unsafe {
-        let spinpark_dense { shape, data, transposed, stride, .. } = options("source", source)?;
+        let spinpark_dense { shape, data, transposed, stride, .. } = sized("source", source)?;
         let dense = with_float_type!(T = "data", data.dtype => Dense::new(data.slice::<T>("data")?, shape.n, shape.k));
         let dense = if transposed == 0 { dense } else { dense.transposed() };
         let dense = if stride == 0 { dense } else { dense.stride(stride) };
@@ -118,7 +118,7 @@ pub unsafe extern "C" fn spinpark_pack_affine(
     // SAFETY: the caller's pointers are null or valid, and each slice has its array's type.
     guard(|| unsafe {
         let spinpark_affine { shape, data, scales, biases, bits, group, .. } =
-            options("source", source)?;
+            sized("source", source)?;
         let (pool, n, k, experts) = (handle("pool", pool)?, shape.n, shape.k, shape.experts.max(1));
         let (bits, group) =
             (if bits == 0 { 4 } else { bits }, if group == 0 { 64 } else { group as usize });
@@ -156,7 +156,7 @@ pub unsafe extern "C" fn spinpark_pack_ternary(
     guard(|| unsafe {
         let spinpark_ternary {
             shape: spinpark_shape { n, k, experts }, layout, data, scales, ..
-        } = options("source", source)?;
+        } = sized("source", source)?;
         let layout = spinpark_ternary_layout::check("layout", layout)?;
         let ternary = if layout == SPINPARK_TERNARY_FLOATS {
             refuse_scales(&[scales])?;

@@ -39,16 +39,16 @@ static void jobs_run_each_task_once(void) {
 }
 
 static void options_can_grow(void) {
-    struct { spinpark_pool_options known; size_t newer; } settings = {{.size = sizeof settings}, 1};
+    struct { spinpark_pool_options known; size_t newer; } options = {{.size = sizeof options}, 1};
     spinpark_pool *other = NULL;
-    FAILS(spinpark_pool_create(&settings.known, &other), SPINPARK_UNSUPPORTED, "this version");
-    settings.newer = 0;
-    OK(spinpark_pool_create(&settings.known, &other));
+    FAILS(spinpark_pool_create(&options.known, &other), SPINPARK_UNSUPPORTED, "this version");
+    options.newer = 0;
+    OK(spinpark_pool_create(&options.known, &other));
     OK(spinpark_pool_destroy(other));
-    settings.known.threads = 5000;
-    INVALID(spinpark_pool_create(&settings.known, &other), "threads is 5000");
-    settings.known.size = 0;
-    INVALID(spinpark_pool_create(&settings.known, &other), "settings.size is 0");
+    options.known.threads = 5000;
+    INVALID(spinpark_pool_create(&options.known, &other), "threads is 5000");
+    options.known.size = 0;
+    INVALID(spinpark_pool_create(&options.known, &other), "options.size is 0");
 }
 
 // Every source below is the one row 2, 0, -2, 2.
@@ -133,7 +133,7 @@ static void products_gather_and_refuse(void) {
 static void null_pointers_are_errors(void) {
     spinpark_weights *weights;
     size_t threads;
-    NULL_IS(spinpark_pool_create(NULL, &pool), "settings");
+    NULL_IS(spinpark_pool_create(NULL, &pool), "options");
     NULL_IS(spinpark_pool_destroy(NULL), "pool");
     NULL_IS(spinpark_pool_threads(NULL, &threads), "pool");
     NULL_IS(spinpark_pool_park(NULL), "pool");
@@ -150,8 +150,8 @@ static void null_pointers_are_errors(void) {
 }
 
 int main(void) {
-    spinpark_pool_options settings = {.size = sizeof settings, .threads = 3, .spin_nanoseconds = 1000};
-    OK(spinpark_pool_create(&settings, &pool));
+    spinpark_pool_options options = {.size = sizeof options, .threads = 3, .spin_nanoseconds = 1000};
+    OK(spinpark_pool_create(&options, &pool));
     OK(spinpark_scratch_create(&scratch));
     jobs_run_each_task_once();
     options_can_grow();

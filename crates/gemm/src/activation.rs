@@ -4,7 +4,8 @@ use std::f32::consts::LOG2_E;
 
 use crate::isa::Simd;
 
-/// A function applied to each output, after the bias. A NaN stays a NaN.
+/// A function that [`Gemm::activation`](crate::Gemm::activation) applies to each output, after the
+/// bias. A NaN stays a NaN.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Activation {

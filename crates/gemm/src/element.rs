@@ -8,11 +8,14 @@ use half::{bf16, f16};
 use crate::isa::{LANES, Simd};
 
 /// A type that weights, `x`, `y` and the bias can have: `f32`, [`f16`](struct@f16) or [`bf16`].
+/// Only this crate can implement it.
 pub trait Element: Copy + Default + Debug + Send + Sync + 'static + sealed::Sealed {}
 
 mod sealed {
     pub trait Sealed: Sized {
+        #[doc(hidden)]
         fn erase(values: &[Self]) -> super::Floats<'_>;
+        #[doc(hidden)]
         fn erase_mut(values: &mut [Self]) -> super::FloatsMut<'_>;
     }
 }

@@ -5,6 +5,14 @@ use std::fmt;
 use crate::Isa;
 
 /// Why a call was refused. Its outputs are as they were.
+///
+/// ```
+/// use spinpark_gemm::{Error, Weights};
+///
+/// let error = Weights::dense(&spinpark_pool::Serial, &[0.0; 5], 2, 3).unwrap_err();
+/// assert!(matches!(error, Error::Length { name: "weights", actual: 5, expected: 6, .. }));
+/// assert_eq!(error.to_string(), "weights has 5 elements, but its shape needs 6");
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Error {
@@ -25,8 +33,8 @@ pub enum Error {
         name: &'static str,
         /// Its stride.
         actual: usize,
-        /// The length of its rows.
-        row: usize,
+        /// The least that would do: the length of its rows.
+        expected: usize,
     },
     /// A shape has more elements than memory can address.
     #[non_exhaustive]
@@ -79,8 +87,8 @@ impl fmt::Display for Error {
             Self::Length { name, actual, expected } => {
                 write!(f, "{name} has {actual} elements, but its shape needs {expected}")
             }
-            Self::Stride { name, actual, row } => {
-                write!(f, "the stride of {name} is {actual}, expected at least {row}")
+            Self::Stride { name, actual, expected } => {
+                write!(f, "the stride of {name} is {actual}, expected at least {expected}")
             }
             Self::Overflow { name } => write!(f, "the size of {name} overflows"),
             Self::Expert { id, position, experts } => {

@@ -9,6 +9,19 @@ use crate::shape::Matrix;
 use crate::{Activation, Error, Weights};
 
 /// How activations enter the product.
+///
+/// ```
+/// use spinpark_gemm::{Affine, Gemm, Precision, Weights};
+/// use spinpark_pool::Serial;
+///
+/// let weights = Weights::pack(&Serial, Affine::codes(&[9, 10], &[1.0], &[-8.0], 1, 2))?;
+/// let (product, mut y) = (Gemm::new(&[127.0, 0.25], 1, &weights), [0.0]);
+/// product.run(&Serial, &mut y)?;
+/// assert_eq!(y, [127.5]);
+/// product.precision(Precision::Int8).run(&Serial, &mut y)?;
+/// assert_eq!(y, [127.0]); // 0.25 is less than half a step
+/// # Ok::<(), spinpark_gemm::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Precision {
@@ -25,6 +38,20 @@ pub enum Precision {
 ///
 /// `x`, `y` and the bias may each be any [`Element`]. Sums are kept in f32 or exact integers, and
 /// rounded to `y`'s type once.
+///
+/// ```
+/// use spinpark_gemm::half::bf16;
+/// use spinpark_gemm::{Gemm, Weights};
+/// use spinpark_pool::Serial;
+///
+/// let weights = Weights::dense(&Serial, &[1.0, 10.0], 1, 2)?;
+/// let x = [1.0, 2.0, 3.0, 4.0].map(bf16::from_f32);
+/// // Adds the two rows' results to the first column of a [2, 2] matrix.
+/// let mut y = [0.5; 4];
+/// Gemm::new(&x, 2, &weights).accumulate(true).y_stride(2).run(&Serial, &mut y)?;
+/// assert_eq!(y, [21.5, 0.5, 43.5, 0.5]);
+/// # Ok::<(), spinpark_gemm::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[must_use = "nothing is computed until `run`"]
 pub struct Gemm<'a> {
@@ -38,8 +65,7 @@ pub struct Gemm<'a> {
     accumulate: bool,
     precision: Precision,
     ids: Option<&'a [u32]>,
-    /// How many rows of `y` each row of `x` makes.
-    uses: usize,
+    experts_per_row: usize,
     max_threads: usize,
 }
 
@@ -57,7 +83,7 @@ impl<'a> Gemm<'a> {
             accumulate: false,
             precision: Precision::default(),
             ids: None,
-            uses: 1,
+            experts_per_row: 1,
             max_threads: 0,
         }
     }
@@ -92,9 +118,8 @@ impl<'a> Gemm<'a> {
         Self { y_stride: Some(stride), ..self }
     }
 
-    /// Sends rows to a stack's experts. `ids` is `[m, t]`: each row of `x` goes to `t` experts, and
-    /// `y` is `[m, t, n]`. With `t = 1`, each output row has its own input row. Ids may repeat and
-    /// come in any order.
+    /// Sends each row of `x` to some of a stack's experts. `ids` is `[m, experts_per_row]`, and `y`
+    /// is `[m, experts_per_row, n]`. Ids may repeat and come in any order.
     ///
     /// ```
     /// use spinpark_gemm::{Dense, Gemm, Weights};
@@ -106,8 +131,8 @@ impl<'a> Gemm<'a> {
     /// assert_eq!(y, [200.0, 2.0, 30.0, 300.0]);
     /// # Ok::<(), spinpark_gemm::Error>(())
     /// ```
-    pub fn gather(self, ids: &'a [u32], t: usize) -> Self {
-        Self { ids: Some(ids), uses: t, ..self }
+    pub fn gather(self, ids: &'a [u32], experts_per_row: usize) -> Self {
+        Self { ids: Some(ids), experts_per_row, ..self }
     }
 
     /// Uses at most `threads` of the executor's threads. The default, 0, sets no limit.
@@ -140,12 +165,11 @@ impl<'a> Gemm<'a> {
         }
         if rows > 0 && n > 0 {
             let y = Output::new(y, y_stride);
-            let uses = self.uses;
             Product {
                 x,
                 x_stride,
                 rows,
-                uses,
+                experts_per_row: self.experts_per_row,
                 ids,
                 weights,
                 precision,
@@ -166,7 +190,8 @@ impl<'a> Gemm<'a> {
                 || Error::invalid("the number of experts", experts, "1, or ids from `gather`");
             return if experts == 1 { Ok(self.m) } else { Err(no_ids()) };
         };
-        Matrix { name: "ids", rows: self.m, columns: self.uses }.check(ids.len(), None)?;
+        Matrix { name: "ids", rows: self.m, columns: self.experts_per_row }
+            .check(ids.len(), None)?;
         match ids.iter().position(|&id| id as usize >= experts) {
             Some(position) => Err(Error::Expert { id: ids[position], position, experts }),
             None => Ok(ids.len()),

@@ -65,21 +65,21 @@ impl Quantizer {
     pub fn quantize<T: Element>(
         &self,
         executor: &dyn Executor,
-        rows: &[T],
+        weights: &[T],
         n: usize,
         k: usize,
     ) -> Result<Quantized<T>, Error> {
         let (shape, scheme) = (Shape { experts: self.experts, n, k }, self.scheme);
         scheme.check()?;
-        shape.check("weights", rows.len(), n, k)?;
-        check_finite("weights", T::erase(rows))?;
+        shape.check("weights", weights.len(), n, k)?;
+        check_finite("weights", T::erase(weights))?;
         let mut codes = vec![0; shape.experts * n * scheme.row_words(k)];
         let mut scales = vec![T::default(); shape.experts * n * k.div_ceil(scheme.group)];
         let mut biases = scales.clone();
-        if !rows.is_empty() {
+        if !weights.is_empty() {
             let task_rows = WEIGHTS_PER_TASK.div_ceil(k);
             let groups = task_rows * k.div_ceil(scheme.group);
-            let mut parts: Vec<_> = (rows.chunks(task_rows * k))
+            let mut parts: Vec<_> = (weights.chunks(task_rows * k))
                 .zip(codes.chunks_mut(task_rows * scheme.row_words(k)))
                 .zip(scales.chunks_mut(groups).zip(biases.chunks_mut(groups)))
                 .map(|((weights, codes), (scales, biases))| Part {
@@ -149,6 +149,13 @@ fn quantize_group(weights: &[f32], bits: u32, words: &mut [u32]) -> (f32, f32) {
 }
 
 /// The arrays that [`Quantizer::quantize`] makes, laid out as [`Affine::mlx`] describes.
+///
+/// ```
+/// let quantizer = spinpark_gemm::Quantizer::new();
+/// let quantized = quantizer.quantize(&spinpark_pool::Serial, &[0.5; 256], 2, 128)?;
+/// assert_eq!((quantized.codes().len(), quantized.scales().len()), (2 * 16, 2 * 2));
+/// # Ok::<(), spinpark_gemm::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Quantized<T> {
     codes: Vec<u32>,

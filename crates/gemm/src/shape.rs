@@ -43,7 +43,7 @@ impl Matrix {
         let Self { name, rows, columns } = self;
         let step = stride.unwrap_or(columns);
         if step < columns {
-            return Err(Error::Stride { name, actual: step, row: columns });
+            return Err(Error::Stride { name, actual: step, expected: columns });
         }
         let expected = if rows == 0 || columns == 0 {
             0

@@ -48,11 +48,11 @@ impl Weights {
     /// Packs a row-major `[n, k]` matrix, keeping its element type.
     pub fn dense<T: Element>(
         executor: &dyn Executor,
-        rows: &[T],
+        weights: &[T],
         n: usize,
         k: usize,
     ) -> Result<Self, Error> {
-        Self::pack(executor, Dense::new(rows, n, k))
+        Self::pack(executor, Dense::new(weights, n, k))
     }
 
     /// Packs any source, with the default options of [`Packer`].

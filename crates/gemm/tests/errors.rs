@@ -77,13 +77,13 @@ fn a_bad_source_is_refused_and_leaves_the_weights_as_they_were() {
         ),
         (
             Ternary::cortex(&[0; 4], &[1.0; 2], 3, 5).into(),
-            "scale has 2 elements, but its shape needs 1",
+            "scales has 2 elements, but its shape needs 1",
         ),
         (
             Ternary::hugging_face(&[0, 0b1100], &[1.0], 4, 2).into(),
             "bytes[1] is 0b00001100, expected four codes of 0, 1 or 2",
         ),
-        (Ternary::hugging_face(&[0, 0], &[0.0], 4, 2).into(), "scale[0] is 0, expected a divisor"),
+        (Ternary::hugging_face(&[0, 0], &[0.0], 4, 2).into(), "scales[0] is 0, expected a divisor"),
     ];
     let mut weights = Weights::dense(&Serial, &[3.0], 1, 1).unwrap();
     for (source, message) in cases {

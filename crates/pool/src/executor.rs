@@ -53,6 +53,12 @@ pub unsafe trait Executor: Sync {
 }
 
 /// Runs every task on the caller, in order.
+///
+/// ```
+/// use spinpark_pool::{Executor, Serial};
+///
+/// Serial.run(3, &|_task, worker| assert_eq!(worker, 0));
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Serial;
 

@@ -17,6 +17,15 @@ use crate::{Builder, Executor};
 ///
 /// Any number of threads may share a pool. In a forked child, an inherited pool runs jobs on the
 /// caller alone.
+///
+/// ```
+/// let pool = spinpark_pool::Pool::new(4);
+/// std::thread::scope(|scope| {
+///     for _caller in 0..2 {
+///         scope.spawn(|| pool.run(8, |task, worker| assert!(task < 8 && worker < 4)));
+///     }
+/// });
+/// ```
 pub struct Pool {
     crew: Arc<Crew>,
     /// Held by the caller that the workers serve. It is `std`'s, because waiting for one of
@@ -96,6 +105,12 @@ impl Pool {
     /// Cuts `data` into chunks of `chunk_len`, the last perhaps shorter, and calls
     /// `task(index, chunk)` for each. [`run_chunks`](crate::run_chunks) takes any executor.
     ///
+    /// ```
+    /// let mut data = [0; 5];
+    /// spinpark_pool::Pool::new(2).run_chunks(&mut data, 2, |task, chunk| chunk.fill(task));
+    /// assert_eq!(data, [0, 0, 1, 1, 2]);
+    /// ```
+    ///
     /// # Panics
     /// If `chunk_len` is 0, and as [`run`](Self::run) does.
     #[track_caller]
@@ -144,6 +159,12 @@ impl Pool {
 
     /// Makes the workers park now instead of spinning on, to free the CPUs for a host's own
     /// threads. The next job wakes them. It does not wait, and does nothing during a job.
+    ///
+    /// ```
+    /// let pool = spinpark_pool::Pool::new(2);
+    /// pool.run(4, |_task, _worker| ());
+    /// pool.park(); // before a long phase on other threads
+    /// ```
     pub fn park(&self) {
         if self.home.is_current()
             && let Ok(_lead) = self.lead.try_lock()

@@ -49,6 +49,13 @@ impl<T> Scratch<T> {
 impl<T: Copy + Default + Send> Scratch<T> {
     /// Calls `task(index, buffer)` for each index in `0..tasks`, with a buffer of `len` elements.
     ///
+    /// ```
+    /// let mut scratch = spinpark_pool::Scratch::<u8>::new();
+    /// scratch.run(&spinpark_pool::Pool::new(2), 8, 1024, |_task, buffer| {
+    ///     assert_eq!((buffer.len(), buffer.as_ptr().addr() % 64), (1024, 0));
+    /// });
+    /// ```
+    ///
     /// # Panics
     /// If the buffers' size overflows, or a task panics.
     pub fn run(

@@ -46,7 +46,7 @@ impl Limit {
     }
 
     /// Reading a buffer of `bytes` again and again, from whichever cache holds it.
-    pub fn read(bytes: usize) -> Self {
+    pub(crate) fn read(bytes: usize) -> Self {
         const HUGE_PAGE: usize = 2 << 20;
         let mut buffer = Vec::<Line>::with_capacity((bytes + HUGE_PAGE) / size_of::<Line>());
         let start = buffer.as_ptr().align_offset(HUGE_PAGE);

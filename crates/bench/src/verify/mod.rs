@@ -27,7 +27,7 @@ pub(crate) struct Outcome<'a> {
 impl Outcome<'_> {
     fn x_row(&self, output_row: usize) -> &[f32] {
         let k = self.problem.matrix.k;
-        &self.x[output_row / self.problem.uses() * k..][..k]
+        &self.x[output_row / self.problem.experts_per_row() * k..][..k]
     }
 
     /// The output rows, grouped by expert.

@@ -40,7 +40,7 @@ pub(crate) struct Product<'a> {
     /// Of `y`.
     pub(crate) rows: usize,
     /// How many consecutive rows of `y` share a row of `x`.
-    pub(crate) uses: usize,
+    pub(crate) experts_per_row: usize,
     pub(crate) ids: Option<&'a [u32]>,
     pub(crate) weights: &'a Weights,
     pub(crate) precision: Precision,

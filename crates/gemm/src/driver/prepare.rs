@@ -31,9 +31,9 @@ impl<'a> Unprepared<'a> {
     #[inline(always)]
     pub(super) fn rows(self) -> impl Iterator<Item = (Range<usize>, &'a mut [Line])> {
         let Self { product, order, first, out, stride } = self;
-        let (k, uses, x_stride) = (product.weights.k(), product.uses, product.x_stride);
+        let (&Product { experts_per_row, x_stride, .. }, k) = (product, product.weights.k());
         (first..).zip(out.chunks_mut(stride)).map(move |(position, out)| {
-            let start = order.row(position) / uses * x_stride;
+            let start = order.row(position) / experts_per_row * x_stride;
             (start..start + k, out)
         })
     }

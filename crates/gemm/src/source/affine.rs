@@ -71,6 +71,15 @@ pub struct Affine<'a> {
 
 impl<'a> Affine<'a> {
     /// MLX's arrays. `codes` is `[n, ⌈k · bits / 32⌉]`, each row a bit stream, first code lowest.
+    ///
+    /// ```
+    /// # use spinpark_gemm::{Affine, Weights};
+    /// let source = Affine::mlx(&[0x321], &[2.0], &[0.5], 1, 3);
+    /// let mut row = [0.0; 3];
+    /// Weights::pack(&spinpark_pool::Serial, source)?.read_row(0, &mut row)?;
+    /// assert_eq!(row, [2.5, 4.5, 6.5]);
+    /// # Ok::<(), spinpark_gemm::Error>(())
+    /// ```
     pub fn mlx<T: Element>(
         codes: &'a [u32],
         scales: &'a [T],

@@ -29,8 +29,8 @@ pub struct Dense<'a> {
 
 impl<'a> Dense<'a> {
     /// A row-major `[n, k]` matrix: `n` outputs, `k` inputs.
-    pub fn new<T: Element>(data: &'a [T], n: usize, k: usize) -> Self {
-        Self { data: T::erase(data), shape: Shape::new(n, k), transposed: false, stride: None }
+    pub fn new<T: Element>(weights: &'a [T], n: usize, k: usize) -> Self {
+        Self { data: T::erase(weights), shape: Shape::new(n, k), transposed: false, stride: None }
     }
 
     /// The data is row-major `[k, n]` instead.

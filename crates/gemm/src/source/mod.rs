@@ -21,6 +21,17 @@ use crate::shape::Shape;
 use crate::{Error, Weights};
 
 /// Anything that can be packed. [`Dense`], [`Affine`] and [`Ternary`] convert into it.
+///
+/// ```
+/// use spinpark_gemm::{Dense, Source, Ternary, Weights};
+///
+/// let floats = [1.0, -1.0, 0.0, 1.0];
+/// let sources: [Source; 2] = [Dense::new(&floats, 2, 2).into(), Ternary::from_floats(&floats, 2, 2).into()];
+/// for source in sources {
+///     assert_eq!(Weights::pack(&spinpark_pool::Serial, source)?.n(), 2);
+/// }
+/// # Ok::<(), spinpark_gemm::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Source<'a>(Any<'a>);
 

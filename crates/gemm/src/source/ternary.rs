@@ -44,38 +44,60 @@ pub struct Ternary<'a> {
 impl<'a> Ternary<'a> {
     /// Quantizes a finite `[n, k]` matrix as BitNet b1.58 does: the scale is
     /// `max(mean |w|, 1e-5)`, and a weight is `w / scale` rounded and clamped to ±1.
-    pub fn from_floats<T: Element>(rows: &'a [T], n: usize, k: usize) -> Self {
-        Self { origin: Origin::Floats(T::erase(rows)), shape: Shape::new(n, k) }
+    pub fn from_floats<T: Element>(weights: &'a [T], n: usize, k: usize) -> Self {
+        Self { origin: Origin::Floats(T::erase(weights)), shape: Shape::new(n, k) }
     }
 
     /// cortex_rust's `⌈n · k / 4⌉` bytes: four consecutive weights in each, lowest first, with 1
-    /// for +1, 2 for −1, and 0 or 3 for 0. `scale` has one multiplier for each expert.
-    pub fn cortex<T: Element>(bytes: &'a [u8], scale: &'a [T], n: usize, k: usize) -> Self {
-        Self { origin: Origin::Cortex { bytes, scales: T::erase(scale) }, shape: Shape::new(n, k) }
+    /// for +1, 2 for −1, and 0 or 3 for 0. `scales` has one multiplier for each expert.
+    ///
+    /// ```
+    /// # use spinpark_gemm::{Ternary, Weights};
+    /// let source = Ternary::cortex(&[0b01_00_10_01], &[0.5], 1, 4);
+    /// let mut row = [0.0; 4];
+    /// Weights::pack(&spinpark_pool::Serial, source)?.read_row(0, &mut row)?;
+    /// assert_eq!(row, [0.5, -0.5, 0.0, 0.5]);
+    /// # Ok::<(), spinpark_gemm::Error>(())
+    /// ```
+    pub fn cortex<T: Element>(bytes: &'a [u8], scales: &'a [T], n: usize, k: usize) -> Self {
+        Self { origin: Origin::Cortex { bytes, scales: T::erase(scales) }, shape: Shape::new(n, k) }
     }
 
     /// The `[⌈n / 4⌉, k]` bytes of a Hugging Face `BitLinear` layer. Bits `2i` and `2i + 1` of row
-    /// `r` are one more than the weight of row `r + i · ⌈n / 4⌉`. `weight_scale` has one
-    /// **divisor** for each expert.
-    pub fn hugging_face<T: Element>(
-        bytes: &'a [u8],
-        weight_scale: &'a [T],
-        n: usize,
-        k: usize,
-    ) -> Self {
-        let origin = Origin::HuggingFace { bytes, scales: T::erase(weight_scale), divides: true };
+    /// `r` are one more than the weight of row `r + i · ⌈n / 4⌉`. `scales` is the layer's
+    /// `weight_scale`: one **divisor** for each expert.
+    ///
+    /// ```
+    /// # use spinpark_gemm::{Ternary, Weights};
+    /// let source = Ternary::hugging_face(&[0b01_01_10_01, 0b01_01_00_01], &[4.0], 4, 2);
+    /// let mut row = [0.0; 2];
+    /// Weights::pack(&spinpark_pool::Serial, source)?.read_row(1, &mut row)?;
+    /// assert_eq!(row, [0.25, -0.25]);
+    /// # Ok::<(), spinpark_gemm::Error>(())
+    /// ```
+    pub fn hugging_face<T: Element>(bytes: &'a [u8], scales: &'a [T], n: usize, k: usize) -> Self {
+        let origin = Origin::HuggingFace { bytes, scales: T::erase(scales), divides: true };
         Self { origin, shape: Shape::new(n, k) }
     }
 
     /// As [`hugging_face`](Self::hugging_face), for a model whose `linear_class` is
-    /// `autobitlinear`: there `weight_scale` **multiplies**.
+    /// `autobitlinear`: there the scales **multiply**.
+    ///
+    /// ```
+    /// # use spinpark_gemm::{Ternary, Weights};
+    /// let source = Ternary::hugging_face_auto(&[0b01_01_10_01, 0b01_01_00_01], &[4.0], 4, 2);
+    /// let mut row = [0.0; 2];
+    /// Weights::pack(&spinpark_pool::Serial, source)?.read_row(1, &mut row)?;
+    /// assert_eq!(row, [4.0, -4.0]);
+    /// # Ok::<(), spinpark_gemm::Error>(())
+    /// ```
     pub fn hugging_face_auto<T: Element>(
         bytes: &'a [u8],
-        weight_scale: &'a [T],
+        scales: &'a [T],
         n: usize,
         k: usize,
     ) -> Self {
-        let origin = Origin::HuggingFace { bytes, scales: T::erase(weight_scale), divides: false };
+        let origin = Origin::HuggingFace { bytes, scales: T::erase(scales), divides: false };
         Self { origin, shape: Shape::new(n, k) }
     }
 
@@ -100,10 +122,10 @@ impl<'a> Ternary<'a> {
     }
 
     fn check_scales(&self, scales: Floats<'_>) -> Result<(), Error> {
-        self.shape.check("scale", scales.len(), 1, 1)?;
-        check_finite("scale", scales)?;
+        self.shape.check("scales", scales.len(), 1, 1)?;
+        check_finite("scales", scales)?;
         match (0..scales.len()).find(|&expert| !self.scale(expert).is_finite()) {
-            Some(at) => Err(Error::invalid(format!("scale[{at}]"), scales.get(at), "a divisor")),
+            Some(at) => Err(Error::invalid(format!("scales[{at}]"), scales.get(at), "a divisor")),
             None => Ok(()),
         }
     }

@@ -89,13 +89,23 @@ struct Graph {
 impl Packed for Ggml {
     fn product<'a>(&'a self, problem: &Problem, x: &[f32]) -> Result<Box<dyn Product + 'a>> {
         let (Owned(shim, weights), m) = (&self.weights, problem.m);
-        let (ids, uses) =
+        let (ids, experts_per_row) =
             problem.ids.as_ref().map_or((std::ptr::null(), 1), |ids| (ids.as_ptr(), ids.len() / m));
         // SAFETY: `x` and the ids have the problem's shape, and the weights outlive the product.
         let graph = unsafe {
-            (shim.product)(*weights, x.as_ptr(), m as i64, ids, uses as i64, self.threads as c_int)
+            (shim.product)(
+                *weights,
+                x.as_ptr(),
+                m as i64,
+                ids,
+                experts_per_row as i64,
+                self.threads as c_int,
+            )
         };
-        Ok(Box::new(Graph { graph: Owned(*shim, graph), outputs: m * uses * problem.matrix.n }))
+        Ok(Box::new(Graph {
+            graph: Owned(*shim, graph),
+            outputs: m * experts_per_row * problem.matrix.n,
+        }))
     }
 }
 
