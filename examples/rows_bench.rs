@@ -1,26 +1,18 @@
 //! Times a model's layers at 1 to 16 rows, and prints `name<TAB>dtype<TAB>B<TAB>us`.
 
 mod common;
+#[path = "common/routing.rs"]
+mod routing;
 
 use std::io::{Write, stdout};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use common::Outcome;
-use spinpark_bench::{Dtype, Format, Matrix, Problem, Timer};
+use routing::{Routing, of_64, of_128};
+use spinpark_bench::{Dtype, Format, Matrix, Timer};
 use spinpark_gemm::Precision;
 use spinpark_pool::Pool;
-
-const EXPERTS_PER_TOKEN: usize = 8;
-
-#[derive(Clone, Copy)]
-enum Routing {
-    None,
-    /// Each token's row goes to its experts. The function gives the `i`-th id.
-    TopK(fn(usize) -> usize),
-    /// Each output row has its own input row, and the ids are sorted.
-    Sorted(fn(usize) -> usize),
-}
 
 fn cases() -> [(&'static str, Dtype, Matrix, Routing); 10] {
     let square = |format| Matrix::new(format, 4096, 4096);
@@ -28,7 +20,6 @@ fn cases() -> [(&'static str, Dtype, Matrix, Routing); 10] {
     let head = Matrix::new(Format::Bf16, 151_936, 1024).transposed();
     let moe128 = Matrix::new(affine(4), 768, 2048).experts(128);
     let moe64 = Matrix::new(Format::Bf16, 512, 1024).experts(64).transposed();
-    let of_128 = |i| (37 * i + 11 * (i / 8)) % 128;
     [
         ("dense-4096x4096", Dtype::F16, square(Format::F16), Routing::None),
         ("dense-4096x4096", Dtype::Bf16, square(Format::Bf16), Routing::None),
@@ -39,22 +30,8 @@ fn cases() -> [(&'static str, Dtype, Matrix, Routing); 10] {
         ("affine8-4096x4096", Dtype::Bf16, square(affine(8)), Routing::None),
         ("gather_qmm4-moe128-768x2048", Dtype::Bf16, moe128, Routing::TopK(of_128)),
         ("gather_qmm4-sorted-moe128-768x2048", Dtype::Bf16, moe128, Routing::Sorted(of_128)),
-        ("gather_mm-moe64-512x1024", Dtype::Bf16, moe64, Routing::Sorted(|i| 13 * i % 64)),
+        ("gather_mm-moe64-512x1024", Dtype::Bf16, moe64, Routing::Sorted(of_64)),
     ]
-}
-
-fn problem(matrix: Matrix, routing: Routing, tokens: usize) -> Problem {
-    let ids =
-        |id: fn(usize) -> usize| (0..tokens * EXPERTS_PER_TOKEN).map(|i| id(i) as u32).collect();
-    match routing {
-        Routing::None => Problem::new(matrix, tokens),
-        Routing::TopK(id) => Problem::new(matrix, tokens).gather(ids(id)),
-        Routing::Sorted(id) => {
-            let mut ids: Vec<_> = ids(id);
-            ids.sort_unstable();
-            Problem::new(matrix, ids.len()).gather(ids)
-        }
-    }
 }
 
 fn main() -> ExitCode {
@@ -79,7 +56,8 @@ fn bench(pool: &Pool) -> Outcome {
         let weights = matrix.pack(pool)?;
         for (name, precision) in variants {
             for tokens in 1..=16 {
-                let mut trial = problem(matrix, routing, tokens)
+                let mut trial = routing
+                    .problem(matrix, 0, tokens)
                     .dtype(dtype)
                     .precision(precision)
                     .trial(&weights);

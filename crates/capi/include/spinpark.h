@@ -257,7 +257,7 @@ spinpark_status spinpark_gemm_run(const struct spinpark_pool *pool,
 void spinpark_release_workspace(void);
 
 // Starts a pool.
-spinpark_status spinpark_pool_create(const struct spinpark_pool_options *settings,
+spinpark_status spinpark_pool_create(const struct spinpark_pool_options *options,
                                      struct spinpark_pool **out);
 
 // Stops the workers, and frees the pool.

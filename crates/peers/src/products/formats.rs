@@ -10,6 +10,7 @@ use spinpark_pool::Pool;
 
 use super::cortex::Cortex;
 use super::onnx::Onnx;
+use super::routing::{EXPERTS_PER_TOKEN, Routing, of_64, of_128};
 use super::{Packed, check, floats, ggml, onnx_model};
 use crate::Options;
 use crate::limits::at_limit;
@@ -19,14 +20,6 @@ use crate::race::{Contender, fastest, geometric_mean, race};
 const COLD_BYTES: usize = 256 << 20;
 /// Warm weights of this size are read mostly from memory too.
 const UNCACHED_BYTES: f64 = 40e6;
-const EXPERTS_PER_TOKEN: usize = 8;
-
-#[derive(Clone, Copy)]
-enum Routing {
-    None,
-    TopK(fn(usize) -> usize),
-    Sorted(fn(usize) -> usize),
-}
 
 struct Case {
     class: &'static str,
@@ -44,7 +37,6 @@ fn cases() -> Vec<Case> {
     let ternary = Matrix::new(Format::Ternary, 8192, 8192);
     let moe128 = Matrix::new(affine(4, 64), 768, 2048).experts(128);
     let moe64 = Matrix::new(Format::Bf16, 512, 1024).experts(64);
-    let of_128 = |i| (37 * i + 11 * (i / 8)) % 128;
     let cases = [
         ("4-bit Int8", "4096x4096", square(affine(4, 64)), Int8, Routing::None),
         ("4-bit Int8", "12288x4096", wide, Int8, Routing::None),
@@ -63,7 +55,7 @@ fn cases() -> Vec<Case> {
             F32,
             Routing::None,
         ),
-        ("half", "bf16-moe64-512x1024", moe64, F32, Routing::Sorted(|i| 13 * i % 64)),
+        ("half", "bf16-moe64-512x1024", moe64, F32, Routing::Sorted(of_64)),
         ("f32", "4096x4096", square(Format::F32), F32, Routing::None),
         ("4-bit F32", "4096x4096", square(affine(4, 64)), F32, Routing::None),
         ("4-bit F32", "12288x4096", wide, F32, Routing::None),
@@ -86,18 +78,7 @@ type Peer = (String, Vec<Box<dyn Packed>>);
 impl Case {
     /// `turn` moves on through the sequence of ids, so that cold runs reach other experts.
     fn problem(&self, tokens: usize, turn: usize) -> Problem {
-        let len = tokens * EXPERTS_PER_TOKEN;
-        let ids =
-            |id: fn(usize) -> usize| (turn * len..(turn + 1) * len).map(|i| id(i) as u32).collect();
-        let problem = match self.routing {
-            Routing::None => Problem::new(self.matrix, tokens),
-            Routing::TopK(id) => Problem::new(self.matrix, tokens).gather(ids(id)),
-            Routing::Sorted(id) => {
-                let mut ids: Vec<_> = ids(id);
-                ids.sort_unstable();
-                Problem::new(self.matrix, len).gather(ids)
-            }
-        };
+        let problem = self.routing.problem(self.matrix, turn * tokens, tokens);
         // The peers get f32 activations, their fastest; we convert from the examples' types.
         problem.precision(self.precision).dtype(match self.matrix.format {
             Format::F32 | Format::Ternary => Dtype::F32,

@@ -6,6 +6,8 @@ mod formats;
 mod ggml;
 mod onnx;
 mod onnx_model;
+#[path = "../../../../examples/common/routing.rs"]
+mod routing;
 mod shapes;
 
 use anyhow::{Result, ensure};
