@@ -24,18 +24,18 @@ int main(void) {
     for (int i = 0; i < M * K; i++) x[i] = 0.5f;
 
     spinpark_pool *pool;
-    spinpark_pool_options settings = {.size = sizeof settings, .threads = 2};
-    check(spinpark_pool_create(&settings, &pool));
+    spinpark_pool_options options = {.size = sizeof options, .threads = 2};
+    check(spinpark_pool_create(&options, &pool));
 
     spinpark_weights *weights;
     spinpark_affine source = {
-        .size = sizeof source, .shape = {.n = N, .k = K}, .data = {w, N * K, SPINPARK_F32}, .bits = 4,
+        .size = sizeof source, .shape = {.n = N, .k = K}, .data = {w, N * K, SPINPARK_DTYPE_F32}, .bits = 4,
     };
     check(spinpark_pack_affine(pool, &source, &weights));
 
     spinpark_gemm product = {
         .size = sizeof product, .weights = weights, .m = M, .precision = SPINPARK_PRECISION_INT8,
-        .x = {x, M * K, SPINPARK_F32}, .y = {y, M * N, SPINPARK_F32},
+        .x = {x, M * K, SPINPARK_DTYPE_F32}, .y = {y, M * N, SPINPARK_DTYPE_F32},
     };
     check(spinpark_gemm_run(pool, &product));
     check(spinpark_pool_run(pool, M, double_row, y));

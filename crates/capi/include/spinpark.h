@@ -2,8 +2,8 @@
  *
  * - A call that can fail returns a status, and then leaves its outputs as they were.
  * - A null pointer is an error, unless its description allows it. Any other must be valid.
- * - Start an options struct from all zeros, which are the defaults, and set `size` to its sizeof.
- *   Later versions only append fields, so a program keeps working with a newer library.
+ * - Start a struct that has a `size` from all zeros, which are the defaults, and set `size` to its
+ *   sizeof. Later versions only append fields to these, and never change the other structs.
  * - Any threads may share a pool and weights. Destroy a handle once, when no call is using it.
  * - Callbacks must return: no exception or longjmp may leave one.
  * - Running out of memory aborts the process.
@@ -50,11 +50,11 @@ enum spinpark_dtype
   : uint32_t
 #endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
  {
-  SPINPARK_F32 = 0,
-  SPINPARK_F16 = 1,
-  SPINPARK_BF16 = 2,
-  SPINPARK_U8 = 3,
-  SPINPARK_U32 = 4,
+  SPINPARK_DTYPE_F32 = 0,
+  SPINPARK_DTYPE_F16 = 1,
+  SPINPARK_DTYPE_BF16 = 2,
+  SPINPARK_DTYPE_U8 = 3,
+  SPINPARK_DTYPE_U32 = 4,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -93,11 +93,11 @@ enum spinpark_activation
   : uint32_t
 #endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
  {
-  SPINPARK_IDENTITY = 0,
-  SPINPARK_RELU = 1,
-  SPINPARK_GELU = 2,
-  SPINPARK_GELU_TANH = 3,
-  SPINPARK_SILU = 4,
+  SPINPARK_ACTIVATION_IDENTITY = 0,
+  SPINPARK_ACTIVATION_RELU = 1,
+  SPINPARK_ACTIVATION_GELU = 2,
+  SPINPARK_ACTIVATION_GELU_TANH = 3,
+  SPINPARK_ACTIVATION_SILU = 4,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -178,17 +178,17 @@ typedef struct spinpark_gemm {
   // If not 0, the result is added to y.
   uint32_t accumulate;
   // If not 0, the most threads to use.
-  uint32_t max_threads;
+  size_t max_threads;
 } spinpark_gemm;
 
 typedef struct spinpark_pool_options {
   size_t size;
   // The caller is one of them. 0 is one for each core that may be used.
   size_t threads;
+  // If not 0, workers are pinned to the CPUs of the caller's affinity mask.
+  uint32_t pin;
   // How long an idle worker polls before it parks. 0 is the default, and 1 parks almost at once.
   uint64_t spin_nanoseconds;
-  // If not 0, workers are pinned to the CPUs of the caller's affinity mask.
-  uint64_t pin;
 } spinpark_pool_options;
 
 typedef void (*spinpark_task)(void *context, size_t task, size_t worker);
@@ -210,7 +210,7 @@ typedef struct spinpark_dense {
   // Row-major [experts, n, k].
   struct spinpark_array data;
   // If not 0, the data is [experts, k, n].
-  size_t transposed;
+  uint32_t transposed;
   // If not 0, rows start this many elements apart.
   size_t stride;
 } spinpark_dense;

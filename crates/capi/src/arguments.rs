@@ -25,13 +25,13 @@ pub(crate) use checked;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(u32)]
 pub enum spinpark_dtype {
-    SPINPARK_F32 = 0,
-    SPINPARK_F16 = 1,
-    SPINPARK_BF16 = 2,
-    SPINPARK_U8 = 3,
-    SPINPARK_U32 = 4,
+    SPINPARK_DTYPE_F32 = 0,
+    SPINPARK_DTYPE_F16 = 1,
+    SPINPARK_DTYPE_BF16 = 2,
+    SPINPARK_DTYPE_U8 = 3,
+    SPINPARK_DTYPE_U32 = 4,
 }
-checked!(spinpark_dtype: SPINPARK_F32, SPINPARK_F16, SPINPARK_BF16, SPINPARK_U8, SPINPARK_U32);
+checked!(spinpark_dtype: SPINPARK_DTYPE_F32, SPINPARK_DTYPE_F16, SPINPARK_DTYPE_BF16, SPINPARK_DTYPE_U8, SPINPARK_DTYPE_U32);
 
 /// Elements to be read, aligned for their type.
 #[derive(Clone, Copy)]
@@ -59,9 +59,9 @@ macro_rules! with_float_type {
     ($type:ident = $name:literal, $dtype:expr => $body:expr) => {{
         use $crate::arguments::spinpark_dtype::{self, *};
         match spinpark_dtype::check(concat!($name, ".dtype"), $dtype)? {
-            SPINPARK_F32 => with_float_type!(@ $type, f32, $body),
-            SPINPARK_F16 => with_float_type!(@ $type, ::spinpark_gemm::half::f16, $body),
-            SPINPARK_BF16 => with_float_type!(@ $type, ::spinpark_gemm::half::bf16, $body),
+            SPINPARK_DTYPE_F32 => with_float_type!(@ $type, f32, $body),
+            SPINPARK_DTYPE_F16 => with_float_type!(@ $type, ::spinpark_gemm::half::f16, $body),
+            SPINPARK_DTYPE_BF16 => with_float_type!(@ $type, ::spinpark_gemm::half::bf16, $body),
             other => return Err(Failure::invalid(concat!($name, ".dtype"), format_args!("{other:?}"), "a float type")),
         }
     }};

@@ -2,7 +2,7 @@
 
 use ::spinpark_gemm::{Activation, Gemm, Precision};
 
-use crate::arguments::spinpark_dtype::SPINPARK_U32;
+use crate::arguments::spinpark_dtype::SPINPARK_DTYPE_U32;
 use crate::arguments::{
     addresses, checked, handle, sized, spinpark_array, spinpark_output, with_float_type,
 };
@@ -14,14 +14,15 @@ use crate::weights::spinpark_weights;
 #[derive(Clone, Copy)]
 #[repr(u32)]
 pub enum spinpark_activation {
-    SPINPARK_IDENTITY = 0,
-    SPINPARK_RELU = 1,
-    SPINPARK_GELU = 2,
-    SPINPARK_GELU_TANH = 3,
-    SPINPARK_SILU = 4,
+    SPINPARK_ACTIVATION_IDENTITY = 0,
+    SPINPARK_ACTIVATION_RELU = 1,
+    SPINPARK_ACTIVATION_GELU = 2,
+    SPINPARK_ACTIVATION_GELU_TANH = 3,
+    SPINPARK_ACTIVATION_SILU = 4,
 }
 use spinpark_activation::*;
-checked!(spinpark_activation: SPINPARK_IDENTITY, SPINPARK_RELU, SPINPARK_GELU, SPINPARK_GELU_TANH, SPINPARK_SILU);
+checked!(spinpark_activation: SPINPARK_ACTIVATION_IDENTITY, SPINPARK_ACTIVATION_RELU, SPINPARK_ACTIVATION_GELU,
+    SPINPARK_ACTIVATION_GELU_TANH, SPINPARK_ACTIVATION_SILU);
 
 /// How activations enter a product.
 #[derive(Clone, Copy)]
@@ -63,7 +64,7 @@ pub struct spinpark_gemm {
     /// If not 0, the result is added to y.
     pub accumulate: u32,
     /// If not 0, the most threads to use.
-    pub max_threads: u32,
+    pub max_threads: usize,
 }
 
 impl spinpark_gemm {
@@ -72,17 +73,17 @@ impl spinpark_gemm {
         let gemm = if self.y_stride == 0 { gemm } else { gemm.y_stride(self.y_stride) };
         let gemm =
             gemm.activation(match spinpark_activation::check("activation", self.activation)? {
-                SPINPARK_IDENTITY => Activation::Identity,
-                SPINPARK_RELU => Activation::Relu,
-                SPINPARK_GELU => Activation::Gelu,
-                SPINPARK_GELU_TANH => Activation::GeluTanh,
-                SPINPARK_SILU => Activation::Silu,
+                SPINPARK_ACTIVATION_IDENTITY => Activation::Identity,
+                SPINPARK_ACTIVATION_RELU => Activation::Relu,
+                SPINPARK_ACTIVATION_GELU => Activation::Gelu,
+                SPINPARK_ACTIVATION_GELU_TANH => Activation::GeluTanh,
+                SPINPARK_ACTIVATION_SILU => Activation::Silu,
             });
         let gemm = gemm.precision(match spinpark_precision::check("precision", self.precision)? {
             SPINPARK_PRECISION_F32 => Precision::F32,
             SPINPARK_PRECISION_INT8 => Precision::Int8,
         });
-        Ok(gemm.accumulate(self.accumulate != 0).max_threads(self.max_threads as usize))
+        Ok(gemm.accumulate(self.accumulate != 0).max_threads(self.max_threads))
     }
 }
 
@@ -109,7 +110,7 @@ pub unsafe extern "C" fn spinpark_gemm_run(
             });
         }
         if ids.is_given() || product.experts_per_row > 0 {
-            let ids = ids.expect("ids", SPINPARK_U32)?.slice("ids")?;
+            let ids = ids.expect("ids", SPINPARK_DTYPE_U32)?.slice("ids")?;
             (gemm, inputs[2]) = (gemm.gather(ids, product.experts_per_row), addresses(ids));
         }
         let gemm = product.with_options(gemm)?;

@@ -23,10 +23,10 @@ pub struct spinpark_pool_options {
     pub size: usize,
     /// The caller is one of them. 0 is one for each core that may be used.
     pub threads: usize,
+    /// If not 0, workers are pinned to the CPUs of the caller's affinity mask.
+    pub pin: u32,
     /// How long an idle worker polls before it parks. 0 is the default, and 1 parks almost at once.
     pub spin_nanoseconds: u64,
-    /// If not 0, workers are pinned to the CPUs of the caller's affinity mask.
-    pub pin: u64,
 }
 
 pub type spinpark_task =

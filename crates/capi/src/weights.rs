@@ -2,7 +2,7 @@
 
 use spinpark_gemm::{Affine, Dense, Quantizer, Source, Ternary, Weights};
 
-use crate::arguments::spinpark_dtype::{SPINPARK_U8, SPINPARK_U32};
+use crate::arguments::spinpark_dtype::{SPINPARK_DTYPE_U8, SPINPARK_DTYPE_U32};
 use crate::arguments::{
     checked, destroy, give, handle, new_handle, sized, spinpark_array, spinpark_output,
     with_float_type,
@@ -31,7 +31,7 @@ pub struct spinpark_dense {
     /// Row-major [experts, n, k].
     pub data: spinpark_array,
     /// If not 0, the data is [experts, k, n].
-    pub transposed: usize,
+    pub transposed: u32,
     /// If not 0, rows start this many elements apart.
     pub stride: usize,
 }
@@ -122,7 +122,7 @@ pub unsafe extern "C" fn spinpark_pack_affine(
         let (pool, n, k, experts) = (handle("pool", pool)?, shape.n, shape.k, shape.experts.max(1));
         let (bits, group) =
             (if bits == 0 { 4 } else { bits }, if group == 0 { 64 } else { group as usize });
-        if data.dtype != SPINPARK_U8 as u32 && data.dtype != SPINPARK_U32 as u32 {
+        if data.dtype != SPINPARK_DTYPE_U8 as u32 && data.dtype != SPINPARK_DTYPE_U32 as u32 {
             refuse_scales(&[scales, biases])?;
             let quantizer = Quantizer::new().bits(bits).group(group).experts(experts);
             return give(out, || {
@@ -136,7 +136,7 @@ pub unsafe extern "C" fn spinpark_pack_affine(
         }
         let affine = with_float_type!(T = "scales", scales.dtype => {
             let (scales, biases) = (scales.slice::<T>("scales")?, biases.slice("biases")?);
-            match data.dtype == SPINPARK_U8 as u32 {
+            match data.dtype == SPINPARK_DTYPE_U8 as u32 {
                 true => Affine::codes(data.slice("data")?, scales, biases, n, k),
                 false => Affine::mlx(data.slice("data")?, scales, biases, n, k),
             }
@@ -168,7 +168,7 @@ pub unsafe extern "C" fn spinpark_pack_ternary(
                     SPINPARK_TERNARY_HUGGING_FACE => Ternary::hugging_face,
                     _ => Ternary::hugging_face_auto,
                 };
-                from_bytes(data.expect("data", SPINPARK_U8)?.slice("data")?, scales.slice::<T>("scales")?, n, k)
+                from_bytes(data.expect("data", SPINPARK_DTYPE_U8)?.slice("data")?, scales.slice::<T>("scales")?, n, k)
             })
         };
         give(out, || handle("pool", pool)?.pack(ternary.experts(experts.max(1))))

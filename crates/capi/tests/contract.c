@@ -5,7 +5,7 @@
 #include <string.h>
 
 #define LEN(array) (sizeof(array) / sizeof *(array))
-#define F32(array) {array, LEN(array), SPINPARK_F32}
+#define F32(array) {array, LEN(array), SPINPARK_DTYPE_F32}
 #define OK(call) assert((call) == SPINPARK_OK)
 #define FAILS(call, status, text) assert((call) == (status) && strstr(spinpark_last_error(), text))
 #define INVALID(call, text) FAILS(call, SPINPARK_INVALID_ARGUMENT, text)
@@ -66,14 +66,14 @@ static void every_format_packs(void) {
     spinpark_weights *weights;
     spinpark_shape shape = {.n = 1, .k = 4};
     uint16_t bf16[] = {0x4000, 9, 0, 9, 0xc000, 9, 0x4000};
-    spinpark_dense dense = {sizeof dense, shape, {bf16, 7, SPINPARK_BF16}, .transposed = 1, .stride = 2};
+    spinpark_dense dense = {sizeof dense, shape, {bf16, 7, SPINPARK_DTYPE_BF16}, .transposed = 1, .stride = 2};
     OK(spinpark_pack_dense(pool, &dense, &weights));
     check_row(weights);
 
     float two[] = {2}, minus_two[] = {-2}, half[] = {0.5f}, floats[] = {3, 0.5f, -2.5f, 2};
     uint8_t codes[] = {2, 1, 0, 2}, cortex[] = {0x61};
     uint32_t stream[] = {0x2012};
-    spinpark_array forms[] = {{codes, 4, SPINPARK_U8}, {stream, 1, SPINPARK_U32}};
+    spinpark_array forms[] = {{codes, 4, SPINPARK_DTYPE_U8}, {stream, 1, SPINPARK_DTYPE_U32}};
     for (size_t i = 0; i < LEN(forms); i++) {
         spinpark_affine affine = {sizeof affine, shape, forms[i], F32(two), F32(minus_two), .group = 32};
         OK(spinpark_pack_affine(pool, &affine, &weights));
@@ -84,7 +84,7 @@ static void every_format_packs(void) {
 
     spinpark_ternary ternary[] = {
         {sizeof *ternary, shape, SPINPARK_TERNARY_FLOATS, F32(floats), {0}},
-        {sizeof *ternary, shape, SPINPARK_TERNARY_CORTEX, {cortex, 1, SPINPARK_U8}, F32(two)},
+        {sizeof *ternary, shape, SPINPARK_TERNARY_CORTEX, {cortex, 1, SPINPARK_DTYPE_U8}, F32(two)},
         {sizeof *ternary, shape, SPINPARK_TERNARY_HUGGING_FACE, forms[0], F32(half)},
         {sizeof *ternary, shape, SPINPARK_TERNARY_HUGGING_FACE_AUTO, forms[0], F32(two)},
     };
@@ -104,7 +104,7 @@ static void products_gather_and_refuse(void) {
     OK(spinpark_weights_shape(weights, &shape));
     const spinpark_gemm good = {
         sizeof good, weights, 2, F32(x), F32(y), .x_stride = 2, .bias = F32(bias), .experts_per_row = 2,
-        .ids = {ids, 4, SPINPARK_U32}, .activation = SPINPARK_RELU, .accumulate = 1,
+        .ids = {ids, 4, SPINPARK_DTYPE_U32}, .activation = SPINPARK_ACTIVATION_RELU, .accumulate = 1,
     };
     OK(spinpark_gemm_run(pool, &good));
 
@@ -116,7 +116,7 @@ static void products_gather_and_refuse(void) {
     REFUSED(x.data = y + 1, SPINPARK_INVALID_ARGUMENT, "overlapping");
     REFUSED(x.len = SIZE_MAX, SPINPARK_INVALID_ARGUMENT, "x.len");
     REFUSED(y.len = 3, SPINPARK_INVALID_ARGUMENT, "y has 3 elements");
-    REFUSED(y.dtype = SPINPARK_U8, SPINPARK_INVALID_ARGUMENT, "a float type");
+    REFUSED(y.dtype = SPINPARK_DTYPE_U8, SPINPARK_INVALID_ARGUMENT, "a float type");
     REFUSED(activation = 99, SPINPARK_INVALID_ARGUMENT, "activation is 99");
     REFUSED(precision = SPINPARK_PRECISION_INT8, SPINPARK_INVALID_ARGUMENT, "dense");
     ids[3] = 3;
