@@ -117,7 +117,7 @@ impl Matrix {
         Self { transposed: true, ..self }
     }
 
-    /// A weight before it is rounded to the format. `row` counts on through the experts. Weights
+    /// The weight at `k` along a `row`, before it is rounded to the format. `row` counts on through the experts. Weights
     /// are sized so that outputs are about as large as inputs.
     pub fn weight(&self, row: usize, k: usize) -> f32 {
         match (self.format, self.values) {

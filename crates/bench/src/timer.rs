@@ -107,10 +107,11 @@ impl Timing {
         self.seconds.iter().sum::<f64>() / self.seconds.len() as f64
     }
 
-    /// The range of the middle half of the bursts, as a share of the median.
-    pub(crate) fn spread(&self) -> f64 {
+    /// The range of the middle half of the bursts, as a share of the median. One has none.
+    pub(crate) fn spread(&self) -> Option<f64> {
         let quarter = self.seconds.len() / 4;
-        (self.seconds[self.seconds.len() - 1 - quarter] - self.seconds[quarter]) / self.median()
+        let range = self.seconds[self.seconds.len() - 1 - quarter] - self.seconds[quarter];
+        (self.seconds.len() > 1).then(|| range / self.median())
     }
 
     /// How many calls were timed.
@@ -143,6 +144,7 @@ mod tests {
             );
         }
         let nap = Duration::from_millis(2);
-        assert_eq!(Timer::new().within(nap, 100).time(|| std::thread::sleep(nap)).calls(), 1);
+        let timing = Timer::new().within(nap, 100).time(|| std::thread::sleep(nap));
+        assert_eq!((timing.calls(), timing.spread()), (1, None));
     }
 }

@@ -67,8 +67,8 @@ impl Diff {
                 .and_then(Row::seconds)
                 .zip(new.seconds())
                 .filter(|&(old, new)| old > 0.0 && new > 0.0);
-            let noise: f64 =
-                old.into_iter().chain([new]).filter_map(|row| row.number(SPREAD)).sum();
+            let spread = |row: &Row| row.number(SPREAD).unwrap_or(0.0);
+            let noise = old.map_or(0.0, spread) + spread(new);
             let (ratio, margin) =
                 (times.map(|(old, new)| new / old), 1.0 + noise.max(self.threshold) / 100.0);
             let (verdict, regressed) = match ratio {
@@ -90,7 +90,11 @@ impl Diff {
         for old in before.iter().filter(|old| unmatched.contains_key(key(old))) {
             line([Some(old), None], "", "missing", key(old))?;
         }
-        ensure!(!ratios.is_empty() || regressions > 0, "no spec has a time in both files");
+        let only_verified = before.iter().chain(&after).all(|row| row.seconds().is_none());
+        ensure!(
+            !ratios.is_empty() || regressions > 0 || only_verified,
+            "no spec has a time in both files"
+        );
         if !ratios.is_empty() {
             let mean =
                 (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();

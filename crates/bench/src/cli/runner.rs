@@ -92,10 +92,10 @@ impl fmt::Display for Speed {
             [self.operations, self.bytes].map(|amount| significant(self.rate(amount), 3));
         write!(
             f,
-            "best {}, median {}, spread {:.1}%; ",
+            "best {}, median {}, spread {}; ",
             time(timing.best()),
             time(timing.median()),
-            100.0 * timing.spread()
+            timing.spread().map_or("unknown".into(), |spread| format!("{:.1}%", 100.0 * spread))
         )?;
         write!(
             f,
@@ -243,7 +243,7 @@ impl Runner {
             .with_text(REASON, reason)
             .with_number(BEST, timing.map(|timing| 1e3 * timing.best()))
             .with_number(MEDIAN, timing.map(|timing| 1e3 * timing.median()))
-            .with_number(SPREAD, timing.map(|timing| 100.0 * timing.spread()))
+            .with_number(SPREAD, timing.and_then(Timing::spread).map(|spread| 100.0 * spread))
             .with_number(GFLOPS, speed.map(|speed| speed.rate(speed.operations)))
             .with_number(GBS, speed.map(|speed| speed.rate(speed.bytes)))
             .with_number(SHARE, speed.map(Speed::percent_of_limit))

@@ -116,18 +116,28 @@ impl fmt::Display for Shape {
 
 #[derive(ValueEnum, Clone, Copy, Debug)]
 enum WeightType {
+    #[value(alias = "float32")]
     F32,
+    #[value(alias = "float16")]
     F16,
+    #[value(alias = "bfloat16")]
     Bf16,
+    Affine2,
+    Affine3,
     Affine4,
+    Affine5,
+    Affine6,
     Affine8,
     Ternary,
 }
 
 #[derive(ValueEnum, Clone, Copy, Debug)]
 enum FloatType {
+    #[value(alias = "float32")]
     F32,
+    #[value(alias = "float16")]
     F16,
+    #[value(alias = "bfloat16")]
     Bf16,
 }
 
@@ -242,7 +252,11 @@ impl Settings {
             WeightType::F32 => Format::F32,
             WeightType::F16 => Format::F16,
             WeightType::Bf16 => Format::Bf16,
+            WeightType::Affine2 => affine(2),
+            WeightType::Affine3 => affine(3),
             WeightType::Affine4 => affine(4),
+            WeightType::Affine5 => affine(5),
+            WeightType::Affine6 => affine(6),
             WeightType::Affine8 => affine(8),
             WeightType::Ternary => Format::Ternary,
         }

@@ -9,6 +9,7 @@ fn every_format_verifies_with_experts_and_an_epilogue() {
         "bf16",
         "affine4 --precision int8",
         "affine8 --group 32",
+        "affine3 --io-dtype bfloat16",
         "ternary --precision int8",
     ] {
         let options = "--experts 5 --top-k 2 --epilogue bias+gelu+accumulate --threads 3 --cache cold --mode verify+run";

@@ -107,6 +107,8 @@ fn a_regression_must_exceed_both_the_noise_and_the_threshold() {
         .0;
         assert!(out.contains(shown), "{out}");
     }
+    write("b.csv", ",0,s,,PASSED");
+    assert!(folder.run("diff b.csv b.csv").contains("regressions: 0"));
     write("b.csv", "1.0,9,t,2,RAN");
     folder.refuses("diff a.csv b.csv", "no spec in common");
 }
