@@ -56,8 +56,8 @@ impl Linear {
     /// ```
     /// # let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../checkpoint/tests/data/mlx");
     /// let checkpoint = spinpark_checkpoint::Checkpoint::open(folder)?;
-    /// let pool = std::sync::Arc::new(spinpark_pool::Pool::default());
-    /// let layer = spinpark_candle::Linear::load(pool, &checkpoint, "model.layers.0.mlp.up_proj")?;
+    /// let threads = std::sync::Arc::new(spinpark_candle::CandleThreads::default());
+    /// let layer = spinpark_candle::Linear::load(threads, &checkpoint, "model.layers.0.mlp.up_proj")?;
     /// assert_eq!(layer.weights().k(), 128);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```

@@ -18,6 +18,8 @@ thread_local! {
 /// Those threads spin after each operation without yielding, and so keep a
 /// [`Pool`](spinpark_pool::Pool)'s workers off the CPUs. Sharing them avoids that.
 ///
+/// Do not call a layer from inside a job of candle's `barrier_pool`: it would wait for itself.
+///
 /// ```
 /// let weights = spinpark_gemm::Weights::dense(&spinpark_pool::Serial, &[1.0; 6], 3, 2)?;
 /// let threads = std::sync::Arc::new(spinpark_candle::CandleThreads::default());

@@ -140,8 +140,9 @@ impl<'a> Gemm<'a> {
         Self { max_threads: threads, ..self }
     }
 
-    /// Computes the product into `y`. It can be called inside a task, and allocates nothing after
-    /// this thread's first call of that size. On an error `y` is untouched.
+    /// Computes the product into `y`. It can be called inside a task, and allocates nothing if
+    /// this thread has run one like it: in sizes, types, options and executor. On an error `y` is
+    /// untouched.
     pub fn run<T: Element>(&self, executor: &dyn Executor, y: &mut [T]) -> Result<(), Error> {
         self.run_erased(executor, y.len(), T::erase_mut(y))
     }

@@ -11,14 +11,16 @@ use super::routing::Order;
 use crate::Precision;
 use crate::format::{BLOCK, Format, with_format};
 use crate::isa::Simd;
-use crate::kernel::{BlockKernel, FloatKernel, Kernel, Strided, Strip, Sums, Targets};
+use crate::kernel::{
+    BlockKernel, FloatKernel, Kernel, MAX_TILE_PANELS, Strided, Strip, Sums, Targets,
+};
 use crate::lines::{Line, Lines};
 
 /// More rows can be shared among the threads instead.
 const MAX_ROWS: usize = 12;
 
-/// As many as the widest tile takes.
-const BLOCKS_PER_TASK: usize = 4;
+/// Blocks take the place of a tile's panels.
+const BLOCKS_PER_TASK: usize = MAX_TILE_PANELS;
 
 impl Product<'_> {
     pub(super) fn is_deep(&self, problem: &Problem) -> bool {

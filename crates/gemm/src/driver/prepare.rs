@@ -17,6 +17,10 @@ use crate::lines::{Line, Lines, float_bits};
 /// Rows that are a multiple of this many floats apart crowd into few of L2's sets.
 const CROWDING_STRIDE: usize = 2048;
 
+/// A copy of such rows pays only if there are more than a set holds, and several panels reread them.
+const UNCROWDED_ROWS: usize = 8;
+const UNCROWDED_PANELS: usize = 4;
+
 /// Some rows of `x`, and the zeroed lines that they go to.
 pub(super) struct Unprepared<'a> {
     pub(super) product: &'a Product<'a>,
@@ -46,7 +50,7 @@ impl Product<'_> {
         let (Floats::F32(x), Precision::F32, None) = (self.x, self.precision, self.ids) else {
             return None;
         };
-        let reread = self.rows > 8 && self.weights.panels() > 4;
+        let reread = self.rows > UNCROWDED_ROWS && self.weights.panels() > UNCROWDED_PANELS;
         let crowded = reread && self.x_stride.is_multiple_of(CROWDING_STRIDE);
         (!crowded).then(|| Strided { data: float_bits(x), stride: self.x_stride })
     }

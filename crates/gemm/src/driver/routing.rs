@@ -2,6 +2,9 @@
 
 use std::ops::Range;
 
+/// With more, sorting by comparison beats counting for a huge stack's empty experts.
+const MAX_COUNTED_EXPERTS_PER_ROW: usize = 8;
+
 /// Consecutive positions in the order that share an expert.
 #[derive(Clone)]
 pub(super) struct Run {
@@ -33,8 +36,7 @@ impl Routing {
         self.order.clear();
         self.order.extend(ids.iter().copied().zip(0..));
         self.places.clear();
-        // A few rows should not pay for a huge stack's empty experts.
-        if experts / 8 > ids.len() {
+        if experts / MAX_COUNTED_EXPERTS_PER_ROW > ids.len() {
             return self.order.sort_unstable();
         }
         self.places.resize(experts, 0);

@@ -67,6 +67,7 @@ fn multiply<S: Simd, F: Format, const R: usize, const P: usize>(
     tiles: &Tiles<'_>,
 ) {
     let Strip { x, weights, panels, depth, resume, .. } = *tiles.strip;
+    assert!(shape != Shape::Trimmed || (P, panels) == (2, 2));
     let Targets { partial, last } = &tiles.strip.targets;
     let (first_x, first_w) = tiles.starts::<R, P>(
         (panels - 1) * shape.x_per_panel() + depth,

@@ -114,9 +114,10 @@ pub(super) fn opaque(#[allow(unused_mut)] mut bits: usize) -> usize {
 /// Repeats `$body` for `$index` in `0..$count`, a constant of at most 16. The compiler gives up on
 /// unrolling bodies this large, and then keeps the register arrays in memory.
 macro_rules! unroll {
-    ($index:ident in $count:expr => $body:block) => {
-        unroll!(@ [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15] $index, $count, $body)
-    };
+    ($index:ident in $count:expr => $body:block) => {{
+        const { assert!($count <= 16) };
+        unroll!(@ [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15] $index, $count, $body);
+    }};
     (@ [$($value:literal)*] $index:ident, $count:expr, $body:block) => {$(
         if const { $value < $count } {
             let $index: usize = $value;

@@ -19,11 +19,15 @@ use crate::lines::Line;
 /// Trimming the last half panel takes a strip of its own, which pays from this many rows times k.
 const MIN_TRIMMED_WORK: usize = 1024;
 
+/// Fewer rows wait for the multiplier's latency, which trimming does not shorten.
+const MIN_TRIMMED_ROWS: usize = 3;
+
 /// Up to this many rows, decoding codes anew in each tile beats decoding them once into scratch.
 const MAX_ROWS_IN_REGISTERS: usize = 6;
 
 /// Decoding the weights takes more rows to hide, and so does starting a shallow task.
 const MAX_LONG_TASK_ROWS: usize = 132;
+const MAX_SHALLOW_DEPTH: usize = 128;
 
 /// The kernel for weights that have been decoded into scratch.
 type Decoded<S> = FloatKernel<S, DenseFormat<f32>>;
@@ -36,7 +40,7 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
         KernelTraits {
             tiling: Decoded::<S>::TILING,
             row_lines: depth.div_ceil(LANES),
-            max_rows: if F::IS_DENSE && depth > BLOCK / 4 {
+            max_rows: if F::IS_DENSE && depth > MAX_SHALLOW_DEPTH {
                 MAX_TASK_ROWS
             } else {
                 MAX_LONG_TASK_ROWS
@@ -113,8 +117,8 @@ impl<S: Simd, F: Format> Float<S, F> {
     fn whole_panels(weights: &Weights, task: &Task) -> usize {
         let (rows, panels) = (task.rows.len(), task.panels.len());
         let ends_short = task.panels.end * LANES >= weights.n() + LANES / 2;
-        let pays =
-            rows > 2 && (panels == 2 || panels > 2 && rows * weights.k() >= MIN_TRIMMED_WORK);
+        let pays = rows >= MIN_TRIMMED_ROWS
+            && (panels == 2 || panels > 2 && rows * weights.k() >= MIN_TRIMMED_WORK);
         if TrimmedKernel::<S, F>::TILING.max_rows() > 0 && ends_short && pays {
             panels - 2
         } else {

@@ -11,6 +11,9 @@ use crate::isa::{LANES, Simd};
 use crate::kernel::{IntegerKernel, Kernel, Strided, Strip, Targets, Upcoming, quantize_row};
 use crate::lines::Line;
 
+/// However long the rows are, a task has enough of them to share the fetching of its weights.
+const MIN_TASK_ROWS: usize = 12;
+
 pub(crate) struct Integer<S, F, const BITS: u32, const STEP: usize>(pub(crate) S, pub(crate) F);
 
 impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> Method for Integer<S, F, BITS, STEP> {
@@ -19,7 +22,8 @@ impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> Method for Integer<S
         KernelTraits {
             tiling: IntegerKernel::<S, F, BITS, STEP>::TILING,
             row_lines,
-            max_rows: (X_FLOATS_IN_L2 / LANES / row_lines.max(1)).clamp(12, MAX_TASK_ROWS),
+            max_rows: (X_FLOATS_IN_L2 / LANES / row_lines.max(1))
+                .clamp(MIN_TASK_ROWS, MAX_TASK_ROWS),
             cycles_per_8_k: 3,
         }
     }
