@@ -18,6 +18,12 @@ pub(super) const MIN_TASK_CYCLES: usize = 6_000;
 /// With fewer strips than this for each thread, whole strips cannot be shared evenly.
 const STRIPS_PER_THREAD: usize = 4;
 
+/// A band of fewer tiles may need very short ones, so it is cut only to give each thread one.
+const TILES_PER_BAND: usize = 3;
+
+/// A band that one thread can take keeps so few panels together: the last two may be trimmed.
+const MAX_UNCUT_PANELS: usize = 5;
+
 /// A second thread must fetch the job's operands from the first, which takes microseconds.
 const MIN_SHARED_CYCLES: usize = 16_000;
 const CYCLES_PER_MOVED_LINE: usize = 24;
@@ -108,11 +114,16 @@ impl Problem {
         if rows < 2 * tile {
             return Cut { len: rows, unit: 1, parts: 1 };
         }
-        let narrowest = tiling.panels(rows).max(MIN_ROW_DEPTH / self.depth.max(1));
-        let wanted = whole(share * tasks).div_ceil((self.panels / narrowest).max(1));
-        let wanted = wanted.min(rows / tile);
-        let wanted = if wanted > threads { wanted / threads * threads } else { wanted };
-        let parts = rows.div_ceil(max_rows.next_multiple_of(tile)).max(wanted);
+        let narrowest = MAX_UNCUT_PANELS.max(MIN_ROW_DEPTH / self.depth.max(1));
+        let pieces = (self.panels / narrowest).max(1);
+        let needed = if pieces < 2 * threads { threads.min(rows / tile) } else { 1 };
+        let most = needed.max(rows / tile / TILES_PER_BAND);
+        let wanted = whole(share * tasks).div_ceil(pieces).min(most);
+        let fewest = rows.div_ceil(max_rows.next_multiple_of(tile));
+        let parts = match wanted.max(fewest) {
+            parts if wanted == 1 || parts <= threads => parts,
+            parts => (parts / threads * threads).max(fewest.next_multiple_of(threads)),
+        };
         // Whole tiles are a little faster, but a few of them cannot be shared evenly.
         let unit = if threads == 1 || rows >= TASKS_PER_THREAD * threads * tile { tile } else { 1 };
         Cut { len: rows, unit, parts }
@@ -123,7 +134,9 @@ impl Problem {
         let (mut width, threads) =
             (self.kernel.tiling.panels(rows), whole(share * self.threads as f64));
         let mut most = self.panels.div_ceil(width);
-        if most < STRIPS_PER_THREAD * threads {
+        if share * self.threads as f64 <= 1.0 && self.panels <= MAX_UNCUT_PANELS {
+            most = 1;
+        } else if most < STRIPS_PER_THREAD * threads {
             (width, most) = (1, most.next_multiple_of(threads).min(self.panels));
         }
         let fewest = self.panels.div_ceil(width).div_ceil(MAX_TASK_SUMS / (width * rows));
