@@ -26,7 +26,11 @@ const MAX_UNCUT_PANELS: usize = 5;
 
 /// A second thread must fetch the job's operands from the first, which takes microseconds.
 const MIN_SHARED_CYCLES: usize = 16_000;
-const CYCLES_PER_MOVED_LINE: usize = 24;
+
+/// Prepared rows travel to the other threads, and back when they are next written. A few lines each
+/// wait for the whole trip; many come as a stream.
+const CYCLES_PER_MOVED_LINE: usize = 256;
+const MAX_MOVING_CYCLES: usize = 40_000;
 
 /// Neighbouring tasks share a cache line in each row of `y`. This much k in a task's row hides it.
 const MIN_ROW_DEPTH: usize = 2048;
@@ -59,12 +63,12 @@ pub(crate) struct Problem {
 
 impl Problem {
     pub(crate) fn is_worth_sharing(&self, rows: usize, experts: usize) -> bool {
-        // Rows are prepared by one thread each, and the first must then travel to the others.
         let row_lines = if self.copies_x { self.kernel.row_lines } else { 0 };
+        let moving = rows.saturating_mul(row_lines).saturating_mul(CYCLES_PER_MOVED_LINE);
+        // One thread prepares each row, so the first is never shared.
         let preparing = self.preparing_cycles(rows - 1);
         let multiplying = self.cycles(rows.saturating_add(rows.min(experts)) - 1);
-        multiplying.saturating_add(preparing)
-            >= MIN_SHARED_CYCLES + row_lines * CYCLES_PER_MOVED_LINE
+        multiplying.saturating_add(preparing) >= MIN_SHARED_CYCLES + moving.min(MAX_MOVING_CYCLES)
     }
 
     pub(super) fn preparing_cycles(&self, rows: usize) -> usize {
