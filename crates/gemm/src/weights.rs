@@ -5,7 +5,7 @@ use std::fmt;
 use spinpark_pool::Executor;
 
 use crate::element::{Dtype, Element};
-use crate::format::Layout;
+use crate::format::{Layout, edge_columns, edge_lines, pack_edge};
 use crate::isa::{Cpu, LANES, Simd, with_simd};
 use crate::kernel::Strided;
 use crate::lines::{Line, Lines};
@@ -41,6 +41,7 @@ pub struct Weights {
     pub(crate) panel_lines: usize,
     /// One for each expert of a ternary stack; otherwise none.
     scales: Vec<f32>,
+    /// The panels, and then the edge if there is one.
     lines: Lines,
 }
 
@@ -111,6 +112,13 @@ impl Weights {
             .skip(expert * self.panels() + first, 0)
     }
 
+    /// The matrix's edge, if it has one: a run for each k.
+    pub(crate) fn edge(&self) -> Option<Strided<'_, u32>> {
+        let columns = edge_columns(self.shape, self.layout);
+        let data = || Line::words(&self.lines[self.panels() * self.panel_lines..]);
+        (columns > 0).then(|| Strided { data: data(), stride: columns })
+    }
+
     pub(crate) fn scale(&self, expert: usize) -> f32 {
         self.scales.get(expert).copied().unwrap_or(1.0)
     }
@@ -132,15 +140,19 @@ impl Weights {
         self.scales.clear();
         source.push_scales(&mut self.scales);
         let task_lines = LINES_PER_TASK.next_multiple_of(panel_lines.max(1));
-        let scales = &self.scales;
-        self.lines.fill(executor, len, task_lines, |first_line, lines| {
-            for (index, lines) in (first_line / panel_lines..).zip(lines.chunks_mut(panel_lines)) {
+        let (scales, edge) = (&self.scales, edge_columns(shape, layout));
+        self.lines.fill(executor, len + edge_lines(edge, depth), task_lines, |first, lines| {
+            for (index, lines) in (first / panel_lines..).zip(lines.chunks_exact_mut(panel_lines)) {
                 let (expert, first) = (index / panels, index % panels * LANES);
                 let scale = scales.get(expert).copied().unwrap_or(1.0);
                 let columns = first..first + LANES.min(shape.n - first);
                 source.pack(Panel { expert, columns, scale, lines });
             }
         });
+        if edge > 0 {
+            let (panels, rest) = self.lines.split_at_mut(len);
+            pack_edge(&panels[len - panel_lines..], edge, rest);
+        }
         (self.shape, self.layout, self.depth, self.panel_lines) =
             (shape, layout, depth, panel_lines);
         Ok(())

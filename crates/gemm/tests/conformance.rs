@@ -139,6 +139,26 @@ fn short_panels_are_stored_whole_and_no_further() {
     }
 }
 
+/// Narrow f32 weights have a kernel for one row: every width, with each count of whole blocks that
+/// a tile can have, and with and without a short one.
+#[test]
+fn one_row_of_a_narrow_product_follows_the_defined_arithmetic() {
+    let mut rng = Rng::with_seed(3);
+    let narrowest =
+        [1, 8, 17, 24].map(|n| [513, 1024, 1300, 1536, 2047, 2048, 2100].map(|k| (n, k)));
+    for (n, k) in narrowest.concat().into_iter().chain((2..=73).map(|n| (n, 520))) {
+        let (layer, x) =
+            (Layer::random(&mut rng, Format::Dense(Type::F32), 1, n, k), uniform(&mut rng, k));
+        let output = |column| reference::as_defined(&layer, column, &x, Precision::F32);
+        let expected = Vec::from_iter((0..n).map(output));
+        for packer in packers() {
+            let mut y = vec![f32::NAN; n];
+            Gemm::new(&x, 1, &layer.pack(&packer)).run(&Serial, &mut y).unwrap();
+            assert_eq!(y, expected, "1x{n}x{k} on {}", path(&packer));
+        }
+    }
+}
+
 /// One output column whose weights all have the same code.
 fn assert_exact_sum(format: Format, code: u8, k: usize, weight: f32) {
     let mut layer = Layer::random(&mut Rng::with_seed(0), format, 1, 1, k);

@@ -103,7 +103,7 @@ fn a_row_has_the_same_bits_in_any_batch_on_any_threads() {
                     .activation(ACTIVATIONS[2])
             };
             let alone: Vec<_> = (0..m).flat_map(|row| product(rows(row, 1), &Serial, n)).collect();
-            for count in (2..=14).chain([19, m, m, m, m]) {
+            for count in (1..=14).chain([1, 1, 19, m, m, m, m]) {
                 let first = rng.usize(..=m - count);
                 let gemm = rows(first, count).max_threads(rng.usize(..5));
                 let y = product(gemm, executors[rng.usize(..4)], count * n);

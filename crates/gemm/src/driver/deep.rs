@@ -12,7 +12,7 @@ use crate::Precision;
 use crate::format::{BLOCK, Format, with_format};
 use crate::isa::Simd;
 use crate::kernel::{
-    BlockKernel, FloatKernel, Kernel, MAX_TILE_PANELS, Strided, Strip, Sums, Targets,
+    BlockKernel, FloatKernel, Kernel, MAX_TILE_PANELS, NarrowRow, Strided, Strip, Sums, Targets,
 };
 use crate::lines::{Line, Lines};
 
@@ -20,7 +20,7 @@ use crate::lines::{Line, Lines};
 const MAX_ROWS: usize = 12;
 
 /// Blocks take the place of a tile's panels.
-const BLOCKS_PER_TASK: usize = MAX_TILE_PANELS;
+const MAX_TASK_BLOCKS: usize = MAX_TILE_PANELS;
 
 impl Product<'_> {
     pub(super) fn is_deep(&self, problem: &Problem) -> bool {
@@ -30,22 +30,35 @@ impl Product<'_> {
         // On one thread, two panels of f32 already take all that L2 can give.
         let saturates =
             problem.threads == 1 && panels > 1 && self.weights.panel_lines >= problem.depth;
-        fits && !saturates
-            && self.weights.k() >= 2 * BLOCK
-            && panels <= (tile * problem.threads - 1).min(2 * problem.threads)
+        let starves = self.weights.k() >= 2 * BLOCK
+            && panels <= (tile * problem.threads - 1).min(2 * problem.threads);
+        fits && (starves && !saturates || self.edge().is_some())
+    }
+
+    /// Only a single row waits for its weights rather than for the multiplier.
+    fn edge(&self) -> Option<Strided<'_, u32>> {
+        if self.rows == 1 { self.weights.edge() } else { None }
     }
 
     pub(super) fn run_deep<S: Simd>(
         &self,
         s: S,
         executor: &dyn Executor,
+        threads: usize,
         x: Strided<'_, u32>,
         block_sums: &mut Lines,
     ) {
         let (rows, panels) = (self.rows, self.weights.panels());
         let (outputs, blocks) = (rows * panels, self.weights.k().div_ceil(BLOCK));
-        block_sums.fill(executor, blocks * outputs, BLOCKS_PER_TASK * outputs, |first, lines| {
-            with_format!(format = self.weights.layout => self.sum_blocks(s, format, x, first / outputs, lines));
+        let task_lines = blocks.div_ceil(threads).min(MAX_TASK_BLOCKS) * outputs;
+        block_sums.fill(executor, blocks * outputs, task_lines, |first, lines| {
+            let first = first / outputs;
+            if let Some(edge) = self.edge() {
+                let (x, weights) = (&x.data[..self.weights.k()], self.weights.panels_from(0, 0));
+                NarrowRow { x, weights, edge }.skip(first).sum_blocks(s, panels, lines);
+            } else {
+                with_format!(format = self.weights.layout => self.sum_blocks(s, format, x, first, lines));
+            }
         });
         let (totals, later) = block_sums.split_at_mut(outputs);
         s.enter(

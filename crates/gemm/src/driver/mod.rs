@@ -120,7 +120,7 @@ impl Product<'_> {
             let x = in_place.unwrap_or_else(|| {
                 self.prepare(method, executor, problem, order, 0..self.rows, prepared)
             });
-            return self.run_deep(s, executor, x, block_sums);
+            return self.run_deep(s, executor, problem.threads, x, block_sums);
         }
         if self.ids.is_some() {
             // Room for any ids, so that a product of a size once seen allocates nothing.

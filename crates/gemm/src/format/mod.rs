@@ -7,11 +7,13 @@
 mod affine;
 mod codes;
 mod dense;
+mod edge;
 mod ternary;
 
 pub(crate) use affine::AffineFormat;
 pub(crate) use codes::pack_column;
 pub(crate) use dense::{DenseFormat, Packed};
+pub(crate) use edge::{edge_columns, edge_lines, pack_edge};
 pub(crate) use ternary::TernaryFormat;
 
 use crate::element::Dtype;

@@ -1,7 +1,8 @@
-//! The two micro-kernels, where a format meets an instruction set, and how tiles are cut for them.
+//! The micro-kernels, where a format meets an instruction set, and how tiles are cut for them.
 
 mod float;
 mod integer;
+mod narrow;
 mod rows;
 mod step;
 mod strip;
@@ -9,6 +10,7 @@ mod sums;
 
 pub(crate) use float::{BlockKernel, FloatKernel, TrimmedKernel, decode_block};
 pub(crate) use integer::IntegerKernel;
+pub(crate) use narrow::NarrowRow;
 pub(crate) use rows::{quantize_row, widen_row};
 pub(crate) use strip::{Strip, Upcoming};
 pub(crate) use sums::{Sums, Targets};
@@ -32,10 +34,15 @@ impl<T> Strided<'_, T> {
         Self { data: &self.data[runs * self.stride + offset..], ..self }
     }
 
+    #[inline(always)]
+    fn holds(&self, runs: usize, len: usize) -> bool {
+        (runs - 1) * self.stride + len <= self.data.len()
+    }
+
     /// The first element, after checking that `runs` runs of `len` are in bounds.
     #[inline(always)]
     fn start(self, runs: usize, len: usize) -> *const T {
-        assert!((runs - 1) * self.stride + len <= self.data.len());
+        assert!(self.holds(runs, len));
         self.data.as_ptr()
     }
 }

@@ -1,4 +1,4 @@
-//! What one step of either kernel is made of. Much here only steers the register allocator.
+//! What one step of a kernel is made of. Much here only steers the register allocator.
 
 use super::Place;
 use crate::isa::Simd;
