@@ -60,9 +60,10 @@ impl<T: Packed> Format for DenseFormat<T> {
 
     type Header<S: Simd> = ();
 
+    /// A whole line of halves. More would be prefetched for nothing, which a shallow product feels.
     #[inline(always)]
     fn padding(self) -> usize {
-        8
+        2
     }
 
     #[inline(always)]
