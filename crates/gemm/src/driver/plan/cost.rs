@@ -151,7 +151,7 @@ impl Problem {
 
     /// Fetching and decoding the weights costs about as much as one more row.
     pub(super) fn cycles(&self, rows: usize) -> usize {
-        let per_row = self.depth / 8 * self.kernel.cycles_per_8_k + EPILOGUE_CYCLES;
+        let per_row = self.depth.div_ceil(8) * self.kernel.cycles_per_8_k + EPILOGUE_CYCLES;
         (rows + 1).saturating_mul(self.panels).saturating_mul(per_row)
     }
 }
