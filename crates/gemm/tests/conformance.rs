@@ -15,8 +15,8 @@ use spinpark_pool::Serial;
 
 /// Every tile height, alone and in strips, with and without decoding to scratch. The widths give
 /// whole and partial strips of panels, and the depths whole and partial blocks, groups and steps.
-/// The last two are split over k.
-const SHAPES: [(usize, usize, usize); 12] = [
+/// The last three are split over k.
+const SHAPES: [(usize, usize, usize); 13] = [
     (1, 81, 530),
     (2, 79, 64),
     (3, 70, 33),
@@ -29,6 +29,7 @@ const SHAPES: [(usize, usize, usize); 12] = [
     (19, 64, 1),
     (1, 9, 2100),
     (2, 3, 1100),
+    (3, 5, 1030),
 ];
 
 #[test]

@@ -36,9 +36,13 @@ kernel!(
 );
 kernel!(
     /// Takes one panel's consecutive blocks of k in the place of panels. Only dense weights under
-    /// one or two rows need it: the others have enough work to hide the multiplier's latency.
-    BlockKernel, Shape::Blocks, S::FLOAT_TILES.split_at(if F::IS_DENSE { 2 } else { 0 }).0
+    /// up to three rows need it: the others have enough work to hide the multiplier's latency.
+    BlockKernel, Shape::Blocks, if F::IS_DENSE { up_to_three_rows(S::FLOAT_TILES) } else { &[] }
 );
+
+const fn up_to_three_rows(tiles: &[usize]) -> &[usize] {
+    if tiles.len() > 3 { tiles.split_at(3).0 } else { tiles }
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Shape {
