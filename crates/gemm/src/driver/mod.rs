@@ -93,7 +93,7 @@ impl Product<'_> {
             kernel: method.traits(self.weights.depth),
         };
         let cap = if max_threads == 0 { usize::MAX } else { max_threads };
-        if problem.is_worth_sharing(self.rows, self.weights.experts()) {
+        if problem.is_worth_sharing(self.rows, self.weights) {
             problem.threads = executor.concurrency().min(executor.threads()).clamp(1, cap);
         }
         let capped = Capped { executor, threads: problem.threads };

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::Weights;
 use crate::driver::ranges::{Cut, ranges};
 use crate::kernel::Tiling;
 use crate::lines::Line;
@@ -31,6 +32,9 @@ const MIN_SHARED_CYCLES: usize = 16_000;
 /// wait for the whole trip; many come as a stream.
 const CYCLES_PER_MOVED_LINE: usize = 256;
 const MAX_MOVING_CYCLES: usize = 40_000;
+
+/// This, not the multiplier, limits one row against f32 weights.
+const L2_BYTES_PER_CYCLE: usize = 26;
 
 /// Neighbouring tasks share a cache line in each row of `y`. This much k in a task's row hides it.
 const MIN_ROW_DEPTH: usize = 2048;
@@ -62,13 +66,16 @@ pub(crate) struct Problem {
 }
 
 impl Problem {
-    pub(crate) fn is_worth_sharing(&self, rows: usize, experts: usize) -> bool {
+    pub(crate) fn is_worth_sharing(&self, rows: usize, weights: &Weights) -> bool {
         let row_lines = if self.copies_x { self.kernel.row_lines } else { 0 };
         let moving = rows.saturating_mul(row_lines).saturating_mul(CYCLES_PER_MOVED_LINE);
         // One thread prepares each row, so the first is never shared.
         let preparing = self.preparing_cycles(rows - 1);
-        let multiplying = self.cycles(rows.saturating_add(rows.min(experts)) - 1);
-        multiplying.saturating_add(preparing) >= MIN_SHARED_CYCLES + moving.min(MAX_MOVING_CYCLES)
+        let multiplying = self.cycles(rows.saturating_add(rows.min(weights.experts())) - 1);
+        let unpadded_bytes = weights.n() * weights.panel_lines * size_of::<u32>();
+        let fetching = unpadded_bytes / L2_BYTES_PER_CYCLE;
+        multiplying.max(fetching).saturating_add(preparing)
+            >= MIN_SHARED_CYCLES + moving.min(MAX_MOVING_CYCLES)
     }
 
     pub(super) fn preparing_cycles(&self, rows: usize) -> usize {
