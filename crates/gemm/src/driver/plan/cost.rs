@@ -31,6 +31,7 @@ const MIN_SHARED_CYCLES: usize = 16_000;
 /// Prepared rows travel to the other threads, and back when they are next written. A few lines each
 /// wait for the whole trip; many come as a stream.
 const CYCLES_PER_MOVED_LINE: usize = 256;
+const MIN_MOVING_CYCLES: usize = 8_000;
 const MAX_MOVING_CYCLES: usize = 40_000;
 
 /// This, not the multiplier, limits one row against f32 weights.
@@ -67,15 +68,19 @@ pub(crate) struct Problem {
 
 impl Problem {
     pub(crate) fn is_worth_sharing(&self, rows: usize, weights: &Weights) -> bool {
-        let row_lines = if self.copies_x { self.kernel.row_lines } else { 0 };
-        let moving = rows.saturating_mul(row_lines).saturating_mul(CYCLES_PER_MOVED_LINE);
         // One thread prepares each row, so the first is never shared.
         let preparing = self.preparing_cycles(rows - 1);
         let multiplying = self.cycles(rows.saturating_add(rows.min(weights.experts())) - 1);
         let unpadded_bytes = weights.n() * weights.panel_lines * size_of::<u32>();
         let fetching = unpadded_bytes / L2_BYTES_PER_CYCLE;
         multiplying.max(fetching).saturating_add(preparing)
-            >= MIN_SHARED_CYCLES + moving.min(MAX_MOVING_CYCLES)
+            >= MIN_SHARED_CYCLES + self.moving_cycles(rows)
+    }
+
+    fn moving_cycles(&self, rows: usize) -> usize {
+        let cycles =
+            rows.saturating_mul(self.kernel.row_lines).saturating_mul(CYCLES_PER_MOVED_LINE);
+        if self.copies_x { cycles.clamp(MIN_MOVING_CYCLES, MAX_MOVING_CYCLES) } else { 0 }
     }
 
     pub(super) fn preparing_cycles(&self, rows: usize) -> usize {
@@ -158,8 +163,10 @@ impl Problem {
 
     /// Fetching and decoding the weights costs about as much as one more row.
     pub(super) fn cycles(&self, rows: usize) -> usize {
-        let per_row = self.depth.div_ceil(8) * self.kernel.cycles_per_8_k + EPILOGUE_CYCLES;
-        (rows + 1).saturating_mul(self.panels).saturating_mul(per_row)
+        let multiplying = self.depth.div_ceil(8) * self.kernel.cycles_per_8_k;
+        let per_panel =
+            rows.saturating_mul(multiplying + EPILOGUE_CYCLES).saturating_add(multiplying);
+        per_panel.saturating_mul(self.panels)
     }
 }
 
