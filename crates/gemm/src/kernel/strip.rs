@@ -10,8 +10,8 @@ use crate::lines::Line;
 const fn stream_ahead_lines(streams: usize) -> usize {
     match streams {
         1 => 64,
-        2 => 16,
-        _ => 8,
+        2 => 32,
+        _ => 16,
     }
 }
 
@@ -126,32 +126,30 @@ impl Tiles<'_> {
         }
     }
 
-    /// A single row has every width, because in a narrower tile it only waits for the multiplier.
-    /// The `const` conditions keep the other tiles from being compiled at all.
+    /// A narrow tile waits for the multiplier, so the widest ones leave enough panels for tiles of
+    /// three. The `const` conditions keep the other tiles from being compiled at all.
     #[inline(always)]
     fn widest<K: Kernel, const R: usize>(&mut self, kernel: K) {
         let panels = self.strip.panels - self.first_panel;
+        let fours = panels.saturating_sub(3 * panels.div_ceil(4));
         if const { R > K::TILING.max_rows() } {
             unreachable!("strips are cut to fit the kernel")
-        } else if const { K::TILING.panels(R) == 4 } && panels >= 4 {
-            self.repeat::<K, R, 4>(kernel)
-        } else if const { K::TILING.panels(R) == 4 && R == 1 } && panels == 3 {
-            self.repeat::<K, R, 3>(kernel)
-        } else if const { K::TILING.panels(R) == 2 || K::TILING.panels(R) == 4 && R == 1 }
-            && panels >= 2
-        {
-            self.repeat::<K, R, 2>(kernel)
+        } else if const { K::TILING.panels(R) >= 4 } && fours > 0 {
+            self.repeat::<K, R, 4>(kernel, fours)
+        } else if const { K::TILING.panels(R) >= 3 } && panels >= 3 {
+            self.repeat::<K, R, 3>(kernel, panels / 3)
+        } else if const { K::TILING.panels(R) >= 2 } && panels >= 2 {
+            self.repeat::<K, R, 2>(kernel, panels / 2)
         } else {
-            self.repeat::<K, R, 1>(kernel)
+            self.repeat::<K, R, 1>(kernel, panels)
         }
     }
 
-    /// Multiplies as many tiles as fit in the panels that are left.
     #[inline(always)]
-    fn repeat<K: Kernel, const R: usize, const P: usize>(&mut self, kernel: K) {
-        self.across = (self.strip.panels - self.first_panel) / P;
+    fn repeat<K: Kernel, const R: usize, const P: usize>(&mut self, kernel: K, across: usize) {
+        self.across = across;
         kernel.multiply::<R, P>(self);
-        self.first_panel += self.across * P;
+        self.first_panel += across * P;
     }
 
     /// Calls `tile` for each tile of `R` rows and `P` panels.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{MAX_TASK_ROWS, Method, X_FLOATS_IN_L2, strip_width, whole_strip};
+use super::{MAX_TASK_ROWS, Method, X_FLOATS_IN_L2, strips, whole_strip};
 use crate::Weights;
 use crate::driver::plan::{KernelTraits, Task};
 use crate::driver::prepare::Unprepared;
@@ -69,10 +69,9 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
         let in_registers = F::IS_DENSE || all.rows <= MAX_ROWS_IN_REGISTERS;
         let tiling = if in_registers { FloatKernel::<S, F>::TILING } else { Decoded::<S>::TILING };
         let is_one_tile = in_registers && all.rows <= tiling.max_rows();
-        let (width, whole) =
-            (strip_width(tiling, task, weights.depth), Self::whole_panels(weights, task));
+        let whole = Self::whole_panels(weights, task);
         for span in ranges(0..all.depth, span_len(all.rows, all.depth)) {
-            for panels in ranges(0..whole, width).chain(ranges(whole..all.panels, 2)) {
+            for panels in strips(tiling, all.rows, whole, weights.depth).chain(ranges(whole..all.panels, 2)) {
                 for ks in ranges(span.clone(), if is_one_tile { span.len() } else { BLOCK }) {
                     let strip = Strip {
                         upcoming: (!is_one_tile)

@@ -1,10 +1,9 @@
 //! A task in `Precision::Int8`: each strip takes all of k at once.
 
-use super::{MAX_TASK_ROWS, Method, X_FLOATS_IN_L2, strip_width, whole_strip};
+use super::{MAX_TASK_ROWS, Method, X_FLOATS_IN_L2, strips, whole_strip};
 use crate::Weights;
 use crate::driver::plan::{KernelTraits, Task};
 use crate::driver::prepare::Unprepared;
-use crate::driver::ranges::ranges;
 use crate::element::{Floats, typed};
 use crate::format::{Coded, XBlock};
 use crate::isa::{LANES, Simd};
@@ -48,7 +47,7 @@ impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> Method for Integer<S
         let tiling = IntegerKernel::<S, F, BITS, STEP>::TILING;
         let all = whole_strip(weights, task, x, targets, weights.depth);
         let Strided { data, stride } = all.weights;
-        for panels in ranges(0..all.panels, strip_width(tiling, task, all.depth)) {
+        for panels in strips(tiling, all.rows, all.panels, all.depth) {
             let start = data.as_ptr().wrapping_add(panels.end * stride);
             let next = Upcoming { start, panel_stride: stride, lines: stride, lines_read: stride };
             let upcoming = (all.rows > tiling.max_rows()).then_some(next);

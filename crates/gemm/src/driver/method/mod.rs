@@ -3,6 +3,8 @@
 mod float;
 mod integer;
 
+use std::ops::Range;
+
 pub(super) use float::Float;
 pub(super) use integer::Integer;
 
@@ -54,12 +56,24 @@ fn whole_strip<'a>(
     Strip { x, rows, weights, panels, depth, targets, resume: false, upcoming: None }
 }
 
-/// How many of a task's panels make a strip. Rows that fit one tile read no weight twice, and take
-/// them all. Otherwise shallow panels take several tiles' width, up to a block's worth of weights.
+/// Cuts the first `panels` of a task into strips. Rows that fit one tile read no weight twice, and
+/// take them all. Otherwise shallow panels take several tiles' width, up to a block's worth of weights.
 #[inline(always)]
-fn strip_width(tiling: Tiling, task: &Task, depth: usize) -> usize {
-    if task.rows.len() <= tiling.max_rows() {
-        return task.panels.len();
-    }
-    tiling.panels(task.rows.len()) * (BLOCK >> depth.min(BLOCK).next_power_of_two().ilog2())
+fn strips(
+    tiling: Tiling,
+    rows: usize,
+    panels: usize,
+    depth: usize,
+) -> impl Iterator<Item = Range<usize>> {
+    let tiles = BLOCK >> depth.min(BLOCK).next_power_of_two().ilog2();
+    let tile = tiling.panels(rows);
+    let (width, mut start) = (if rows <= tiling.max_rows() { panels } else { tiles * tile }, 0);
+    std::iter::from_fn(move || {
+        let left = panels - start;
+        // The last strip must not be left with half a tile or less.
+        let len = if left > width && left <= width + tile / 2 { width + 1 - tile / 2 } else { width };
+        let strip = start..start + len.min(left);
+        start = strip.end;
+        (left > 0).then_some(strip)
+    })
 }
