@@ -33,7 +33,7 @@ impl Weights {
             return Err(Error::invalid("row", row, format_args!("one below {rows}")));
         }
         Matrix { name: "out", rows: 1, columns: self.k() }.check(len, None)?;
-        with_simd!(s = self.cpu => with_format!(format = self.layout => self.decode_row(s, format, row, out)));
+        with_simd!(s = self.cpu => with_format!(format = self.layout => self.decode_row(s.base(), format, row, out)));
         Ok(())
     }
 

@@ -56,7 +56,8 @@ impl Product<'_> {
     }
 
     fn choose_method<S: Simd>(&self, s: S, executor: &dyn Executor, max_threads: usize) {
-        let run = |method: &dyn Method| self.choose_threads(s, method, executor, max_threads);
+        let base = s.base();
+        let run = |method: &dyn Method| self.choose_threads(base, method, executor, max_threads);
         match (self.precision, self.weights.layout) {
             (Precision::Int8, Layout::Affine4(f)) if f.block() == 32 => {
                 run(&Integer::<_, _, 4, 32>(s, f))
@@ -70,8 +71,8 @@ impl Product<'_> {
                 run(&Integer::<_, _, 2, 64>(s, TernaryFormat::UNIT))
             }
             (_, layout) => {
-                with_format!(format = layout => if !self.run_if_small(&Float(s, format)) {
-                    run(&Float(s, format));
+                with_format!(format = layout => if !self.run_if_small(&Float(base, format)) {
+                    run(&Float(base, format));
                 })
             }
         }
@@ -141,7 +142,8 @@ impl Product<'_> {
                 Some(x) => x.skip(rows.start, 0),
                 None => self.prepare(method, executor, problem, order, rows.clone(), prepared),
             };
-            let (product, plan) = (*self, Plan::new(order.runs(rows.clone()), problem, grids));
+            let product = Self { y: self.y.for_threads(problem.threads), ..*self };
+            let plan = Plan::new(order.runs(rows.clone()), problem, grids);
             // All by value: a worker waits for the caller's cache once more for each pointer that it follows.
             scratch.run(executor, plan.tasks(), SCRATCH_LINES, move |index, scratch| {
                 let task = plan.task(index);

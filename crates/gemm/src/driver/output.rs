@@ -5,8 +5,11 @@ use std::ops::Range;
 
 use half::{bf16, f16};
 
-use crate::element::FloatsMut;
+use crate::element::{FloatsMut, typed};
 use crate::kernel::Sums;
+
+/// A `y` of this size that one thread writes is probably in its caches, and prefetching it costs 5%.
+const CACHED_FLOATS: usize = 256 << 10;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Output<'a> {
@@ -23,6 +26,11 @@ impl<'a> Output<'a> {
             FloatsMut::Bf16(y) => Self::Bf16(Rows::new(y, stride)),
         }
     }
+
+    pub(super) fn for_threads(mut self, threads: usize) -> Self {
+        typed!(Output(rows) = &mut self => rows.shared = threads > 1);
+        self
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -30,6 +38,7 @@ pub(crate) struct Rows<'a, T> {
     start: *mut T,
     len: usize,
     stride: usize,
+    shared: bool,
     borrow: PhantomData<&'a mut [T]>,
 }
 
@@ -38,7 +47,7 @@ unsafe impl<T: Send> Sync for Rows<'_, T> {}
 
 impl<'a, T> Rows<'a, T> {
     fn new(y: &'a mut [T], stride: usize) -> Self {
-        Self { start: y.as_mut_ptr(), len: y.len(), stride, borrow: PhantomData }
+        Self { start: y.as_mut_ptr(), len: y.len(), stride, shared: false, borrow: PhantomData }
     }
 
     /// Only for prefetching.
@@ -71,6 +80,7 @@ impl<'a> Rows<'a, f32> {
                 rows.len(),
                 columns.len(),
                 self.stride,
+                self.shared || self.len > CACHED_FLOATS,
             )
         }
     }

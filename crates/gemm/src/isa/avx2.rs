@@ -26,11 +26,16 @@ impl Avx2 {
 unsafe impl Simd for Avx2 {
     type F32 = [__m256; 2];
     type I32 = [__m256i; 2];
+    type Base = Self;
 
     const VECTORS: usize = 8;
     const FLOAT_TILES: &[usize] = &[4, 2, 2, 1, 1, 1];
     const INTEGER_TILES: &[usize] = &[2, 2, 1, 1];
     const TRIMMED_TILES: &[usize] = &[2; 4];
+
+    fn base(self) -> Self::Base {
+        self
+    }
 
     fn name(self) -> &'static str {
         "avx2"

@@ -28,10 +28,16 @@ impl<const VNNI: bool> Avx512<VNNI> {
 unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
     type F32 = [__m512; 1];
     type I32 = [__m512i; 1];
+    type Base = Avx512<false>;
 
     const VECTORS: usize = 32;
     const FLOAT_TILES: &[usize] = &[4; 6];
     const INTEGER_TILES: &[usize] = if VNNI { &[4; 6] } else { &[4; 4] };
+    const MAX_DECODING_ROWS: usize = 24;
+
+    fn base(self) -> Self::Base {
+        Avx512(())
+    }
 
     fn name(self) -> &'static str {
         if VNNI { "avx512+vnni" } else { "avx512" }

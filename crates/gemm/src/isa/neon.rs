@@ -24,10 +24,15 @@ impl<const DOT: bool> Neon<DOT> {
 unsafe impl<const DOT: bool> Simd for Neon<DOT> {
     type F32 = [float32x4_t; 4];
     type I32 = [uint32x4_t; 4];
+    type Base = Neon<false>;
 
     const VECTORS: usize = 8;
     const FLOAT_TILES: &[usize] = &[4, 2, 1, 1, 1, 1];
     const INTEGER_TILES: &[usize] = if DOT { &[2, 2, 1, 1] } else { &[2, 1, 1, 1] };
+
+    fn base(self) -> Self::Base {
+        Neon(())
+    }
 
     fn name(self) -> &'static str {
         if DOT { "neon+dotprod" } else { "neon" }

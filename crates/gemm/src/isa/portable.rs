@@ -11,10 +11,15 @@ pub(crate) struct Portable;
 unsafe impl Simd for Portable {
     type F32 = [f32; LANES];
     type I32 = [u32; LANES];
+    type Base = Self;
 
     const VECTORS: usize = 4;
     const FLOAT_TILES: &[usize] = &[1, 1];
     const INTEGER_TILES: &[usize] = &[1];
+
+    fn base(self) -> Self::Base {
+        self
+    }
 
     fn name(self) -> &'static str {
         "portable"

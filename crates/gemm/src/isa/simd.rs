@@ -18,6 +18,8 @@ pub(crate) const LANES: usize = 16;
 pub(crate) unsafe trait Simd: Copy + Send + Sync {
     type F32: Copy;
     type I32: Copy;
+    /// The same without optional dot-product instructions, so that float code is compiled once.
+    type Base: Simd;
 
     /// How many vectors the registers hold.
     const VECTORS: usize;
@@ -31,7 +33,12 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync {
     /// exist. Empty if half a vector would be no cheaper than a whole one.
     const TRIMMED_TILES: &[usize] = &[];
 
+    /// Up to this many rows, decoding codes anew in each tile beats decoding them once into scratch.
+    const MAX_DECODING_ROWS: usize = 6;
+
     fn name(self) -> &'static str;
+
+    fn base(self) -> Self::Base;
 
     /// Calls `body` in a function of its own with the instruction set enabled. To be compiled for
     /// it, `body` and all that it calls must be `#[inline(always)]`.

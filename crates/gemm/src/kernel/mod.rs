@@ -58,8 +58,8 @@ pub(crate) struct Tiles<'a> {
     prefetch: Prefetch,
 }
 
-/// Where a tile lies in its strip. Its panels are spaced so that each follows the last tile's in
-/// memory: the weights are then read as long streams, which prefetchers can follow.
+/// Where a tile lies in its strip. If no earlier strip has fetched the weights, its panels are spaced
+/// so that each follows the last tile's in memory: prefetchers can follow such long streams.
 #[derive(Clone, Copy)]
 struct Place {
     row: usize,

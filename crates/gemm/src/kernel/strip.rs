@@ -159,12 +159,15 @@ impl Tiles<'_> {
         mut tile: impl FnMut(Place, Prefetch),
     ) {
         let Self { first_row, down, first_panel, across, mut prefetch, .. } = *self;
+        let (mut advance, mut spacing) = (P, 1);
         if self.strip.upcoming.is_none() {
+            (advance, spacing) = (1, across);
             prefetch.next = prefetch.next.wrapping_add(stream_ahead_lines(P) * size_of::<Line>());
         }
         for index in 0..down {
-            for panel in first_panel..first_panel + across {
-                let place = Place { row: first_row + index * R, panel, spacing: across };
+            for column in 0..across {
+                let (row, panel) = (first_row + index * R, first_panel + column * advance);
+                let place = Place { row, panel, spacing };
                 tile(place, prefetch.below(index).of(place));
             }
         }

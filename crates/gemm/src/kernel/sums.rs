@@ -35,6 +35,8 @@ pub(crate) struct Sums<'a> {
     columns: usize,
     row_stride: usize,
     panel_stride: usize,
+    /// Whether the lines may be in memory or with another core.
+    far: bool,
     borrow: PhantomData<&'a [Cell<f32>]>,
 }
 
@@ -53,6 +55,7 @@ impl<'a> Sums<'a> {
             columns: panels * LANES,
             row_stride: LANES,
             panel_stride: stride * LANES,
+            far: false,
             borrow: PhantomData,
         }
     }
@@ -65,8 +68,9 @@ impl<'a> Sums<'a> {
         rows: usize,
         columns: usize,
         row_stride: usize,
+        far: bool,
     ) -> Self {
-        Self { start, rows, columns, row_stride, panel_stride: LANES, borrow: PhantomData }
+        Self { start, rows, columns, row_stride, panel_stride: LANES, far, borrow: PhantomData }
     }
 
     #[inline(always)]
@@ -75,10 +79,12 @@ impl<'a> Sums<'a> {
         Self { start, columns: self.columns.saturating_sub(panels * LANES), ..self }
     }
 
-    /// Asks for the line in which each row of a tile ends. Stores wait for their lines one by one,
-    /// and `y`'s may be in memory or with another core.
+    /// Asks for the line in which each row of a tile ends. Stores wait for their lines one by one.
     #[inline(always)]
     pub(super) fn prefetch<S: Simd, const R: usize, const P: usize>(&self, s: S, place: Place) {
+        if !self.far {
+            return;
+        }
         for p in 0..P {
             for r in 0..R {
                 s.prefetch_to_write(self.at(place, r, p).wrapping_add(LANES - 1).cast());

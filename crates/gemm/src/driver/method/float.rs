@@ -22,9 +22,6 @@ const MIN_TRIMMED_WORK: usize = 1024;
 /// Fewer rows wait for the multiplier's latency, which trimming does not shorten.
 const MIN_TRIMMED_ROWS: usize = 3;
 
-/// Up to this many rows, decoding codes anew in each tile beats decoding them once into scratch.
-const MAX_ROWS_IN_REGISTERS: usize = 6;
-
 /// Decoding the weights takes more rows to hide, and so does starting a shallow task.
 const MAX_LONG_TASK_ROWS: usize = 132;
 const MAX_SHALLOW_DEPTH: usize = 128;
@@ -66,12 +63,14 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
     ) {
         let (s, format) = (self.0, self.1.scaled(weights.scale(task.expert)));
         let all = whole_strip(weights, task, x, targets, weights.k());
-        let in_registers = F::IS_DENSE || all.rows <= MAX_ROWS_IN_REGISTERS;
+        let in_registers = F::IS_DENSE || all.rows <= S::MAX_DECODING_ROWS;
         let tiling = if in_registers { FloatKernel::<S, F>::TILING } else { Decoded::<S>::TILING };
         let is_one_tile = in_registers && all.rows <= tiling.max_rows();
         let whole = Self::whole_panels(weights, task);
         for span in ranges(0..all.depth, span_len(all.rows, all.depth)) {
-            for panels in strips(tiling, all.rows, whole, weights.depth).chain(ranges(whole..all.panels, 2)) {
+            for panels in
+                strips(tiling, all.rows, whole, weights.depth).chain(ranges(whole..all.panels, 2))
+            {
                 for ks in ranges(span.clone(), if is_one_tile { span.len() } else { BLOCK }) {
                     let strip = Strip {
                         upcoming: (!is_one_tile)

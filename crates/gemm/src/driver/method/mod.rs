@@ -71,7 +71,8 @@ fn strips(
     std::iter::from_fn(move || {
         let left = panels - start;
         // The last strip must not be left with half a tile or less.
-        let len = if left > width && left <= width + tile / 2 { width + 1 - tile / 2 } else { width };
+        let len =
+            if left > width && left <= width + tile / 2 { width + 1 - tile / 2 } else { width };
         let strip = start..start + len.min(left);
         start = strip.end;
         (left > 0).then_some(strip)
