@@ -34,6 +34,7 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
     const FLOAT_TILES: &[usize] = &[4; 6];
     const INTEGER_TILES: &[usize] = if VNNI { &[4; 6] } else { &[4; 4] };
     const MAX_DECODING_ROWS: usize = 24;
+    const STREAM_LEADS: &[usize] = &[64, 32, 16, 16];
 
     fn base(self) -> Self::Base {
         Avx512(())

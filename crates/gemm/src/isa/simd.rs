@@ -36,6 +36,10 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync {
     /// Up to this many rows, decoding codes anew in each tile beats decoding them once into scratch.
     const MAX_DECODING_ROWS: usize = 6;
 
+    /// How many lines ahead a lone tile prefetches, by its panels. One stream must cover memory's latency
+    /// by itself; several get more from the hardware's prefetcher, which a long lead only disturbs.
+    const STREAM_LEADS: &[usize] = &[64, 16, 8, 8];
+
     fn name(self) -> &'static str;
 
     fn base(self) -> Self::Base;

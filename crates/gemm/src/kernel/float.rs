@@ -77,7 +77,7 @@ fn multiply<S: Simd, F: Format, const R: usize, const P: usize>(
         (panels - 1) * shape.x_per_panel() + depth,
         format.lines(depth.next_multiple_of(F::PER_LINE)),
     );
-    tiles.for_each::<R, P>(
+    tiles.for_each::<S, R, P>(
         #[inline(always)]
         |place, mut prefetch| {
             let mut cursor = Cursor {

@@ -36,7 +36,7 @@ impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> Kernel
                 );
                 let (first_x, first_w) = tiles
                     .starts::<R, P>(XBlock::row_words(depth, self.block()), format.lines(depth));
-                tiles.for_each::<R, P>(
+                tiles.for_each::<S, R, P>(
                     #[inline(always)]
                     |place, prefetch| {
                         let x = (first_x.wrapping_add(place.row * x.stride), x.stride);

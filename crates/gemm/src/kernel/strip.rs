@@ -3,17 +3,8 @@
 use std::ops::Range;
 
 use super::{Kernel, Place, Prefetch, Strided, Targets, Tiles};
+use crate::isa::Simd;
 use crate::lines::Line;
-
-/// How far ahead a lone tile prefetches. One stream must cover memory's latency by itself; several
-/// get more from the hardware's prefetcher, which a long lead only disturbs.
-const fn stream_ahead_lines(streams: usize) -> usize {
-    match streams {
-        1 => 64,
-        2 => 32,
-        _ => 16,
-    }
-}
 
 /// A task's rows against some of its panels, over some of k.
 #[derive(Clone, Copy)]
@@ -154,7 +145,7 @@ impl Tiles<'_> {
 
     /// Calls `tile` for each tile of `R` rows and `P` panels.
     #[inline(always)]
-    pub(super) fn for_each<const R: usize, const P: usize>(
+    pub(super) fn for_each<S: Simd, const R: usize, const P: usize>(
         &self,
         mut tile: impl FnMut(Place, Prefetch),
     ) {
@@ -162,7 +153,7 @@ impl Tiles<'_> {
         let (mut advance, mut spacing) = (P, 1);
         if self.strip.upcoming.is_none() {
             (advance, spacing) = (1, across);
-            prefetch.next = prefetch.next.wrapping_add(stream_ahead_lines(P) * size_of::<Line>());
+            prefetch.next = prefetch.next.wrapping_add(S::STREAM_LEADS[P - 1] * size_of::<Line>());
         }
         for index in 0..down {
             for column in 0..across {
