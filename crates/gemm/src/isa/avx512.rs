@@ -32,9 +32,12 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
 
     const VECTORS: usize = 32;
     const FLOAT_TILES: &[usize] = &[4; 6];
-    const INTEGER_TILES: &[usize] = if VNNI { &[4; 6] } else { &[4; 4] };
+    const INTEGER_TILES: &[usize] = &[4, 4, 4, 2, 2, 2];
+    const MAX_WIDE_ROWS: usize = 3;
+    const MIN_DOT_SUMS: usize = if VNNI { 10 } else { 0 };
     const MAX_DECODING_ROWS: usize = 24;
-    const STREAM_LEADS: &[usize] = &[64, 32, 16, 16];
+    const MAX_STREAMING_ROWS: usize = 9;
+    const STREAM_LEADS: &[usize] = &[64, 32, 32, 32, 32, 32];
 
     fn base(self) -> Self::Base {
         Avx512(())

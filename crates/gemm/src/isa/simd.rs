@@ -33,10 +33,21 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync {
     /// exist. Empty if half a vector would be no cheaper than a whole one.
     const TRIMMED_TILES: &[usize] = &[];
 
+    /// Up to this many rows, five or six dense panels make one tile: two would wait for the multiplier.
+    const MAX_WIDE_ROWS: usize = 0;
+
+    /// With fewer sums, a long block waits for `dot`'s latency, so its tile keeps each sum in two halves.
+    /// 0 if `dot`'s lanes may wrap.
+    const MIN_DOT_SUMS: usize = 0;
+
     /// Up to this many rows, decoding codes anew in each tile beats decoding them once into scratch.
     const MAX_DECODING_ROWS: usize = 6;
 
-    /// How many lines ahead a lone tile prefetches, by its panels. One stream must cover memory's latency
+    /// Up to this many rows, f32 weights leave L2 no time to serve the next block early, so each tile
+    /// prefetches only its own.
+    const MAX_STREAMING_ROWS: usize = 0;
+
+    /// How many lines ahead such a tile, or a lone one, prefetches, by its panels. One stream must cover memory's latency
     /// by itself; several get more from the hardware's prefetcher, which a long lead only disturbs.
     const STREAM_LEADS: &[usize] = &[64, 16, 8, 8];
 

@@ -19,6 +19,7 @@ macro_rules! kernel {
             const TILING: Tiling = Tiling {
                 panels_by_rows: $panels_by_rows,
                 narrow: size_of::<F::Header<S>>() >= size_of::<S::F32>(),
+                wide_rows: if F::IS_DENSE && matches!($shape, Shape::Panels) { S::MAX_WIDE_ROWS } else { 0 },
             };
 
             fn multiply<const R: usize, const P: usize>(self, tiles: &Tiles<'_>) {

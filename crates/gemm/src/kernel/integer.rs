@@ -19,7 +19,7 @@ pub(crate) struct IntegerKernel<S, F, const BITS: u32, const STEP: usize>(
 impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> Kernel
     for IntegerKernel<S, F, BITS, STEP>
 {
-    const TILING: Tiling = Tiling { panels_by_rows: S::INTEGER_TILES, narrow: false };
+    const TILING: Tiling = Tiling { panels_by_rows: S::INTEGER_TILES, narrow: false, wide_rows: 0 };
 
     fn multiply<const R: usize, const P: usize>(self, tiles: &Tiles<'_>) {
         const { assert!(F::PER_LINE * BITS as usize == 32) };
@@ -75,6 +75,7 @@ impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> IntegerKernel<S, F, 
         let (Self(s, format), block, mut x) = (self, self.block(), first_x);
         let plane_mask = s.splat_word(0x0101_0101 * ((1 << BITS) - 1));
         let mut totals = as_floats(s, zeros::<S, R, P>(s));
+        let in_halves = const { F::ROW_SCALE && R * P < S::MIN_DOT_SUMS };
         let mut header = w;
         // SAFETY: the loops walk no further than `depth`. Any three words are a valid `XBlock`.
         unsafe {
@@ -84,7 +85,7 @@ impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> IntegerKernel<S, F, 
                     prefetch.step(s, P, format.header_lines());
                 }
                 let x_block = x;
-                let mut dots = zeros::<S, R, P>(s);
+                let (mut dots, mut odd_dots) = (zeros::<S, R, P>(s), zeros::<S, R, P>(s));
                 for r in 0..R {
                     dots[r] = [s.splat_word((*x_block.add(r * x_stride).cast::<XBlock>()).seed); P];
                 }
@@ -97,7 +98,7 @@ impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> IntegerKernel<S, F, 
                         }
                         accumulate(
                             s, false,
-                            &mut dots,
+                            if in_halves && word % 2 == 1 { &mut odd_dots } else { &mut dots },
                             #[inline(always)]
                             |p| {
                                 let planes = s.words(&*w.add(p * w_stride + line));
@@ -115,7 +116,11 @@ impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> IntegerKernel<S, F, 
                     let lines = slice::from_raw_parts(header.add(p * w_stride), format.header_lines());
                     let header = format.header(s, lines);
                     for r in 0..R {
-                        let dot = s.to_float(s.dot_total::<BITS>(dots[r][p]));
+                        let mut dot = s.to_float(s.dot_total::<BITS>(dots[r][p]));
+                        if in_halves {
+                            // Exact: both are small whole numbers.
+                            dot = s.add(dot, s.to_float(s.dot_total::<BITS>(odd_dots[r][p])));
+                        }
                         let x = *x_block.add(r * x_stride).cast();
                         totals[r][p] = F::fold(s, header, totals[r][p], dot, x);
                     }

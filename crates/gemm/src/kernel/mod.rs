@@ -18,6 +18,7 @@ pub(crate) use sums::{Sums, Targets};
 use crate::lines::Line;
 use step::Prefetch;
 
+/// Of a tile that repeats across a strip.
 pub(crate) const MAX_TILE_PANELS: usize = 4;
 
 /// Runs of `T` that start `stride` apart: rows of activations, or panels of weights.
@@ -88,6 +89,8 @@ pub(crate) struct Tiling {
     pub(crate) panels_by_rows: &'static [usize],
     /// Halves the panels, where each needs registers for more than its sums.
     pub(crate) narrow: bool,
+    /// As in [`Simd::MAX_WIDE_ROWS`](crate::isa::Simd::MAX_WIDE_ROWS).
+    pub(crate) wide_rows: usize,
 }
 
 impl Tiles<'_> {

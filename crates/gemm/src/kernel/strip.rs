@@ -125,6 +125,10 @@ impl Tiles<'_> {
         let fours = panels.saturating_sub(3 * panels.div_ceil(4));
         if const { R > K::TILING.max_rows() } {
             unreachable!("strips are cut to fit the kernel")
+        } else if const { R <= K::TILING.wide_rows } && panels == 6 {
+            self.repeat::<K, R, 6>(kernel, 1)
+        } else if const { R <= K::TILING.wide_rows } && panels == 5 {
+            self.repeat::<K, R, 5>(kernel, 1)
         } else if const { K::TILING.panels(R) >= 4 } && fours > 0 {
             self.repeat::<K, R, 4>(kernel, fours)
         } else if const { K::TILING.panels(R) >= 3 } && panels >= 3 {

@@ -66,6 +66,7 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
         let in_registers = F::IS_DENSE || all.rows <= S::MAX_DECODING_ROWS;
         let tiling = if in_registers { FloatKernel::<S, F>::TILING } else { Decoded::<S>::TILING };
         let is_one_tile = in_registers && all.rows <= tiling.max_rows();
+        let streams = is_one_tile || F::PER_LINE == 1 && all.rows <= S::MAX_STREAMING_ROWS;
         let whole = Self::whole_panels(weights, task);
         for span in ranges(0..all.depth, span_len(all.rows, all.depth)) {
             for panels in
@@ -73,8 +74,7 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
             {
                 for ks in ranges(span.clone(), if is_one_tile { span.len() } else { BLOCK }) {
                     let strip = Strip {
-                        upcoming: (!is_one_tile)
-                            .then(|| upcoming(format, &all, &panels, &ks, &span)),
+                        upcoming: (!streams).then(|| upcoming(format, &all, &panels, &ks, &span)),
                         ..all.across(panels.clone()).along(ks.clone(), format.lines(ks.start))
                     };
                     if panels.start == whole {
