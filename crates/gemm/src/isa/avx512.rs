@@ -31,6 +31,7 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
     type Base = Avx512<false>;
 
     const VECTORS: usize = 32;
+    const SPEED: usize = 2;
     const FLOAT_TILES: &[usize] = &[4; 6];
     const INTEGER_TILES: &[usize] = &[4, 4, 4, 2, 2, 2];
     const MAX_WIDE_ROWS: usize = 3;

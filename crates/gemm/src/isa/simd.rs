@@ -23,6 +23,8 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync {
 
     /// How many vectors the registers hold.
     const VECTORS: usize;
+    /// Roughly how many times as much as AVX2 it loads and multiplies in a cycle.
+    const SPEED: usize = 1;
     /// The tiles whose sums fit in registers: for 1 row, 2 rows and so on, how many panels (1, 2
     /// or 4) go side by side. Several read memory faster than one, and hide the multiplier's latency.
     const FLOAT_TILES: &[usize];
@@ -47,8 +49,8 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync {
     /// prefetches only its own.
     const MAX_STREAMING_ROWS: usize = 0;
 
-    /// How many lines ahead such a tile, or a lone one, prefetches, by its panels. One stream must cover memory's latency
-    /// by itself; several get more from the hardware's prefetcher, which a long lead only disturbs.
+    /// How many lines ahead such a tile or a lone one prefetches, by its panels. One stream must cover
+    /// memory's latency by itself; several get help from the hardware's prefetcher.
     const STREAM_LEADS: &[usize] = &[64, 16, 8, 8];
 
     fn name(self) -> &'static str;

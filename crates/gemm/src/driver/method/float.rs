@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{MAX_TASK_ROWS, Method, X_FLOATS_IN_L2, strips, whole_strip};
+use super::{L2_BYTES_PER_CYCLE, MAX_TASK_ROWS, Method, X_FLOATS_IN_L2, strips, whole_strip};
 use crate::Weights;
 use crate::driver::plan::{KernelTraits, Task};
 use crate::driver::prepare::Unprepared;
@@ -42,7 +42,8 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
             } else {
                 MAX_LONG_TASK_ROWS
             },
-            cycles_per_8_k: 8,
+            cycles_per_8_k: 8 / S::SPEED,
+            bytes_per_cycle: L2_BYTES_PER_CYCLE * S::SPEED,
         }
     }
 

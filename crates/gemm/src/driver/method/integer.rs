@@ -1,6 +1,6 @@
 //! A task in `Precision::Int8`: each strip takes all of k at once.
 
-use super::{MAX_TASK_ROWS, Method, X_FLOATS_IN_L2, strips, whole_strip};
+use super::{L2_BYTES_PER_CYCLE, MAX_TASK_ROWS, Method, X_FLOATS_IN_L2, strips, whole_strip};
 use crate::Weights;
 use crate::driver::plan::{KernelTraits, Task};
 use crate::driver::prepare::Unprepared;
@@ -23,7 +23,8 @@ impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> Method for Integer<S
             row_lines,
             max_rows: (X_FLOATS_IN_L2 / LANES / row_lines.max(1))
                 .clamp(MIN_TASK_ROWS, MAX_TASK_ROWS),
-            cycles_per_8_k: 3,
+            cycles_per_8_k: 3 / S::SPEED,
+            bytes_per_cycle: L2_BYTES_PER_CYCLE * S::SPEED,
         }
     }
 

@@ -21,6 +21,9 @@ pub(super) const SCRATCH_LINES: usize = MAX_TASK_SUMS + BLOCK * MAX_TILE_PANELS;
 /// A task keeps this much of `x` in L2 while the weights stream past: half of a small L2.
 const X_FLOATS_IN_L2: usize = 64 << 10;
 
+/// As measured with AVX2.
+const L2_BYTES_PER_CYCLE: usize = 26;
+
 /// Enough to hide fetching the weights; more would push `x` out of L2.
 const MAX_TASK_ROWS: usize = 48;
 

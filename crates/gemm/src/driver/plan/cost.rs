@@ -34,9 +34,6 @@ const CYCLES_PER_MOVED_LINE: usize = 256;
 const MIN_MOVING_CYCLES: usize = 8_000;
 const MAX_MOVING_CYCLES: usize = 40_000;
 
-/// This, not the multiplier, limits one row against f32 weights.
-const L2_BYTES_PER_CYCLE: usize = 26;
-
 /// Neighbouring tasks share a cache line in each row of `y`. This much k in a task's row hides it.
 const MIN_ROW_DEPTH: usize = 2048;
 
@@ -56,6 +53,8 @@ pub(crate) struct KernelTraits {
     pub(crate) max_rows: usize,
     /// Roughly, for one row and one panel.
     pub(crate) cycles_per_8_k: usize,
+    /// From L2. This, not the multiplier, limits one row against f32 weights.
+    pub(crate) bytes_per_cycle: usize,
 }
 
 pub(crate) struct Problem {
@@ -72,7 +71,7 @@ impl Problem {
         let preparing = self.preparing_cycles(rows - 1);
         let multiplying = self.cycles(rows.saturating_add(rows.min(weights.experts())) - 1);
         let unpadded_bytes = weights.n() * weights.panel_lines * size_of::<u32>();
-        let fetching = unpadded_bytes / L2_BYTES_PER_CYCLE;
+        let fetching = unpadded_bytes / self.kernel.bytes_per_cycle;
         multiplying.max(fetching).saturating_add(preparing)
             >= MIN_SHARED_CYCLES + self.moving_cycles(rows)
     }

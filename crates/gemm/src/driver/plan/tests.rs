@@ -12,13 +12,15 @@ fn tasks_cover_every_output_once_and_fit_their_scratch() {
     let mut rng = fastrand::Rng::with_seed(1);
     let tilings: [&[usize]; 3] = [&[1], &[4, 2, 2, 1, 1, 1], &[4; 6]];
     for _ in 0..300 {
-        let tiling = Tiling { panels_by_rows: tilings[rng.usize(..3)], narrow: false };
+        let tiling =
+            Tiling { panels_by_rows: tilings[rng.usize(..3)], narrow: false, wide_rows: 0 };
         let (panels, depth, threads) = (rng.usize(1..700), rng.usize(..5000), rng.usize(1..130));
         let kernel = KernelTraits {
             tiling,
             row_lines: depth / 16,
             max_rows: rng.usize(12..133),
             cycles_per_8_k: 8,
+            bytes_per_cycle: 26,
         };
         let problem = Problem { panels, depth, threads, copies_x: true, kernel };
         let (cut, rows) = (rng.usize(1..20), rng.usize(20..400));
@@ -40,16 +42,20 @@ fn tasks_cover_every_output_once_and_fit_their_scratch() {
     }
 }
 
-/// The tiles of AVX2 and of AVX-512, with floats and with integers.
+/// The tiles and costs of AVX2 and of AVX-512, with floats and with integers.
 fn kernels(depth: usize, integer: bool) -> [KernelTraits; 2] {
-    let tiles: [&[usize]; 2] =
-        if integer { [&[2, 2, 1, 1], &[4; 6]] } else { [&[4, 2, 2, 1, 1, 1], &[4; 6]] };
-    let (row_lines, cycles_per_8_k) = if integer { (depth / 52, 3) } else { (depth / 16, 8) };
-    tiles.map(|panels_by_rows| KernelTraits {
-        tiling: Tiling { panels_by_rows, narrow: false },
+    let paths: [(&[usize], usize); 2] = if integer {
+        [(&[2, 2, 1, 1], 3), (&[4, 4, 4, 2, 2, 2], 1)]
+    } else {
+        [(&[4, 2, 2, 1, 1, 1], 8), (&[4; 6], 4)]
+    };
+    let row_lines = if integer { depth / 52 } else { depth / 16 };
+    paths.map(|(panels_by_rows, cycles_per_8_k)| KernelTraits {
+        tiling: Tiling { panels_by_rows, narrow: false, wide_rows: 0 },
         row_lines,
         max_rows: 48,
         cycles_per_8_k,
+        bytes_per_cycle: 26,
     })
 }
 
