@@ -16,7 +16,7 @@ use spinpark_pool::Serial;
 /// Every tile height, alone and in strips, with and without decoding to scratch. The widths give
 /// whole and partial strips of panels, and the depths whole and partial blocks, groups and steps.
 /// The last three are split over k.
-const SHAPES: [(usize, usize, usize); 13] = [
+const SHAPES: [(usize, usize, usize); 14] = [
     (1, 81, 530),
     (2, 79, 64),
     (3, 70, 33),
@@ -27,6 +27,7 @@ const SHAPES: [(usize, usize, usize); 13] = [
     (11, 16, 65),
     (20, 3, 520),
     (19, 64, 1),
+    (61, 3, 515),
     (1, 9, 2100),
     (2, 3, 1100),
     (3, 5, 1030),

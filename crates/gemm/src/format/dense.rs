@@ -13,6 +13,9 @@ use crate::lines::Line;
 pub(crate) trait Packed: Float {
     const PER_LINE: usize = 4 / size_of::<Self>();
 
+    /// As [`Format::max_decoding_rows`].
+    fn max_decoding_rows<S: Simd>() -> usize;
+
     /// Where a column's `k`-th weight is, counted in elements from the first line.
     #[inline(always)]
     fn position(k: usize, column: usize) -> usize {
@@ -25,12 +28,27 @@ pub(crate) trait Packed: Float {
     }
 }
 
-impl Packed for f32 {}
+impl Packed for f32 {
+    #[inline(always)]
+    fn max_decoding_rows<S: Simd>() -> usize {
+        usize::MAX
+    }
+}
 
-impl Packed for f16 {}
+impl Packed for f16 {
+    #[inline(always)]
+    fn max_decoding_rows<S: Simd>() -> usize {
+        S::MAX_F16_ROWS
+    }
+}
 
 /// The two k share a word, so that a shift or a mask makes an f32 of either.
 impl Packed for bf16 {
+    #[inline(always)]
+    fn max_decoding_rows<S: Simd>() -> usize {
+        S::MAX_BF16_ROWS
+    }
+
     #[inline(always)]
     fn position(k: usize, column: usize) -> usize {
         let half = if cfg!(target_endian = "little") { k % 2 } else { 1 - k % 2 };
@@ -59,6 +77,11 @@ impl<T: Packed> Format for DenseFormat<T> {
     const IS_DENSE: bool = true;
 
     type Header<S: Simd> = ();
+
+    #[inline(always)]
+    fn max_decoding_rows<S: Simd>() -> usize {
+        T::max_decoding_rows::<S>()
+    }
 
     /// A whole line of halves. More would be prefetched for nothing, which a shallow product feels.
     #[inline(always)]

@@ -28,12 +28,17 @@ pub(crate) trait Format: Copy + Sync {
     /// How many k a line holds.
     const PER_LINE: usize;
 
-    /// Dense weights are widened in registers, on pipes that the multiplications leave idle.
-    /// Codes take more work, so many rows share one decoding of them.
+    /// Floats, which have no groups and take at most one instruction to decode.
     const IS_DENSE: bool = false;
 
     /// What a group's header says, in registers.
     type Header<S: Simd>: Copy;
+
+    /// Up to this many rows, decoding anew in each tile beats decoding once into scratch.
+    #[inline(always)]
+    fn max_decoding_rows<S: Simd>() -> usize {
+        S::MAX_DECODING_ROWS
+    }
 
     /// k is padded to a multiple of this.
     fn padding(self) -> usize;

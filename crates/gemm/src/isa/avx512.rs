@@ -37,6 +37,9 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
     const MAX_WIDE_ROWS: usize = 3;
     const MIN_DOT_SUMS: usize = if VNNI { 10 } else { 0 };
     const MAX_DECODING_ROWS: usize = 24;
+    // Intel's cores widen on the two pipes that multiply, and an f16 takes them twice as long.
+    const MAX_F16_ROWS: usize = 24;
+    const MAX_BF16_ROWS: usize = 60;
     const MAX_STREAMING_ROWS: usize = 9;
     const STREAM_LEADS: &[usize] = &[64, 32, 32, 32, 32, 32];
 

@@ -44,6 +44,9 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync {
 
     /// Up to this many rows, decoding codes anew in each tile beats decoding them once into scratch.
     const MAX_DECODING_ROWS: usize = 6;
+    /// The same for halves. There is no limit if they widen on pipes that multiplying leaves idle.
+    const MAX_F16_ROWS: usize = usize::MAX;
+    const MAX_BF16_ROWS: usize = usize::MAX;
 
     /// Up to this many rows, f32 weights leave L2 no time to serve the next block early, so each tile
     /// prefetches only its own.

@@ -34,13 +34,14 @@ pub(crate) struct Float<S, F>(pub(crate) S, pub(crate) F);
 
 impl<S: Simd, F: Format> Method for Float<S, F> {
     fn traits(&self, depth: usize) -> KernelTraits {
+        let may_use_scratch = F::max_decoding_rows::<S>() < MAX_LONG_TASK_ROWS;
         KernelTraits {
             tiling: Decoded::<S>::TILING,
             row_lines: depth.div_ceil(LANES),
-            max_rows: if F::IS_DENSE && depth > MAX_SHALLOW_DEPTH {
-                MAX_TASK_ROWS
-            } else {
+            max_rows: if may_use_scratch || depth <= MAX_SHALLOW_DEPTH {
                 MAX_LONG_TASK_ROWS
+            } else {
+                MAX_TASK_ROWS
             },
             cycles_per_8_k: 8 / S::SPEED,
             bytes_per_cycle: L2_BYTES_PER_CYCLE * S::SPEED,
@@ -64,7 +65,7 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
     ) {
         let (s, format) = (self.0, self.1.scaled(weights.scale(task.expert)));
         let all = whole_strip(weights, task, x, targets, weights.k());
-        let in_registers = F::IS_DENSE || all.rows <= S::MAX_DECODING_ROWS;
+        let in_registers = all.rows <= F::max_decoding_rows::<S>();
         let tiling = if in_registers { FloatKernel::<S, F>::TILING } else { Decoded::<S>::TILING };
         let is_one_tile = in_registers && all.rows <= tiling.max_rows();
         let streams = is_one_tile || F::PER_LINE == 1 && all.rows <= S::MAX_STREAMING_ROWS;
