@@ -10,6 +10,7 @@ use common::{
     uniform,
 };
 use fastrand::Rng;
+use half::f16;
 use spinpark_gemm::{Gemm, Packer, Precision};
 use spinpark_pool::Serial;
 
@@ -84,7 +85,10 @@ fn assert_paths_agree(
     let lenient = y_type == Type::F16 && std::env::var_os("SPINPARK_TEST_BOCHS").is_some();
     let unrounded = if lenient { run(&packers[0], Type::F32) } else { vec![] };
     let away = |at: usize| {
-        unrounded.get(at).filter(|&bits| bits & 0x1fff == 0x1000).map(|bits| bits + 0x1000)
+        let value = f32::from_bits(*unrounded.get(at)?);
+        let nearest = f16::from_f32_const(value); // in software
+        let larger = f16::from_bits(nearest.to_bits().wrapping_add(1)).to_f32();
+        (nearest.to_f32().midpoint(larger) == value).then_some(larger.to_bits())
     };
     for packer in &packers[1..] {
         let y = run(packer, y_type);
