@@ -16,8 +16,8 @@ use spinpark_pool::Serial;
 
 /// Every tile height, alone and in strips, with and without decoding to scratch. The widths give
 /// whole and partial strips of panels, and the depths whole and partial blocks, groups and steps.
-/// The last three are split over k.
-const SHAPES: [(usize, usize, usize); 14] = [
+/// The last four are split over k.
+const SHAPES: [(usize, usize, usize); 17] = [
     (1, 81, 530),
     (2, 79, 64),
     (3, 70, 33),
@@ -26,12 +26,15 @@ const SHAPES: [(usize, usize, usize); 14] = [
     (6, 67, 20),
     (7, 18, 130),
     (11, 16, 65),
-    (20, 3, 520),
+    (17, 40, 33),
+    (23, 33, 35),
     (19, 64, 1),
-    (61, 3, 515),
+    (39, 3, 515),
+    (97, 3, 33),
     (1, 9, 2100),
     (2, 3, 1100),
     (3, 5, 1030),
+    (4, 17, 1025),
 ];
 
 #[test]

@@ -87,6 +87,34 @@ fn every_instruction_set_follows_the_defined_arithmetic() {
     }
 }
 
+/// Each size of tile is compiled on its own, and writes a plain `y` itself.
+#[test]
+fn every_tile_writes_its_outputs_and_no_others() {
+    let (mut rng, most_rows) = (Rng::with_seed(8), 25);
+    for (format, precision) in methods() {
+        for (n, k) in (0..8).flat_map(|panels| [(16 * panels + 7, 21), (16 * panels + 16, 43)]) {
+            let (layer, x) =
+                (Layer::random(&mut rng, format, 1, n, k), uniform(&mut rng, most_rows * k));
+            let output = |at: usize| match (at / (n + 1), at % (n + 1)) {
+                (_, column) if column == n => f32::MAX,
+                (row, column) => {
+                    reference::as_defined(&layer, column, &x[row * k..][..k], precision)
+                }
+            };
+            let expected = Vec::from_iter((0..most_rows * (n + 1)).map(output));
+            for weights in packers().iter().map(|packer| layer.pack(packer)) {
+                for m in 1..=most_rows {
+                    let gemm =
+                        Gemm::new(&x[..m * k], m, &weights).precision(precision).y_stride(n + 1);
+                    let mut y = vec![f32::MAX; m * (n + 1)];
+                    gemm.run(&Serial, &mut y).unwrap();
+                    assert!(bits(&y) == bits(&expected[..y.len()]), "{gemm:?}");
+                }
+            }
+        }
+    }
+}
+
 #[test]
 fn a_row_has_the_same_bits_in_any_batch_on_any_threads() {
     let mut rng = Rng::with_seed(3);

@@ -101,28 +101,32 @@ impl Product<'_> {
         let (blocks, stride) = (lines.len() / (rows * panels), format.lines(BLOCK));
         let side_by_side = rows <= BlockKernel::<S, F>::TILING.max_rows();
         let whole = if side_by_side { blocks.min(k / BLOCK - first) } else { 0 };
-        for panel in 0..panels {
-            let packed = Strided { stride, ..self.weights.panels_from(0, panel) };
-            for block in (0..blocks).filter(|&block| block == 0 || block >= whole) {
-                let (start, count) =
-                    ((first + block) * BLOCK, if block < whole { whole } else { 1 });
-                let sums = &mut lines[(block * panels + panel) * rows..];
-                let strip = Strip {
-                    x: x.skip(0, start),
-                    rows,
-                    weights: packed.skip(first + block, 0),
-                    panels: count,
-                    depth: BLOCK.min(k - start),
-                    targets: Targets::both(Sums::in_lines(sums, rows, panels * rows, count)),
-                    resume: false,
-                    upcoming: None,
-                };
-                if block < whole {
-                    strip.multiply(BlockKernel(s, format))
-                } else {
-                    strip.multiply(FloatKernel(s, format))
-                }
+        let multiply = |block: usize, weights: Strided<'_, Line>, panels, sums: Sums<'_>| {
+            let start = (first + block) * BLOCK;
+            let strip = Strip {
+                x: x.skip(0, start),
+                rows,
+                weights,
+                panels,
+                depth: BLOCK.min(k - start),
+                targets: Targets::both(sums),
+                resume: false,
+                upcoming: None,
+            };
+            if block < whole {
+                strip.multiply(BlockKernel(s, format))
+            } else {
+                strip.multiply(FloatKernel(s, format))
             }
+        };
+        let weights = self.weights.panels_from(0, 0).skip(0, first * stride);
+        for panel in 0..if whole > 0 { panels } else { 0 } {
+            let sums = Sums::in_lines(&mut lines[panel * rows..], rows, panels * rows, whole);
+            multiply(0, Strided { stride, ..weights.skip(panel, 0) }, whole, sums);
+        }
+        for block in whole..blocks {
+            let sums = Sums::in_lines(&mut lines[block * panels * rows..], rows, rows, panels);
+            multiply(block, weights.skip(0, block * stride), panels, sums);
         }
     }
 }

@@ -32,15 +32,15 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
 
     const VECTORS: usize = 32;
     const SPEED: usize = 2;
-    const FLOAT_TILES: &[usize] = &[4; 6];
+    const FLOAT_TILES: &[usize] = &[4, 4, 4, 4, 4, 4, 2, 2, 2, 2, 2, 2];
     const INTEGER_TILES: &[usize] = &[4, 4, 4, 2, 2, 2];
+    const MASKS_STORES: bool = true;
     const MAX_WIDE_ROWS: usize = 3;
     const MIN_DOT_SUMS: usize = if VNNI { 10 } else { 0 };
     const MAX_DECODING_ROWS: usize = 24;
     // Intel's cores widen on the two pipes that multiply, and an f16 takes them twice as long.
-    const MAX_F16_ROWS: usize = 24;
-    const MAX_BF16_ROWS: usize = 60;
-    const MAX_STREAMING_ROWS: usize = 9;
+    const MAX_F16_ROWS: usize = 36;
+    const MAX_BF16_ROWS: usize = 96;
     const STREAM_LEADS: &[usize] = &[64, 32, 32, 32, 32, 32];
 
     fn base(self) -> Self::Base {
@@ -86,9 +86,10 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
         stride: usize,
         lanes: usize,
     ) {
+        let mask = ((1u32 << lanes) - 1) as u16;
         for r in 0..R {
             // SAFETY: the CPU has the instruction, which touches only the first `lanes`.
-            unsafe { _mm512_mask_storeu_ps(to.add(r * stride), (1 << lanes) - 1, rows[r][0]) };
+            unsafe { _mm512_mask_storeu_ps(to.add(r * stride), mask, rows[r][0]) };
         }
     }
 

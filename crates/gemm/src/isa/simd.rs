@@ -35,6 +35,9 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync {
     /// exist. Empty if half a vector would be no cheaper than a whole one.
     const TRIMMED_TILES: &[usize] = &[];
 
+    /// Whether `store_short` is as fast as a plain store.
+    const MASKS_STORES: bool = false;
+
     /// Up to this many rows, five or six dense panels make one tile: two would wait for the multiplier.
     const MAX_WIDE_ROWS: usize = 0;
 
@@ -48,12 +51,8 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync {
     const MAX_F16_ROWS: usize = usize::MAX;
     const MAX_BF16_ROWS: usize = usize::MAX;
 
-    /// Up to this many rows, f32 weights leave L2 no time to serve the next block early, so each tile
-    /// prefetches only its own.
-    const MAX_STREAMING_ROWS: usize = 0;
-
-    /// How many lines ahead such a tile or a lone one prefetches, by its panels. One stream must cover
-    /// memory's latency by itself; several get help from the hardware's prefetcher.
+    /// How many lines ahead a tile that has all of a task's rows prefetches, by its panels. One stream
+    /// must cover memory's latency by itself; several get help from the hardware's prefetcher.
     const STREAM_LEADS: &[usize] = &[64, 16, 8, 8];
 
     fn name(self) -> &'static str;
@@ -129,7 +128,7 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync {
     /// Stores the first `lanes` of each vector, in rows that are `stride` apart.
     ///
     /// # Safety
-    /// `lanes` is from 1 to 15, and that many floats can be written in each row.
+    /// `lanes` is from 1 to 15, or 16 if `MASKS_STORES`, and so many floats can be written in each row.
     #[inline(always)]
     unsafe fn store_short<const R: usize>(
         self,
@@ -150,6 +149,13 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync {
     #[inline(always)]
     fn abs(self, a: Self::F32) -> Self::F32 {
         self.as_float(self.and(self.as_words(a), self.splat_word(u32::MAX >> 1)))
+    }
+
+    /// The upper lanes are 0.
+    #[inline(always)]
+    fn lower_floats(self, values: &[f32; LANES / 2]) -> Self::F32 {
+        // SAFETY: as for `floats`.
+        unsafe { transmute_copy(&[*values, [0.0; LANES / 2]]) }
     }
 
     #[inline(always)]

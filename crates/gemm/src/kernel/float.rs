@@ -3,7 +3,8 @@
 use std::slice;
 
 use super::step::{Prefetch, accumulate, as_floats, opaque, unroll, zeros};
-use super::{Kernel, Strip, Targets, Tiles, Tiling};
+use super::tiling::{MAX_SHORT_ROWS, Tiling, up_to};
+use super::{Kernel, Strip, Targets, Tiles};
 use crate::format::{BLOCK, Format};
 use crate::isa::Simd;
 use crate::lines::Line;
@@ -30,7 +31,10 @@ macro_rules! kernel {
     };
 }
 
-kernel!(FloatKernel, Shape::Panels, S::FLOAT_TILES);
+kernel!(
+    /// Codes get no tall tiles, because decoding them needs the registers.
+    FloatKernel, Shape::Panels, if F::IS_DENSE { S::FLOAT_TILES } else { up_to(MAX_SHORT_ROWS, S::FLOAT_TILES) }
+);
 kernel!(
     /// Takes two panels, and leaves out the second's upper half.
     TrimmedKernel, Shape::Trimmed, if F::IS_DENSE { S::TRIMMED_TILES } else { &[] }
@@ -38,12 +42,8 @@ kernel!(
 kernel!(
     /// Takes one panel's consecutive blocks of k in the place of panels. Only dense weights under
     /// up to three rows need it: the others have enough work to hide the multiplier's latency.
-    BlockKernel, Shape::Blocks, if F::IS_DENSE { up_to_three_rows(S::FLOAT_TILES) } else { &[] }
+    BlockKernel, Shape::Blocks, if F::IS_DENSE { up_to(3, S::FLOAT_TILES) } else { &[] }
 );
-
-const fn up_to_three_rows(tiles: &[usize]) -> &[usize] {
-    if tiles.len() > 3 { tiles.split_at(3).0 } else { tiles }
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Shape {
@@ -60,8 +60,9 @@ impl Shape {
 }
 
 /// How many k one turn of the inner loop takes: whole lines, and enough to pay for the turn.
-const fn step<F: Format>() -> usize {
-    if F::PER_LINE < 8 { 8 } else { F::PER_LINE }
+const fn step<F: Format, const R: usize>() -> usize {
+    let enough: usize = if R > MAX_SHORT_ROWS { 4 } else { 8 };
+    enough.next_multiple_of(F::PER_LINE)
 }
 
 #[inline(always)]
@@ -81,8 +82,11 @@ fn multiply<S: Simd, F: Format, const R: usize, const P: usize>(
     tiles.for_each::<S, R, P>(
         #[inline(always)]
         |place, mut prefetch| {
+            let upper_x =
+                first_x.wrapping_add(place.row * x.stride + place.panel * shape.x_per_panel());
             let mut cursor = Cursor {
-                x: first_x.wrapping_add(place.row * x.stride + place.panel * shape.x_per_panel()),
+                x: upper_x,
+                lower_x: upper_x.wrapping_add(MAX_SHORT_ROWS * x.stride),
                 x_stride: x.stride,
                 x_per_panel: place.spacing * shape.x_per_panel(),
                 w: first_w.wrapping_add(place.panel * weights.stride),
@@ -111,6 +115,8 @@ fn multiply<S: Simd, F: Format, const R: usize, const P: usize>(
 #[derive(Clone, Copy)]
 struct Cursor {
     x: *const u32,
+    /// A tall tile's other rows. Both halves share their offsets, or the registers would run out.
+    lower_x: *const u32,
     x_stride: usize,
     x_per_panel: usize,
     w: *const Line,
@@ -150,17 +156,18 @@ impl Cursor {
                     prefetch.step(s, P, header_lines);
                 }
                 let group = if F::IS_DENSE { left } else { left.min(format.group()) };
-                for _ in 0..group / step::<F>() {
-                    unroll!(k in step::<F>() => {
+                for _ in 0..group / step::<F, R>() {
+                    unroll!(k in step::<F, R>() => {
                         if k.is_multiple_of(F::PER_LINE) {
                             prefetch.step(s, P, 1);
                         }
                         self.add::<S, F, R, P>(s, &mut sums, &headers, k);
                     });
                     (self.x, self.w) =
-                        (self.x.add(step::<F>()), self.w.add(step::<F>() / F::PER_LINE));
+                        (self.x.add(step::<F, R>()), self.w.add(step::<F, R>() / F::PER_LINE));
+                    self.lower_x = self.lower_x.wrapping_add(step::<F, R>()).map_addr(opaque);
                 }
-                for k in 0..opaque(group % step::<F>()) {
+                for k in 0..opaque(group % step::<F, R>()) {
                     self.add::<S, F, R, P>(s, &mut sums, &headers, k);
                 }
                 left -= group;
@@ -201,8 +208,11 @@ impl Cursor {
                 },
                 #[inline(always)]
                 |sum, weights, r, p| {
-                    let x =
-                        s.splat(*self.x.add(r * self.x_stride + p * self.x_per_panel + k).cast());
+                    let row = match r.checked_sub(MAX_SHORT_ROWS) {
+                        None => self.x.add(r * self.x_stride),
+                        Some(r) => self.lower_x.add(r * self.x_stride),
+                    };
+                    let x = s.splat(*row.add(p * self.x_per_panel + k).cast());
                     s.as_words(s.mul_add(x, weights, s.as_float(sum)))
                 },
             );

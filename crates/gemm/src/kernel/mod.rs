@@ -7,6 +7,7 @@ mod rows;
 mod step;
 mod strip;
 mod sums;
+mod tiling;
 
 pub(crate) use float::{BlockKernel, FloatKernel, TrimmedKernel, decode_block};
 pub(crate) use integer::IntegerKernel;
@@ -14,6 +15,7 @@ pub(crate) use narrow::NarrowRow;
 pub(crate) use rows::{quantize_row, widen_row};
 pub(crate) use strip::{Strip, Upcoming};
 pub(crate) use sums::{Sums, Targets};
+pub(crate) use tiling::Tiling;
 
 use crate::lines::Line;
 use step::Prefetch;
@@ -82,17 +84,6 @@ pub(crate) trait Kernel: Copy {
     fn multiply<const R: usize, const P: usize>(self, tiles: &Tiles<'_>);
 }
 
-/// The tile sizes of one kernel.
-#[derive(Clone, Copy)]
-pub(crate) struct Tiling {
-    /// As in [`Simd::FLOAT_TILES`](crate::isa::Simd::FLOAT_TILES), for at most 6 rows.
-    pub(crate) panels_by_rows: &'static [usize],
-    /// Halves the panels, where each needs registers for more than its sums.
-    pub(crate) narrow: bool,
-    /// As in [`Simd::MAX_WIDE_ROWS`](crate::isa::Simd::MAX_WIDE_ROWS).
-    pub(crate) wide_rows: usize,
-}
-
 impl Tiles<'_> {
     /// The strip's first activation and first line, after checking that each of the tiles' rows
     /// has `words`, and each of their panels `lines`.
@@ -107,24 +98,5 @@ impl Tiles<'_> {
             x.start(self.first_row + self.down * R, words),
             weights.start(self.first_panel + self.across * P, lines),
         )
-    }
-}
-
-impl Tiling {
-    pub(crate) const fn max_rows(self) -> usize {
-        self.panels_by_rows.len()
-    }
-
-    /// The panels to walk side by side under a strip of `rows` rows: those of its shortest tile.
-    /// 0 for a kernel without tiles.
-    pub(crate) const fn panels(self, rows: usize) -> usize {
-        let tallest = self.max_rows();
-        let panels = match rows {
-            _ if tallest == 0 => 0,
-            _ if rows <= tallest => self.panels_by_rows[rows - 1],
-            _ if rows < 2 * tallest => self.panels_by_rows[rows / 2 - 1],
-            _ => self.panels_by_rows[tallest - 1],
-        };
-        if self.narrow { panels.div_ceil(2) } else { panels }
     }
 }

@@ -84,7 +84,8 @@ impl NarrowRow<'_> {
                 sums[p] = s.pin(s.as_words(s.mul_add(x, w, s.as_float(sums[p]))));
             }
             // The lanes past the last column hold the next k's weights, and their sums are not used.
-            let w = s.floats(&*edge.data.as_ptr().add(k * edge.stride).cast());
+            // A whole vector would nearly always straddle two cache lines.
+            let w = s.lower_floats(&*edge.data.as_ptr().add(k * edge.stride).cast());
             sums[P - 1] = s.pin_lower(s.as_words(s.mul_add(x, w, s.as_float(sums[P - 1]))));
         }
     }

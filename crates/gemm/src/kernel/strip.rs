@@ -61,7 +61,10 @@ impl Strip<'_> {
     /// multiplier. Each tile prefetches its share of the next strip's weights.
     #[inline(always)]
     pub(crate) fn multiply<K: Kernel>(&self, kernel: K) {
-        let count = self.rows.div_ceil(K::TILING.max_rows());
+        let count = match K::TILING.suiting(self.panels, self.depth).max_rows() {
+            tallest if self.rows <= tallest => 1,
+            tallest => self.rows.div_ceil(tallest),
+        };
         let (short, taller) =
             if count == 1 { (self.rows, 0) } else { (self.rows / count, self.rows % count) };
         let mut tiles = Tiles {
@@ -112,7 +115,13 @@ impl Tiles<'_> {
                 3 => self.widest::<K, 3>(kernel),
                 4 => self.widest::<K, 4>(kernel),
                 5 => self.widest::<K, 5>(kernel),
-                _ => self.widest::<K, 6>(kernel),
+                6 => self.widest::<K, 6>(kernel),
+                7 => self.widest::<K, 7>(kernel),
+                8 => self.widest::<K, 8>(kernel),
+                9 => self.widest::<K, 9>(kernel),
+                10 => self.widest::<K, 10>(kernel),
+                11 => self.widest::<K, 11>(kernel),
+                _ => self.widest::<K, 12>(kernel),
             }
         }
     }

@@ -119,21 +119,25 @@ impl<'a> Sums<'a> {
         // A copy, which the stores cannot be suspected of changing.
         let sums = *self;
         assert!(place.row + R <= sums.rows && place.panel(P - 1) * LANES < sums.columns);
-        for p in 0..P {
-            let columns = sums.columns - place.panel(p) * LANES;
-            // SAFETY: the rows exist, and have `columns` more floats.
-            unsafe {
-                if p + 1 < P || columns >= LANES {
-                    for r in 0..R {
+        let lanes = (sums.columns - place.panel(P - 1) * LANES).min(LANES);
+        // SAFETY: the rows exist, and have `lanes` floats in the last panel.
+        unsafe {
+            // Row by row: unaligned stores are faster if each goes on where the last ended.
+            for r in 0..R {
+                for p in 0..P {
+                    if p + 1 == P && S::MASKS_STORES {
+                        s.store_short([tile[r][p]], sums.at(place, r, p), 0, lanes);
+                    } else if p + 1 < P || lanes == LANES {
                         *sums.at(place, r, p).cast() = s.to_array(tile[r][p]);
                     }
-                } else {
-                    let mut rows = [tile[0][p]; R];
-                    for r in 1..R {
-                        rows[r] = tile[r][p];
-                    }
-                    s.store_short(rows, sums.at(place, 0, p), sums.row_stride, columns);
                 }
+            }
+            if !S::MASKS_STORES && lanes < LANES {
+                let mut rows = [tile[0][P - 1]; R];
+                for r in 1..R {
+                    rows[r] = tile[r][P - 1];
+                }
+                s.store_short(rows, sums.at(place, 0, P - 1), sums.row_stride, lanes);
             }
         }
     }

@@ -36,12 +36,12 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
     fn traits(&self, depth: usize) -> KernelTraits {
         let may_use_scratch = F::max_decoding_rows::<S>() < MAX_LONG_TASK_ROWS;
         KernelTraits {
-            tiling: Decoded::<S>::TILING,
+            tiling: Decoded::<S>::TILING.short(),
             row_lines: depth.div_ceil(LANES),
             max_rows: if may_use_scratch || depth <= MAX_SHALLOW_DEPTH {
                 MAX_LONG_TASK_ROWS
             } else {
-                MAX_TASK_ROWS
+                MAX_TASK_ROWS * S::SPEED
             },
             cycles_per_8_k: 8 / S::SPEED,
             bytes_per_cycle: L2_BYTES_PER_CYCLE * S::SPEED,
@@ -67,8 +67,8 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
         let all = whole_strip(weights, task, x, targets, weights.k());
         let in_registers = all.rows <= F::max_decoding_rows::<S>();
         let tiling = if in_registers { FloatKernel::<S, F>::TILING } else { Decoded::<S>::TILING };
+        let tiling = tiling.suiting(all.panels, all.depth);
         let is_one_tile = in_registers && all.rows <= tiling.max_rows();
-        let streams = is_one_tile || F::PER_LINE == 1 && all.rows <= S::MAX_STREAMING_ROWS;
         let whole = Self::whole_panels(weights, task);
         for span in ranges(0..all.depth, span_len(all.rows, all.depth)) {
             for panels in
@@ -76,7 +76,8 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
             {
                 for ks in ranges(span.clone(), if is_one_tile { span.len() } else { BLOCK }) {
                     let strip = Strip {
-                        upcoming: (!streams).then(|| upcoming(format, &all, &panels, &ks, &span)),
+                        upcoming: (!is_one_tile)
+                            .then(|| upcoming(format, &all, &panels, &ks, &span)),
                         ..all.across(panels.clone()).along(ks.clone(), format.lines(ks.start))
                     };
                     if panels.start == whole {

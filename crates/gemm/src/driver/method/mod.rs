@@ -24,7 +24,7 @@ const X_FLOATS_IN_L2: usize = 64 << 10;
 /// As measured with AVX2.
 const L2_BYTES_PER_CYCLE: usize = 26;
 
-/// Enough to hide fetching the weights; more would push `x` out of L2.
+/// Enough to hide fetching the weights from AVX2's multiplier; more would push `x` out of L2.
 const MAX_TASK_ROWS: usize = 48;
 
 /// An instruction set, a format and a precision, behind an interface that the rest can share.

@@ -19,8 +19,8 @@ pub(super) const MIN_TASK_CYCLES: usize = 6_000;
 /// With fewer strips than this for each thread, whole strips cannot be shared evenly.
 const STRIPS_PER_THREAD: usize = 4;
 
-/// A band of fewer tiles may need very short ones, so it is cut only to give each thread one.
-const TILES_PER_BAND: usize = 3;
+/// Fewer tiles cannot hide fetching their weights, so such a band is cut only to give each thread one.
+const TILES_PER_BAND: usize = 6;
 
 /// A band that one thread can take keeps so few panels together: the last two may be trimmed.
 const MAX_UNCUT_PANELS: usize = 5;
@@ -46,6 +46,7 @@ const BATCH_BYTES_PER_THREAD: usize = 1 << 20;
 /// What planning needs to know about a kernel.
 #[derive(Clone, Copy)]
 pub(crate) struct KernelTraits {
+    /// Without tall tiles, so that few rows can still be shared among threads.
     pub(crate) tiling: Tiling,
     /// The size of a prepared row of `x`.
     pub(crate) row_lines: usize,

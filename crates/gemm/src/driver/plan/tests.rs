@@ -42,20 +42,22 @@ fn tasks_cover_every_output_once_and_fit_their_scratch() {
     }
 }
 
-/// The tiles and costs of AVX2 and of AVX-512, with floats and with integers.
-fn kernels(depth: usize, integer: bool) -> [KernelTraits; 2] {
+/// The tiles and costs of AVX2 and of AVX-512, with floats or with integers, for tasks of each height.
+fn kernels(depth: usize, integer: bool) -> impl Iterator<Item = KernelTraits> {
     let paths: [(&[usize], usize); 2] = if integer {
         [(&[2, 2, 1, 1], 3), (&[4, 4, 4, 2, 2, 2], 1)]
     } else {
         [(&[4, 2, 2, 1, 1, 1], 8), (&[4; 6], 4)]
     };
     let row_lines = if integer { depth / 52 } else { depth / 16 };
-    paths.map(|(panels_by_rows, cycles_per_8_k)| KernelTraits {
-        tiling: Tiling { panels_by_rows, narrow: false, wide_rows: 0 },
-        row_lines,
-        max_rows: 48,
-        cycles_per_8_k,
-        bytes_per_cycle: 26,
+    paths.into_iter().flat_map(move |(panels_by_rows, cycles_per_8_k)| {
+        [48, 96, 132].map(|max_rows| KernelTraits {
+            tiling: Tiling { panels_by_rows, narrow: false, wide_rows: 0 },
+            row_lines,
+            max_rows,
+            cycles_per_8_k,
+            bytes_per_cycle: 26,
+        })
     })
 }
 
@@ -112,7 +114,7 @@ fn many_threads_get_balanced_work_and_no_long_serial_step() {
     for (n, depth, integer, ids) in examples() {
         for (threads, kernel) in [64, 128]
             .into_iter()
-            .flat_map(|threads| kernels(depth, integer).map(|kernel| (threads, kernel)))
+            .flat_map(|threads| kernels(depth, integer).map(move |kernel| (threads, kernel)))
         {
             let [multiplying, preparing, work] =
                 cycles(&Problem { panels: n / 16, depth, threads, copies_x: true, kernel }, &ids);
@@ -137,7 +139,7 @@ fn ten_times_any_size_is_ten_times_the_critical_path() {
                 depth,
                 threads,
                 copies_x: true,
-                kernel: kernels(depth, false)[0],
+                kernel: kernels(depth, false).next().unwrap(),
             };
             cycles(&problem, &vec![0; m])[..2].iter().sum::<usize>()
         };

@@ -1,0 +1,53 @@
+//! Which sizes of tile a kernel has, and which of them a strip gets.
+
+/// A tile of more rows is *tall*: it fetches and widens each weight for more of them.
+pub(super) const MAX_SHORT_ROWS: usize = 6;
+
+/// With less k, storing to so many rows of `y` at once costs more than that saves.
+const MIN_TALL_DEPTH: usize = 32;
+
+/// The tile sizes of one kernel.
+#[derive(Clone, Copy)]
+pub(crate) struct Tiling {
+    /// As in [`Simd::FLOAT_TILES`](crate::isa::Simd::FLOAT_TILES), for at most 12 rows.
+    pub(crate) panels_by_rows: &'static [usize],
+    /// Halves the panels, where each needs registers for more than its sums.
+    pub(crate) narrow: bool,
+    /// As in [`Simd::MAX_WIDE_ROWS`](crate::isa::Simd::MAX_WIDE_ROWS).
+    pub(crate) wide_rows: usize,
+}
+
+impl Tiling {
+    pub(crate) const fn max_rows(self) -> usize {
+        self.panels_by_rows.len()
+    }
+
+    /// Without the tall tiles.
+    pub(crate) const fn short(self) -> Self {
+        Self { panels_by_rows: up_to(MAX_SHORT_ROWS, self.panels_by_rows), ..self }
+    }
+
+    /// The tiles that suit so many panels and so much k.
+    #[inline(always)]
+    pub(crate) fn suiting(self, panels: usize, depth: usize) -> Self {
+        if panels <= 2 || depth >= MIN_TALL_DEPTH { self } else { self.short() }
+    }
+
+    /// The panels to walk side by side under a strip of `rows` rows: those of its shortest tile.
+    /// 0 for a kernel without tiles.
+    pub(crate) const fn panels(self, rows: usize) -> usize {
+        let tallest = self.max_rows();
+        let panels = match rows {
+            _ if tallest == 0 => 0,
+            _ if rows <= tallest => self.panels_by_rows[rows - 1],
+            _ if rows < 2 * tallest => self.panels_by_rows[rows / 2 - 1],
+            _ => self.panels_by_rows[tallest - 1],
+        };
+        if self.narrow { panels.div_ceil(2) } else { panels }
+    }
+}
+
+/// The tiles of at most so many rows.
+pub(super) const fn up_to(rows: usize, panels_by_rows: &[usize]) -> &[usize] {
+    if panels_by_rows.len() > rows { panels_by_rows.split_at(rows).0 } else { panels_by_rows }
+}
