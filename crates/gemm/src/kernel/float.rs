@@ -2,7 +2,7 @@
 
 use std::slice;
 
-use super::step::{Prefetch, accumulate, as_floats, opaque, unroll, zeros};
+use super::step::{Prefetch, SPARSE_LINES, accumulate, as_floats, opaque, unroll, zeros};
 use super::tiling::{MAX_SHORT_ROWS, Tiling, up_to};
 use super::{Kernel, Strip, Targets, Tiles};
 use crate::format::{BLOCK, Format};
@@ -20,6 +20,7 @@ macro_rules! kernel {
             const TILING: Tiling = Tiling {
                 panels_by_rows: $panels_by_rows,
                 narrow: size_of::<F::Header<S>>() >= size_of::<S::F32>(),
+                widens: F::PER_LINE > 1,
                 wide_rows: if F::IS_DENSE && matches!($shape, Shape::Panels) { S::MAX_WIDE_ROWS } else { 0 },
             };
 
@@ -156,16 +157,12 @@ impl Cursor {
                     prefetch.step(s, P, header_lines);
                 }
                 let group = if F::IS_DENSE { left } else { left.min(format.group()) };
-                for _ in 0..group / step::<F, R>() {
-                    unroll!(k in step::<F, R>() => {
-                        if k.is_multiple_of(F::PER_LINE) {
-                            prefetch.step(s, P, 1);
-                        }
-                        self.add::<S, F, R, P>(s, &mut sums, &headers, k);
-                    });
-                    (self.x, self.w) =
-                        (self.x.add(step::<F, R>()), self.w.add(step::<F, R>() / F::PER_LINE));
-                    self.lower_x = self.lower_x.wrapping_add(step::<F, R>()).map_addr(opaque);
+                let turns = group / step::<F, R>();
+                // Only many rows of f32 are worth compiling a second loop for.
+                if const { F::PER_LINE == 1 && R + 1 >= MAX_SHORT_ROWS } && prefetch.is_sparse() {
+                    self.turn::<S, F, R, P>(s, &mut sums, &headers, turns, prefetch, SPARSE_LINES);
+                } else {
+                    self.turn::<S, F, R, P>(s, &mut sums, &headers, turns, prefetch, 1);
                 }
                 for k in 0..opaque(group % step::<F, R>()) {
                     self.add::<S, F, R, P>(s, &mut sums, &headers, k);
@@ -177,6 +174,36 @@ impl Cursor {
             }
         }
         as_floats(s, sums)
+    }
+
+    /// The inner loop. It prefetches once for every `lines` that it reads of a panel.
+    ///
+    /// # Safety
+    /// The rows and panels reach `turns` steps on, within one group.
+    #[inline(always)]
+    unsafe fn turn<S: Simd, F: Format, const R: usize, const P: usize>(
+        &mut self,
+        s: S,
+        sums: &mut [[S::I32; P]; R],
+        headers: &[F::Header<S>; P],
+        turns: usize,
+        prefetch: &mut Prefetch,
+        lines: usize,
+    ) {
+        // SAFETY: as the caller promises.
+        unsafe {
+            for _ in 0..turns {
+                unroll!(k in step::<F, R>() => {
+                    if k.is_multiple_of(lines * F::PER_LINE) {
+                        prefetch.step(s, P, lines);
+                    }
+                    self.add::<S, F, R, P>(s, sums, headers, k);
+                });
+                (self.x, self.w) =
+                    (self.x.add(step::<F, R>()), self.w.add(step::<F, R>() / F::PER_LINE));
+                self.lower_x = self.lower_x.wrapping_add(step::<F, R>()).map_addr(opaque);
+            }
+        }
     }
 
     /// Adds the products `k` places on.

@@ -19,7 +19,8 @@ pub(crate) struct IntegerKernel<S, F, const BITS: u32, const STEP: usize>(
 impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> Kernel
     for IntegerKernel<S, F, BITS, STEP>
 {
-    const TILING: Tiling = Tiling { panels_by_rows: S::INTEGER_TILES, narrow: false, wide_rows: 0 };
+    const TILING: Tiling =
+        Tiling { panels_by_rows: S::INTEGER_TILES, narrow: false, widens: false, wide_rows: 0 };
 
     fn multiply<const R: usize, const P: usize>(self, tiles: &Tiles<'_>) {
         const { assert!(F::PER_LINE * BITS as usize == 32) };

@@ -2,6 +2,7 @@
 
 use super::Place;
 use crate::isa::Simd;
+use crate::lines::Line;
 
 /// Updates every sum once: `sums[r][p] = add(sums[r][p], weights(p), r, p)`, where `add` loads the
 /// row's activation. The order is the one that needs the fewest registers. If `trimmed`, the
@@ -65,6 +66,10 @@ pub(super) fn as_floats<S: Simd, const R: usize, const P: usize>(
     unsafe { std::mem::transmute_copy(&words) }
 }
 
+/// Where so many tiles share the prefetching, each asks only once for this many lines that it reads.
+/// A core that also runs another thread is short of slots for instructions.
+pub(super) const SPARSE_LINES: usize = 4;
+
 /// Lines to prefetch, the same for each panel, as a kernel reads its weights.
 #[derive(Clone, Copy)]
 pub(super) struct Prefetch {
@@ -83,6 +88,12 @@ impl Prefetch {
             s.prefetch(self.next.wrapping_add(panel * self.panel_bytes));
         }
         self.next = self.next.wrapping_add(lines * self.bytes_per_line).map_addr(opaque);
+    }
+
+    /// Whether steps of `SPARSE_LINES` miss no line.
+    #[inline(always)]
+    pub(super) fn is_sparse(&self) -> bool {
+        self.bytes_per_line <= size_of::<Line>() / SPARSE_LINES
     }
 
     /// For the tile that is `tiles` further down.

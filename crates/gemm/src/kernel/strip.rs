@@ -61,7 +61,7 @@ impl Strip<'_> {
     /// multiplier. Each tile prefetches its share of the next strip's weights.
     #[inline(always)]
     pub(crate) fn multiply<K: Kernel>(&self, kernel: K) {
-        let count = match K::TILING.suiting(self.panels, self.depth).max_rows() {
+        let count = match K::TILING.suiting(self.rows, self.panels, self.depth).max_rows() {
             tallest if self.rows <= tallest => 1,
             tallest => self.rows.div_ceil(tallest),
         };

@@ -6,6 +6,9 @@ pub(super) const MAX_SHORT_ROWS: usize = 6;
 /// With less k, storing to so many rows of `y` at once costs more than that saves.
 const MIN_TALL_DEPTH: usize = 32;
 
+/// A tall tile of one panel runs at half speed, which takes this many panels to make up for.
+const MIN_ODD_PANELS: usize = 9;
+
 /// The tile sizes of one kernel.
 #[derive(Clone, Copy)]
 pub(crate) struct Tiling {
@@ -13,6 +16,8 @@ pub(crate) struct Tiling {
     pub(crate) panels_by_rows: &'static [usize],
     /// Halves the panels, where each needs registers for more than its sums.
     pub(crate) narrow: bool,
+    /// Whether each tile must convert the weights that it reads.
+    pub(crate) widens: bool,
     /// As in [`Simd::MAX_WIDE_ROWS`](crate::isa::Simd::MAX_WIDE_ROWS).
     pub(crate) wide_rows: usize,
 }
@@ -27,10 +32,14 @@ impl Tiling {
         Self { panels_by_rows: up_to(MAX_SHORT_ROWS, self.panels_by_rows), ..self }
     }
 
-    /// The tiles that suit so many panels and so much k.
+    /// The tiles that suit a strip. Tall ones load more for each multiplication, so where short ones
+    /// can be wider, they must save widening or a second pass over the weights.
     #[inline(always)]
-    pub(crate) fn suiting(self, panels: usize, depth: usize) -> Self {
-        if panels <= 2 || depth >= MIN_TALL_DEPTH { self } else { self.short() }
+    pub(crate) fn suiting(self, rows: usize, panels: usize, depth: usize) -> Self {
+        let saves = self.widens || rows <= self.max_rows();
+        let fits =
+            depth >= MIN_TALL_DEPTH && (panels.is_multiple_of(2) || panels >= MIN_ODD_PANELS);
+        if panels <= 2 || saves && fits { self } else { self.short() }
     }
 
     /// The panels to walk side by side under a strip of `rows` rows: those of its shortest tile.

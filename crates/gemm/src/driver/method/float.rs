@@ -67,7 +67,7 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
         let all = whole_strip(weights, task, x, targets, weights.k());
         let in_registers = all.rows <= F::max_decoding_rows::<S>();
         let tiling = if in_registers { FloatKernel::<S, F>::TILING } else { Decoded::<S>::TILING };
-        let tiling = tiling.suiting(all.panels, all.depth);
+        let tiling = tiling.suiting(all.rows, all.panels, all.depth);
         let is_one_tile = in_registers && all.rows <= tiling.max_rows();
         let whole = Self::whole_panels(weights, task);
         for span in ranges(0..all.depth, span_len(all.rows, all.depth)) {

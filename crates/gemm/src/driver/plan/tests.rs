@@ -12,8 +12,12 @@ fn tasks_cover_every_output_once_and_fit_their_scratch() {
     let mut rng = fastrand::Rng::with_seed(1);
     let tilings: [&[usize]; 3] = [&[1], &[4, 2, 2, 1, 1, 1], &[4; 6]];
     for _ in 0..300 {
-        let tiling =
-            Tiling { panels_by_rows: tilings[rng.usize(..3)], narrow: false, wide_rows: 0 };
+        let tiling = Tiling {
+            panels_by_rows: tilings[rng.usize(..3)],
+            narrow: false,
+            widens: false,
+            wide_rows: 0,
+        };
         let (panels, depth, threads) = (rng.usize(1..700), rng.usize(..5000), rng.usize(1..130));
         let kernel = KernelTraits {
             tiling,
@@ -52,7 +56,7 @@ fn kernels(depth: usize, integer: bool) -> impl Iterator<Item = KernelTraits> {
     let row_lines = if integer { depth / 52 } else { depth / 16 };
     paths.into_iter().flat_map(move |(panels_by_rows, cycles_per_8_k)| {
         [48, 96, 132].map(|max_rows| KernelTraits {
-            tiling: Tiling { panels_by_rows, narrow: false, wide_rows: 0 },
+            tiling: Tiling { panels_by_rows, narrow: false, widens: false, wide_rows: 0 },
             row_lines,
             max_rows,
             cycles_per_8_k,
