@@ -40,6 +40,12 @@ const MIN_ROW_DEPTH: usize = 2048;
 /// What a row of a panel costs to finish and to store.
 const EPILOGUE_CYCLES: usize = 8;
 
+/// With so many lines of `y` (12 MiB) and so little k, a product waits for memory to take its stores.
+/// Flatter tasks write longer runs of each row, which prefetchers can follow.
+const MIN_STREAMED_SUMS: usize = 192 << 10;
+const MAX_STREAMED_DEPTH: usize = 64;
+const MAX_STREAMED_ROWS: usize = 48;
+
 /// Prepared rows of `x` take this much for each thread, or one task's rows if that is more.
 const BATCH_BYTES_PER_THREAD: usize = 1 << 20;
 
@@ -130,6 +136,9 @@ impl Problem {
         if rows < 2 * tile {
             return Cut { len: rows, unit: 1, parts: 1 };
         }
+        let is_streamed =
+            self.depth <= MAX_STREAMED_DEPTH && rows * self.panels >= MIN_STREAMED_SUMS;
+        let max_rows = if is_streamed { max_rows.min(MAX_STREAMED_ROWS) } else { max_rows };
         let narrowest = MAX_UNCUT_PANELS.max(MIN_ROW_DEPTH / self.depth.max(1));
         let pieces = (self.panels / narrowest).max(1);
         let needed = if pieces < 2 * threads { threads.min(rows / tile) } else { 1 };
