@@ -35,7 +35,7 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
     const FLOAT_TILES: &[usize] = &[4, 4, 4, 4, 4, 4, 2, 2, 2, 2, 2, 2];
     const INTEGER_TILES: &[usize] = &[4, 4, 4, 2, 2, 2];
     const MASKS_STORES: bool = true;
-    const MAX_WIDE_ROWS: usize = 3;
+    const MAX_WIDE_ROWS: usize = 4;
     const MIN_DOT_SUMS: usize = if VNNI { 10 } else { 0 };
     const MAX_DECODING_ROWS: usize = 24;
     // Intel's cores widen on the two pipes that multiply, and an f16 takes them twice as long.

@@ -158,8 +158,8 @@ impl Cursor {
                 }
                 let group = if F::IS_DENSE { left } else { left.min(format.group()) };
                 let turns = group / step::<F, R>();
-                // Only many rows of f32 are worth compiling a second loop for.
-                if const { F::PER_LINE == 1 && R + 1 >= MAX_SHORT_ROWS } && prefetch.is_sparse() {
+                // Only the tiles that take many rows of f32 are worth compiling a second loop for.
+                if const { F::PER_LINE == 1 && (R >= 5 || R * P >= 20) } && prefetch.is_sparse() {
                     self.turn::<S, F, R, P>(s, &mut sums, &headers, turns, prefetch, SPARSE_LINES);
                 } else {
                     self.turn::<S, F, R, P>(s, &mut sums, &headers, turns, prefetch, 1);

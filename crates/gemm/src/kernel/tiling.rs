@@ -33,13 +33,20 @@ impl Tiling {
     }
 
     /// The tiles that suit a strip. Tall ones load more for each multiplication, so where short ones
-    /// can be wider, they must save widening or a second pass over the weights.
+    /// can be wider, they must save widening or a second pass over the weights. Five panels are
+    /// quicker whole, under fewer rows, than as three and two.
     #[inline(always)]
     pub(crate) fn suiting(self, rows: usize, panels: usize, depth: usize) -> Self {
         let saves = self.widens || rows <= self.max_rows();
         let fits =
             depth >= MIN_TALL_DEPTH && (panels.is_multiple_of(2) || panels >= MIN_ODD_PANELS);
-        if panels <= 2 || saves && fits { self } else { self.short() }
+        match panels {
+            _ if panels <= 2 || saves && fits => self,
+            5 if self.wide_rows > 0 && rows > self.max_rows() => {
+                Self { panels_by_rows: up_to(self.wide_rows, self.panels_by_rows), ..self }
+            }
+            _ => self.short(),
+        }
     }
 
     /// The panels to walk side by side under a strip of `rows` rows: those of its shortest tile.
