@@ -124,9 +124,13 @@ pub(super) fn opaque(#[allow(unused_mut)] mut bits: usize) -> usize {
 
 /// Repeats `$body` for `$index` in `0..$count`, a constant of at most 16. The compiler gives up on
 /// unrolling bodies this large, and then keeps the register arrays in memory.
+/// A debug build gets a plain loop, which compiles in a fraction of the time.
 macro_rules! unroll {
     ($index:ident in $count:expr => $body:block) => {{
         const { assert!($count <= 16) };
+        #[cfg(debug_assertions)]
+        for $index in 0..$count $body
+        #[cfg(not(debug_assertions))]
         unroll!(@ [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15] $index, $count, $body);
     }};
     (@ [$($value:literal)*] $index:ident, $count:expr, $body:block) => {$(
