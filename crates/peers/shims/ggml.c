@@ -22,6 +22,13 @@ static struct owned *new_owned(void) {
     return owned;
 }
 
+void shim_free(struct owned *owned) {
+    free(owned->plan.work_data);
+    ggml_backend_buffer_free(owned->buffer);
+    ggml_free(owned->context);
+    free(owned);
+}
+
 static void ignore_log(enum ggml_log_level level, const char *text, void *data) {
     (void)level, (void)text, (void)data;
 }
@@ -34,20 +41,21 @@ static enum ggml_type type_named(const char *name) {
     GGML_ABORT("no ggml type is named %s", name);
 }
 
-// ggml's fastest 4-bit kernels run only on weights in this buffer type.
-static ggml_backend_buffer_type_t repacking_buffer_type(void) {
+// ggml's fastest kernels run only on weights in one of these buffer types. Null if the CPU lacks it.
+static ggml_backend_buffer_type_t extra_buffer_type(const char *name) {
     ggml_backend_reg_t cpu = ggml_backend_cpu_reg();
     ggml_backend_dev_get_extra_bufts_t extra =
         (ggml_backend_dev_get_extra_bufts_t)ggml_backend_reg_get_proc_address(cpu, "ggml_backend_dev_get_extra_bufts");
     for (ggml_backend_buffer_type_t *type = extra(ggml_backend_reg_dev_get(cpu, 0)); *type; type++) {
-        if (!strcmp(ggml_backend_buft_name(*type), "CPU_REPACK")) return *type;
+        if (!strcmp(ggml_backend_buft_name(*type), name)) return *type;
     }
-    GGML_ABORT("ggml was built without CPU_REPACK");
+    return NULL;
 }
 
 void shim_init(void) {
     ggml_log_set(ignore_log, NULL);
     ggml_cpu_init();
+    GGML_ASSERT(extra_buffer_type("CPU_REPACK"));
 #ifdef __x86_64__
     GGML_ASSERT(ggml_cpu_has_avx2());
 #endif
@@ -59,10 +67,23 @@ void shim_quantize_row(const char *type, const float *row, void *out, int64_t k)
     ggml_quantize_chunk(type_named(type), row, out, 0, 1, k, NULL);
 }
 
-struct owned *shim_weights(const char *type, const void *data, int64_t experts, int64_t n, int64_t k) {
+// Whether ggml has an AMX kernel for such weights on this CPU.
+bool shim_suits_amx(const char *type, int64_t experts, int64_t n, int64_t k) {
+    ggml_backend_buffer_type_t amx = extra_buffer_type("AMX");
+    if (!amx || experts > 1) return false;
+    struct owned *probe = new_owned();
+    struct ggml_tensor *w = ggml_new_tensor_2d(probe->context, type_named(type), k, n);
+    struct ggml_tensor *x = ggml_new_tensor_1d(probe->context, GGML_TYPE_F32, k);
+    w->buffer = probe->buffer = ggml_backend_buft_alloc_buffer(amx, 0);
+    bool suits = ggml_backend_dev_supports_op(ggml_backend_buft_get_device(amx), ggml_mul_mat(probe->context, w, x));
+    shim_free(probe);
+    return suits;
+}
+
+struct owned *shim_weights(const char *type, bool amx, const void *data, int64_t experts, int64_t n, int64_t k) {
     struct owned *weights = new_owned();
     weights->tensor = ggml_new_tensor_3d(weights->context, type_named(type), k, n, experts);
-    weights->buffer = ggml_backend_alloc_ctx_tensors_from_buft(weights->context, repacking_buffer_type());
+    weights->buffer = ggml_backend_alloc_ctx_tensors_from_buft(weights->context, extra_buffer_type(amx ? "AMX" : "CPU_REPACK"));
     if (!weights->tensor->extra) {  // This type has no repacked form on this CPU.
         ggml_backend_buffer_free(weights->buffer);
         weights->tensor = ggml_new_tensor_3d(weights->context, type_named(type), k, n, experts);
@@ -102,11 +123,4 @@ void shim_run(struct owned *product) {
 
 void shim_output(struct owned *product, float *y) {
     ggml_backend_tensor_get(product->tensor, y, 0, ggml_nbytes(product->tensor));
-}
-
-void shim_free(struct owned *owned) {
-    free(owned->plan.work_data);
-    ggml_backend_buffer_free(owned->buffer);
-    ggml_free(owned->context);
-    free(owned);
 }

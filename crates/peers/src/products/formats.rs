@@ -11,7 +11,7 @@ use spinpark_pool::Pool;
 use super::cortex::Cortex;
 use super::onnx::Onnx;
 use super::routing::{EXPERTS_PER_TOKEN, Routing, of_64, of_128};
-use super::{Packed, check, floats, ggml, onnx_model};
+use super::{Packed, Peer, check, floats, ggml, onnx_model};
 use crate::Options;
 use crate::limits::at_limit;
 use crate::race::{Contender, fastest, geometric_mean, race};
@@ -72,9 +72,6 @@ fn cases() -> Vec<Case> {
         .into()
 }
 
-/// A peer's name, and its copies of the weights.
-type Peer = (String, Vec<Box<dyn Packed>>);
-
 impl Case {
     /// `turn` moves on through the sequence of ids, so that cold runs reach other experts.
     fn problem(&self, tokens: usize, turn: usize) -> Problem {
@@ -102,10 +99,7 @@ impl Case {
         };
         let mut peers = Vec::new();
         for name in ggml_types {
-            peers.push((
-                format!("ggml {}", name.to_string_lossy()),
-                ggml::pack(options, name, matrix, &rows, copies)?,
-            ));
+            peers.extend(ggml::peers(options, name, matrix, &rows, copies)?);
         }
         let mut add = |name: &str, pack: &dyn Fn() -> Result<Box<dyn Packed>>| -> Result<()> {
             peers.push((name.into(), (0..copies).map(|_| pack()).collect::<Result<_>>()?));

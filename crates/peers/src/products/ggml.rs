@@ -6,7 +6,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 use spinpark_bench::{Matrix, Problem};
 
-use super::{Packed, Product};
+use super::{Packed, Peer, Product};
 use crate::Options;
 use crate::native::Native;
 
@@ -16,7 +16,8 @@ type Handle = *mut c_void;
 struct Shim {
     row_size: unsafe extern "C" fn(*const c_char, i64) -> usize,
     quantize_row: unsafe extern "C" fn(*const c_char, *const f32, *mut u8, i64),
-    weights: unsafe extern "C" fn(*const c_char, *const u8, i64, i64, i64) -> Handle,
+    suits_amx: unsafe extern "C" fn(*const c_char, i64, i64, i64) -> bool,
+    weights: unsafe extern "C" fn(*const c_char, bool, *const u8, i64, i64, i64) -> Handle,
     product: unsafe extern "C" fn(Handle, *const f32, i64, *const u32, i64, c_int) -> Handle,
     run: unsafe extern "C" fn(Handle),
     output: unsafe extern "C" fn(Handle, *mut f32),
@@ -32,6 +33,7 @@ impl Shim {
             Ok(Self {
                 row_size: library.function("shim_row_size")?,
                 quantize_row: library.function("shim_quantize_row")?,
+                suits_amx: library.function("shim_suits_amx")?,
                 weights: library.function("shim_weights")?,
                 product: library.function("shim_product")?,
                 run: library.function("shim_run")?,
@@ -56,14 +58,14 @@ struct Ggml {
     threads: usize,
 }
 
-/// `copies` copies of the weights `rows` in the ggml type `name`.
-pub fn pack(
+/// `copies` copies of the weights `rows` in the ggml type `name`, without AMX and, if it can, with.
+pub fn peers(
     options: &Options,
     name: &CStr,
     matrix: &Matrix,
     rows: &[f32],
     copies: usize,
-) -> Result<Vec<Box<dyn Packed>>> {
+) -> Result<Vec<Peer>> {
     let shim = Shim::open(options)?;
     let [experts, n, k] = [matrix.experts, matrix.n, matrix.k].map(|size| size as i64);
     // SAFETY: every buffer has the size that the shim gave for its shape.
@@ -73,11 +75,18 @@ pub fn pack(
         data.par_chunks_mut(row_size).zip(rows.par_chunks(matrix.k)).for_each(|(out, row)| {
             (shim.quantize_row)(name.as_ptr(), row.as_ptr(), out.as_mut_ptr(), k);
         });
-        let copy = |_| -> Box<dyn Packed> {
-            let weights = Owned(shim, (shim.weights)(name.as_ptr(), data.as_ptr(), experts, n, k));
-            Box::new(Ggml { weights, threads: options.threads })
+        let peer = |suffix, amx| {
+            let copy = |_| -> Box<dyn Packed> {
+                let weights = (shim.weights)(name.as_ptr(), amx, data.as_ptr(), experts, n, k);
+                Box::new(Ggml { weights: Owned(shim, weights), threads: options.threads })
+            };
+            (format!("ggml {}{suffix}", name.to_string_lossy()), (0..copies).map(copy).collect())
         };
-        Ok((0..copies).map(copy).collect())
+        let mut peers = vec![peer("", false)];
+        if (shim.suits_amx)(name.as_ptr(), experts, n, k) {
+            peers.push(peer(" AMX", true));
+        }
+        Ok(peers)
     }
 }
 

@@ -31,6 +31,9 @@ trait Packed {
     fn product<'a>(&'a self, problem: &Problem, x: &[f32]) -> Result<Box<dyn Product + 'a>>;
 }
 
+/// A peer's name, and its copies of the weights.
+type Peer = (String, Vec<Box<dyn Packed>>);
+
 /// A peer's product, with all done beforehand that a runtime could do at load time.
 trait Product {
     fn run(&mut self);

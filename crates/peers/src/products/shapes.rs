@@ -1,6 +1,7 @@
 //! Shapes drawn at random, since users bring others than those that were tuned for.
 
 use std::cell::RefCell;
+use std::ffi::CStr;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -9,7 +10,7 @@ use spinpark_gemm::{Gemm, Precision};
 use spinpark_pool::{Executor, Pool, Serial};
 
 use super::onnx::Onnx;
-use super::{Packed, check, dense, floats, ggml, onnx_model};
+use super::{Packed, Peer, check, dense, floats, ggml, onnx_model};
 use crate::Options;
 use crate::race::{Contender, Laps, fastest, geometric_mean, let_workers_sleep, race_until};
 
@@ -34,25 +35,24 @@ fn sample(count: usize) -> impl Iterator<Item = [usize; 3]> {
     (0..count).map(move |_| [(1.0, 2048.0), (16.0, 16_384.0), (16.0, 16_384.0)].map(&mut draw))
 }
 
-fn peers(options: &Options, matrix: &Matrix) -> Result<Vec<(&'static str, Box<dyn Packed>)>> {
+fn peers(options: &Options, matrix: &Matrix) -> Result<Vec<Peer>> {
     let rows = floats(matrix);
-    let ggml = |name| anyhow::Ok(ggml::pack(options, name, matrix, &rows, 1)?.remove(0));
-    let onnx =
-        |model: Vec<u8>| anyhow::Ok(Box::new(Onnx::new(options, &model)?) as Box<dyn Packed>);
-    let mut peers = match matrix.format {
-        Format::F32 => dense::peers(options, matrix)?,
-        Format::Bf16 => {
-            vec![("ONNX Runtime", onnx(onnx_model::mat_mul(&rows, matrix.n, matrix.k))?)]
-        }
-        _ => vec![("ONNX Runtime", onnx(onnx_model::mat_mul_n_bits(matrix, &rows, 4))?)],
+    let onnx = |model: Vec<u8>| {
+        let packed: Box<dyn Packed> = Box::new(Onnx::new(options, &model)?);
+        anyhow::Ok(vec![("ONNX Runtime", packed)])
     };
-    peers.push(match matrix.format {
-        Format::F32 => ("ggml", ggml(c"f32")?),
-        Format::Bf16 => ("ggml", ggml(c"bf16")?),
-        _ => ("ggml Q4_0", ggml(c"q4_0")?),
-    });
-    if matches!(matrix.format, Format::Affine { .. }) && matrix.k.is_multiple_of(256) {
-        peers.push(("ggml Q4_K", ggml(c"q4_K")?));
+    let (others, ggml_types): (_, &[&CStr]) = match matrix.format {
+        Format::F32 => (dense::peers(options, matrix)?, &[c"f32"]),
+        Format::Bf16 => (onnx(onnx_model::mat_mul(&rows, matrix.n, matrix.k))?, &[c"bf16"]),
+        _ => (
+            onnx(onnx_model::mat_mul_n_bits(matrix, &rows, 4))?,
+            if matrix.k.is_multiple_of(256) { &[c"q4_0", c"q4_K"] } else { &[c"q4_0"] },
+        ),
+    };
+    let mut peers: Vec<Peer> =
+        others.into_iter().map(|(name, packed)| (name.into(), vec![packed])).collect();
+    for name in ggml_types {
+        peers.extend(ggml::peers(options, name, matrix, &rows, 1)?);
     }
     Ok(peers)
 }
@@ -103,8 +103,8 @@ fn compare(options: &Options, pool: &Pool, problem: &Problem) -> Result<Outcome>
     let (x, y) = (trial.x(), trial.y());
     drop(trial);
     let mut entrants = Vec::new();
-    for (name, packed) in &peers {
-        let mut product = packed.product(problem, &x)?;
+    for (name, copies) in &peers {
+        let mut product = copies[0].product(problem, &x)?;
         let_workers_sleep();
         check(name, problem.matrix.format, &mut *product, &y)?;
         entrants.push((burst(|| product.run()), name, product));
