@@ -16,6 +16,15 @@ use crate::{Dense, Error, Isa, Source};
 /// A packing task fills about this many lines, which takes some tens of microseconds.
 const LINES_PER_TASK: usize = 1024;
 
+/// The lines from one panel's start to the next's. Memory is up to 40% slower to give panels side
+/// by side if they are a large power of two apart, so those get a gap of under 1%.
+fn panel_stride(panel_lines: usize) -> usize {
+    const ROUND: usize = 128;
+    const MAX_GAP: usize = 8;
+    let gap = if panel_lines.is_multiple_of(ROUND) { MAX_GAP.min(panel_lines / ROUND) } else { 0 };
+    panel_lines + gap
+}
+
 /// A matrix of `n` outputs by `k` inputs, or a stack of them, packed for the kernels.
 ///
 /// One type holds every format: pack it from a [`Dense`], [`Affine`](crate::Affine) or
@@ -108,14 +117,14 @@ impl Weights {
 
     /// An expert's panels, from `first` on.
     pub(crate) fn panels_from(&self, expert: usize, first: usize) -> Strided<'_, Line> {
-        Strided { data: &self.lines, stride: self.panel_lines }
+        Strided { data: &self.lines, stride: panel_stride(self.panel_lines) }
             .skip(expert * self.panels() + first, 0)
     }
 
     /// The matrix's edge, if it has one: a run for each k.
     pub(crate) fn edge(&self) -> Option<Strided<'_, u32>> {
         let columns = edge_columns(self.shape, self.layout);
-        let data = || Line::words(&self.lines[self.panels() * self.panel_lines..]);
+        let data = || Line::words(self.panels_from(0, self.panels()).data);
         (columns > 0).then(|| Strided { data: data(), stride: columns })
     }
 
@@ -129,8 +138,8 @@ impl Weights {
             return Err(Error::Overflow { name: "weights" });
         }
         let (depth, panel_lines) = layout.panel_size(shape.k);
-        let panels = shape.n.div_ceil(LANES);
-        let len = product("weights", product("weights", shape.experts, panels)?, panel_lines)?;
+        let (panels, stride) = (shape.n.div_ceil(LANES), panel_stride(panel_lines));
+        let len = product("weights", product("weights", shape.experts, panels)?, stride)?;
         if len > Lines::MAX {
             return Err(Error::Overflow { name: "weights" });
         }
@@ -139,19 +148,19 @@ impl Weights {
         self.shape = Shape::default();
         self.scales.clear();
         source.push_scales(&mut self.scales);
-        let task_lines = LINES_PER_TASK.next_multiple_of(panel_lines.max(1));
+        let task_lines = LINES_PER_TASK.next_multiple_of(stride.max(1));
         let (scales, edge) = (&self.scales, edge_columns(shape, layout));
         self.lines.fill(executor, len + edge_lines(edge, depth), task_lines, |first, lines| {
-            for (index, lines) in (first / panel_lines..).zip(lines.chunks_exact_mut(panel_lines)) {
+            for (index, lines) in (first / stride..).zip(lines.chunks_exact_mut(stride)) {
                 let (expert, first) = (index / panels, index % panels * LANES);
                 let scale = scales.get(expert).copied().unwrap_or(1.0);
                 let columns = first..first + LANES.min(shape.n - first);
-                source.pack(Panel { expert, columns, scale, lines });
+                source.pack(Panel { expert, columns, scale, lines: &mut lines[..panel_lines] });
             }
         });
         if edge > 0 {
             let (panels, rest) = self.lines.split_at_mut(len);
-            pack_edge(&panels[len - panel_lines..], edge, rest);
+            pack_edge(&panels[len - stride..][..panel_lines], edge, rest);
         }
         (self.shape, self.layout, self.depth, self.panel_lines) =
             (shape, layout, depth, panel_lines);

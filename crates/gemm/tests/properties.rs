@@ -87,6 +87,23 @@ fn every_instruction_set_follows_the_defined_arithmetic() {
     }
 }
 
+/// Packing leaves gaps between panels at such a k. The narrow f32 matrix has an edge after them.
+#[test]
+fn a_power_of_two_of_inputs_gives_the_defined_bits() {
+    let (mut rng, pool, k) = (Rng::with_seed(10), crowded(2), 2048);
+    for (format, precision) in methods() {
+        for (m, n) in [(1, 20), (1, 130), (13, 33)] {
+            let (layer, x) = (Layer::random(&mut rng, format, 1, n, k), uniform(&mut rng, m * k));
+            let output =
+                |at: usize| reference::as_defined(&layer, at % n, &x[at / n * k..][..k], precision);
+            let expected = bits(&Vec::from_iter((0..m * n).map(output)));
+            let weights = layer.pack(&Packer::new());
+            let gemm = Gemm::new(&x, m, &weights).precision(precision);
+            assert!(product(gemm, &pool, m * n) == expected, "{gemm:?}");
+        }
+    }
+}
+
 /// Each size of tile is compiled on its own, and writes a plain `y` itself.
 #[test]
 fn every_tile_writes_its_outputs_and_no_others() {

@@ -155,8 +155,8 @@ fn floats_become_ternary_as_bitnet_rounds_them() {
 }
 
 #[test]
-fn packed_weights_are_no_larger_than_their_sources() {
-    let (mut rng, n, k) = (Rng::with_seed(6), 48, 2624);
+fn packed_weights_are_no_larger_than_their_sources_but_for_small_gaps() {
+    let (mut rng, n) = (Rng::with_seed(6), 48);
     let affine = |bits, scales| Format::Affine { bits, group: 64, scales };
     for (format, bits_per_weight) in [
         (Format::Dense(Type::F32), 32.0),
@@ -166,8 +166,12 @@ fn packed_weights_are_no_larger_than_their_sources() {
         (affine(8, Type::Bf16), 8.5),
         (Format::Ternary, 2.0),
     ] {
-        let bytes = Layer::random(&mut rng, format, 1, n, k).pack(&Packer::new()).packed_bytes();
-        assert!(bytes as f64 <= bits_per_weight / 8.0 * (n * k) as f64 + 4.0, "{format:?}");
+        for (k, growth) in [(2624, 1.0), (2048, 1.01)] {
+            let bytes =
+                Layer::random(&mut rng, format, 1, n, k).pack(&Packer::new()).packed_bytes();
+            let source = bits_per_weight / 8.0 * (n * k) as f64 + 4.0;
+            assert!(bytes as f64 <= growth * source, "{format:?} with k = {k}");
+        }
     }
 }
 
