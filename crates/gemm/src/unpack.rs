@@ -3,7 +3,7 @@
 use crate::element::{Element, Float, FloatsMut, typed};
 use crate::format::{Format, with_format};
 use crate::isa::{LANES, Simd, with_simd};
-use crate::kernel::decode_block;
+use crate::kernel::unroll;
 use crate::lines::Line;
 use crate::shape::Matrix;
 use crate::{Error, Weights};
@@ -54,4 +54,24 @@ impl Weights {
             });
         }
     }
+}
+
+/// Decodes the start of `packed` into one f32 line for each k of `decoded`.
+fn decode_block<S: Simd, F: Format>(s: S, format: F, packed: &[Line], decoded: &mut [Line]) {
+    s.enter(
+        #[inline(always)]
+        move || {
+            let mut packed = packed;
+            for group in decoded.chunks_mut(format.group()) {
+                let header = format.header(s, packed);
+                let lines = &packed[format.header_lines()..];
+                packed = &lines[group.len() / F::PER_LINE..];
+                for (out, line) in group.chunks_exact_mut(F::PER_LINE).zip(lines) {
+                    unroll!(k in F::PER_LINE => {
+                        out[k] = s.to_line(F::decode(s, header, line, k));
+                    });
+                }
+            }
+        },
+    );
 }

@@ -18,11 +18,11 @@ const LINES_PER_TASK: usize = 1024;
 
 /// The lines from one panel's start to the next's. Memory is up to 40% slower to give panels side
 /// by side if they are a large power of two apart, so those get a gap of under 1%.
-fn panel_stride(panel_lines: usize) -> usize {
+pub(crate) const fn panel_stride(panel_lines: usize) -> usize {
     const ROUND: usize = 128;
     const MAX_GAP: usize = 8;
-    let gap = if panel_lines.is_multiple_of(ROUND) { MAX_GAP.min(panel_lines / ROUND) } else { 0 };
-    panel_lines + gap
+    let gap = if panel_lines.is_multiple_of(ROUND) { panel_lines / ROUND } else { 0 };
+    panel_lines + if gap < MAX_GAP { gap } else { MAX_GAP }
 }
 
 /// A matrix of `n` outputs by `k` inputs, or a stack of them, packed for the kernels.

@@ -86,12 +86,13 @@ impl Product<'_> {
         executor: &dyn Executor,
         max_threads: usize,
     ) {
+        let kernel = method.traits(self.weights.depth);
         let mut problem = Problem {
-            copies_x: self.x_in_place().is_none(),
+            copies_x: self.copies_x(&kernel),
             panels: self.weights.panels(),
             depth: self.weights.depth,
             threads: 1,
-            kernel: method.traits(self.weights.depth),
+            kernel,
         };
         let cap = if max_threads == 0 { usize::MAX } else { max_threads };
         if problem.is_worth_sharing(self.rows, self.weights) {
@@ -115,8 +116,8 @@ impl Product<'_> {
         workspace: &mut Workspace,
     ) {
         let Workspace { routing, grids, prepared, block_sums, scratch } = workspace;
-        let (order, in_place) =
-            (routing.order(self.ids, self.weights.experts()), self.x_in_place());
+        let order = routing.order(self.ids, self.weights.experts());
+        let in_place = self.x_in_place().filter(|_| !problem.copies_x);
         if self.is_deep(problem) {
             let x = in_place.unwrap_or_else(|| {
                 self.prepare(method, executor, problem, order, 0..self.rows, prepared)

@@ -6,7 +6,7 @@ use spinpark_pool::Executor;
 
 use super::Product;
 use super::method::Method;
-use super::plan::Problem;
+use super::plan::{KernelTraits, Problem};
 use super::routing::Order;
 use crate::Precision;
 use crate::element::Floats;
@@ -20,6 +20,11 @@ const CROWDING_STRIDE: usize = 2048;
 /// A copy of such rows pays only if there are more than a set holds, and several panels reread them.
 const UNCROWDED_ROWS: usize = 8;
 const UNCROWDED_PANELS: usize = 4;
+
+/// The same for L1, where a tall tile has more rows than a set. This costs less, and a copy needs
+/// more panels to pay.
+const L1_CROWDING_STRIDE: usize = 1024;
+const L1_UNCROWDED_PANELS: usize = 24;
 
 /// Some rows of `x`, and the zeroed lines that they go to.
 pub(super) struct Unprepared<'a> {
@@ -44,15 +49,23 @@ impl<'a> Unprepared<'a> {
 }
 
 impl Product<'_> {
-    /// `x` itself, if the kernel can read it and a copy would not pay.
+    /// `x` itself, if the kernel can read it.
     #[inline(always)]
     pub(super) fn x_in_place(&self) -> Option<Strided<'_, u32>> {
         let (Floats::F32(x), Precision::F32, None) = (self.x, self.precision, self.ids) else {
             return None;
         };
-        let reread = self.rows > UNCROWDED_ROWS && self.weights.panels() > UNCROWDED_PANELS;
-        let crowded = reread && self.x_stride.is_multiple_of(CROWDING_STRIDE);
-        (!crowded).then(|| Strided { data: float_bits(x), stride: self.x_stride })
+        Some(Strided { data: float_bits(x), stride: self.x_stride })
+    }
+
+    /// Whether `x` must be prepared, or is faster as a copy.
+    pub(super) fn copies_x(&self, kernel: &KernelTraits) -> bool {
+        let crowds = |stride: usize, panels: usize| {
+            self.x_stride.is_multiple_of(stride) && self.weights.panels() > panels
+        };
+        let is_crowded = crowds(CROWDING_STRIDE, UNCROWDED_PANELS)
+            || self.rows <= kernel.max_tall_rows && crowds(L1_CROWDING_STRIDE, L1_UNCROWDED_PANELS);
+        self.x_in_place().is_none() || self.rows > UNCROWDED_ROWS && is_crowded
     }
 
     pub(super) fn prepare<'a>(

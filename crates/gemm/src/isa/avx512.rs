@@ -41,6 +41,7 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
     // Intel's cores widen on the two pipes that multiply, and an f16 takes them twice as long.
     const MAX_F16_ROWS: usize = 36;
     const MAX_BF16_ROWS: usize = 72;
+    const DECODING_TILE_ROWS: usize = 6;
     const STREAM_LEADS: &[usize] = &[64, 32, 32, 32, 32, 32];
 
     fn base(self) -> Self::Base {

@@ -51,6 +51,9 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync {
     const MAX_F16_ROWS: usize = usize::MAX;
     const MAX_BF16_ROWS: usize = usize::MAX;
 
+    /// The most rows in the tile that decodes into scratch. It needs registers for decoding too.
+    const DECODING_TILE_ROWS: usize = 4;
+
     /// How many lines ahead a tile that has all of a task's rows prefetches, by its panels. One stream
     /// must cover memory's latency by itself; several get help from the hardware's prefetcher.
     const STREAM_LEADS: &[usize] = &[64, 16, 8, 8];

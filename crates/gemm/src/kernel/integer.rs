@@ -35,8 +35,8 @@ impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> Kernel
                         && self.block() == format.block()
                         && !resume
                 );
-                let (first_x, first_w) = tiles
-                    .starts::<R, P>(XBlock::row_words(depth, self.block()), format.lines(depth));
+                tiles.check::<R, P>(XBlock::row_words(depth, self.block()), format.lines(depth));
+                let (first_x, first_w) = (x.data.as_ptr(), weights.data.as_ptr());
                 tiles.for_each::<S, R, P>(
                     #[inline(always)]
                     |place, prefetch| {
@@ -45,7 +45,7 @@ impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> Kernel
                             first_w.wrapping_add(place.panel * weights.stride),
                             place.spacing * weights.stride,
                         );
-                        // SAFETY: `starts` has checked each row's blocks and each panel's lines.
+                        // SAFETY: each row has its blocks and each panel its lines, as checked.
                         let totals = unsafe { self.sum::<R, P>(x, w, depth, prefetch) };
                         tiles.strip.targets.last.store(s, place, totals);
                     },

@@ -1,33 +1,43 @@
 //! The micro-kernels, where a format meets an instruction set, and how tiles are cut for them.
 
+mod cursor;
 mod float;
 mod integer;
 mod narrow;
 mod rows;
+mod shallow;
 mod step;
 mod strip;
 mod sums;
 mod tiling;
 
-pub(crate) use float::{BlockKernel, FloatKernel, TrimmedKernel, decode_block};
+pub(crate) use float::{BlockKernel, DecodingKernel, FloatKernel, TrimmedKernel};
 pub(crate) use integer::IntegerKernel;
 pub(crate) use narrow::NarrowRow;
 pub(crate) use rows::{quantize_row, widen_row};
+pub(crate) use shallow::ShallowKernel;
+pub(crate) use step::unroll;
 pub(crate) use strip::{Strip, Upcoming};
 pub(crate) use sums::{Sums, Targets};
 pub(crate) use tiling::Tiling;
 
-use crate::lines::Line;
 use step::Prefetch;
 
 /// Of a tile that repeats across a strip.
 pub(crate) const MAX_TILE_PANELS: usize = 4;
 
 /// Runs of `T` that start `stride` apart: rows of activations, or panels of weights.
-#[derive(Clone, Copy)]
 pub(crate) struct Strided<'a, T> {
     pub(crate) data: &'a [T],
     pub(crate) stride: usize,
+}
+
+impl<T> Copy for Strided<'_, T> {}
+
+impl<T> Clone for Strided<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
 }
 
 impl<T> Strided<'_, T> {
@@ -40,13 +50,6 @@ impl<T> Strided<'_, T> {
     #[inline(always)]
     fn holds(&self, runs: usize, len: usize) -> bool {
         (runs - 1) * self.stride + len <= self.data.len()
-    }
-
-    /// The first element, after checking that `runs` runs of `len` are in bounds.
-    #[inline(always)]
-    fn start(self, runs: usize, len: usize) -> *const T {
-        assert!(self.holds(runs, len));
-        self.data.as_ptr()
     }
 }
 
@@ -85,18 +88,11 @@ pub(crate) trait Kernel: Copy {
 }
 
 impl Tiles<'_> {
-    /// The strip's first activation and first line, after checking that each of the tiles' rows
-    /// has `words`, and each of their panels `lines`.
+    /// Panics unless each of the tiles' rows has `words`, and each of their panels `lines`.
     #[inline(always)]
-    fn starts<const R: usize, const P: usize>(
-        &self,
-        words: usize,
-        lines: usize,
-    ) -> (*const u32, *const Line) {
+    fn check<const R: usize, const P: usize>(&self, words: usize, lines: usize) {
         let Strip { x, weights, .. } = self.strip;
-        (
-            x.start(self.first_row + self.down * R, words),
-            weights.start(self.first_panel + self.across * P, lines),
-        )
+        assert!(x.holds(self.first_row + self.down * R, words));
+        assert!(weights.holds(self.first_panel + self.across * P, lines));
     }
 }

@@ -66,6 +66,38 @@ pub(super) fn as_floats<S: Simd, const R: usize, const P: usize>(
     unsafe { std::mem::transmute_copy(&words) }
 }
 
+/// The distances from the first of up to six rows or panels to the others. An x86 address can
+/// double or quadruple an offset, so three registers do; left alone, the compiler takes five.
+#[derive(Clone, Copy)]
+pub(super) struct Offsets {
+    one: usize,
+    three: usize,
+    five: usize,
+}
+
+impl Offsets {
+    pub(super) const RUNS: usize = 6;
+
+    #[inline(always)]
+    pub(super) fn new<T>(stride: usize) -> Self {
+        let [one, three, five] = [1, 3, 5].map(|runs| opaque(runs * stride * size_of::<T>()));
+        Self { one, three, five }
+    }
+
+    /// `first`, and the same place in each of the others.
+    #[inline(always)]
+    pub(super) fn runs<T>(self, first: *const T) -> [*const T; Self::RUNS] {
+        [
+            first,
+            first.wrapping_byte_add(self.one),
+            first.cast::<[u8; 2]>().wrapping_add(self.one).cast(),
+            first.wrapping_byte_add(self.three),
+            first.cast::<[u8; 4]>().wrapping_add(self.one).cast(),
+            first.wrapping_byte_add(self.five),
+        ]
+    }
+}
+
 /// Where so many tiles share the prefetching, each asks only once for this many lines that it reads.
 /// A core that also runs another thread is short of slots for instructions.
 pub(super) const SPARSE_LINES: usize = 4;
@@ -84,8 +116,8 @@ impl Prefetch {
     /// Call as `lines` more lines of each panel are read.
     #[inline(always)]
     pub(super) fn step<S: Simd>(&mut self, s: S, panels: usize, lines: usize) {
-        for panel in 0..panels {
-            s.prefetch(self.next.wrapping_add(panel * self.panel_bytes));
+        for &next in &Offsets::new::<u8>(self.panel_bytes).runs(self.next)[..panels] {
+            s.prefetch(next);
         }
         self.next = self.next.wrapping_add(lines * self.bytes_per_line).map_addr(opaque);
     }
@@ -140,4 +172,4 @@ macro_rules! unroll {
         }
     )*};
 }
-pub(super) use unroll;
+pub(crate) use unroll;

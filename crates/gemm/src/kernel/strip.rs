@@ -57,6 +57,13 @@ impl Strip<'_> {
         }
     }
 
+    /// Its first `rows` rows, and the others.
+    #[inline(always)]
+    pub(crate) fn split(self, rows: usize) -> (Self, Self) {
+        let (x, targets) = (self.x.skip(rows, 0), self.targets.below(rows));
+        (Self { rows, ..self }, Self { x, rows: self.rows - rows, targets, ..self })
+    }
+
     /// Cuts the rows into tiles of nearly equal height, because a very short tile wastes the
     /// multiplier. Each tile prefetches its share of the next strip's weights.
     #[inline(always)]
@@ -154,6 +161,20 @@ impl Tiles<'_> {
         self.across = across;
         kernel.multiply::<R, P>(self);
         self.first_panel += across * P;
+    }
+
+    /// These tiles' share of the prefetching as one stream, which whole panels make in memory.
+    #[inline(always)]
+    pub(super) fn one_stream<const P: usize>(&self) -> Prefetch {
+        let Prefetch { next, panel_bytes, .. } = self.prefetch;
+        let offset = match self.strip.upcoming {
+            Some(Upcoming { start, .. }) => (next.addr() - start.addr()) * (self.across * P - 1),
+            None => P * panel_bytes,
+        };
+        Prefetch {
+            next: next.wrapping_add(self.first_panel * panel_bytes + offset),
+            ..self.prefetch
+        }
     }
 
     /// Calls `tile` for each tile of `R` rows and `P` panels.

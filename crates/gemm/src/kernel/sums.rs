@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 
 use super::Place;
+use super::step::opaque;
 use crate::isa::{LANES, Simd};
 use crate::lines::Line;
 
@@ -24,6 +25,12 @@ impl<'a> Targets<'a> {
     #[inline(always)]
     pub(crate) fn skip(self, panels: usize) -> Self {
         Self { partial: self.partial.skip(panels), last: self.last.skip(panels) }
+    }
+
+    /// Leaves out the first rows.
+    #[inline(always)]
+    pub(super) fn below(self, rows: usize) -> Self {
+        Self { partial: self.partial.below(rows), last: self.last.below(rows) }
     }
 }
 
@@ -79,16 +86,24 @@ impl<'a> Sums<'a> {
         Self { start, columns: self.columns.saturating_sub(panels * LANES), ..self }
     }
 
+    #[inline(always)]
+    fn below(self, rows: usize) -> Self {
+        let start = self.start.wrapping_add(rows * self.row_stride);
+        Self { start, rows: self.rows.saturating_sub(rows), ..self }
+    }
+
     /// Asks for the line in which each row of a tile ends. Stores wait for their lines one by one.
     #[inline(always)]
     pub(super) fn prefetch<S: Simd, const R: usize, const P: usize>(&self, s: S, place: Place) {
         if !self.far {
             return;
         }
-        for p in 0..P {
-            for r in 0..R {
-                s.prefetch_to_write(self.at(place, r, p).wrapping_add(LANES - 1).cast());
+        let mut row = self.first_row(place);
+        for _ in 0..R {
+            for p in 0..P {
+                s.prefetch_to_write(row.panel(p).wrapping_add(LANES - 1).cast());
             }
+            row.advance();
         }
     }
 
@@ -101,11 +116,13 @@ impl<'a> Sums<'a> {
         tile: &mut [[S::F32; P]; R],
     ) {
         assert!(place.row + R <= self.rows && (place.panel(P - 1) + 1) * LANES <= self.columns);
+        let mut row = self.first_row(place);
         for r in 0..R {
             for p in 0..P {
                 // SAFETY: in bounds, as just checked.
-                tile[r][p] = s.add(s.floats(unsafe { &*self.at(place, r, p).cast() }), tile[r][p]);
+                tile[r][p] = s.add(s.floats(unsafe { &*row.panel(p).cast() }), tile[r][p]);
             }
+            row.advance();
         }
     }
 
@@ -116,35 +133,58 @@ impl<'a> Sums<'a> {
         place: Place,
         tile: [[S::F32; P]; R],
     ) {
-        // A copy, which the stores cannot be suspected of changing.
-        let sums = *self;
-        assert!(place.row + R <= sums.rows && place.panel(P - 1) * LANES < sums.columns);
-        let lanes = (sums.columns - place.panel(P - 1) * LANES).min(LANES);
+        assert!(place.row + R <= self.rows && place.panel(P - 1) * LANES < self.columns);
+        let lanes = (self.columns - place.panel(P - 1) * LANES).min(LANES);
+        let first = self.first_row(place);
         // SAFETY: the rows exist, and have `lanes` floats in the last panel.
         unsafe {
             // Row by row: unaligned stores are faster if each goes on where the last ended.
+            let mut row = first;
             for r in 0..R {
                 for p in 0..P {
                     if p + 1 == P && S::MASKS_STORES {
-                        s.store_short([tile[r][p]], sums.at(place, r, p), 0, lanes);
+                        s.store_short([tile[r][p]], row.panel(p), 0, lanes);
                     } else if p + 1 < P || lanes == LANES {
-                        *sums.at(place, r, p).cast() = s.to_array(tile[r][p]);
+                        *row.panel(p).cast() = s.to_array(tile[r][p]);
                     }
                 }
+                row.advance();
             }
             if !S::MASKS_STORES && lanes < LANES {
                 let mut rows = [tile[0][P - 1]; R];
                 for r in 1..R {
                     rows[r] = tile[r][P - 1];
                 }
-                s.store_short(rows, sums.at(place, 0, P - 1), sums.row_stride, lanes);
+                s.store_short(rows, first.panel(P - 1), first.row_stride, lanes);
             }
         }
     }
 
     #[inline(always)]
-    fn at(&self, place: Place, r: usize, p: usize) -> *mut f32 {
-        let first = place.row * self.row_stride + place.panel(p) * self.panel_stride;
-        self.start.wrapping_add(first).wrapping_add(r * self.row_stride)
+    fn first_row(&self, place: Place) -> TileRow {
+        let Self { start, row_stride, panel_stride, .. } = *self;
+        let start = start.wrapping_add(place.row * row_stride + place.panel * panel_stride);
+        TileRow { start, row_stride, panel_stride: place.spacing * panel_stride }
+    }
+}
+
+/// Where the sums of one of a tile's rows go.
+#[derive(Clone, Copy)]
+struct TileRow {
+    start: *mut f32,
+    row_stride: usize,
+    panel_stride: usize,
+}
+
+impl TileRow {
+    #[inline(always)]
+    fn panel(self, index: usize) -> *mut f32 {
+        self.start.wrapping_add(index * self.panel_stride)
+    }
+
+    /// Opaque, or the compiler works out every row's offset ahead, and keeps them on the stack.
+    #[inline(always)]
+    fn advance(&mut self) {
+        self.start = self.start.wrapping_add(self.row_stride).map_addr(opaque);
     }
 }

@@ -32,16 +32,23 @@ impl Tiling {
         Self { panels_by_rows: up_to(MAX_SHORT_ROWS, self.panels_by_rows), ..self }
     }
 
-    /// The tiles that suit a strip. Tall ones load more for each multiplication, so where short ones
-    /// can be wider, they must save widening or a second pass over the weights. Five panels are
-    /// quicker whole, under fewer rows, than as three and two.
+    /// The most rows that tall tiles take against many panels. They load more for each
+    /// multiplication, so they must save widening or a second pass over the weights.
+    pub(crate) const fn max_tall_rows(self) -> usize {
+        match self.max_rows() {
+            ..=MAX_SHORT_ROWS => 0,
+            _ if self.widens => usize::MAX,
+            rows => rows,
+        }
+    }
+
+    /// The tiles that suit a strip. Five panels are quicker whole, under fewer rows, than as three and two.
     #[inline(always)]
     pub(crate) fn suiting(self, rows: usize, panels: usize, depth: usize) -> Self {
-        let saves = self.widens || rows <= self.max_rows();
         let fits =
             depth >= MIN_TALL_DEPTH && (panels.is_multiple_of(2) || panels >= MIN_ODD_PANELS);
         match panels {
-            _ if panels <= 2 || saves && fits => self,
+            _ if panels <= 2 || rows <= self.max_tall_rows() && fits => self,
             5 if self.wide_rows > 0 && rows > self.max_rows() => {
                 Self { panels_by_rows: up_to(self.wide_rows, self.panels_by_rows), ..self }
             }

@@ -1,5 +1,6 @@
 //! A task in `Precision::F32`: spans of k that keep `x` in L2, then strips, then blocks.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use super::{L2_BYTES_PER_CYCLE, MAX_TASK_ROWS, Method, X_FLOATS_IN_L2, strips, whole_strip};
@@ -11,10 +12,11 @@ use crate::element::{Floats, typed};
 use crate::format::{BLOCK, DenseFormat, Format};
 use crate::isa::{LANES, Simd};
 use crate::kernel::{
-    FloatKernel, Kernel, Strided, Strip, Sums, Targets, TrimmedKernel, Upcoming, decode_block,
-    widen_row,
+    DecodingKernel, FloatKernel, Kernel, ShallowKernel, Strided, Strip, Sums, Targets,
+    TrimmedKernel, Upcoming, widen_row,
 };
 use crate::lines::Line;
+use crate::weights::panel_stride;
 
 /// Trimming the last half panel takes a strip of its own, which pays from this many rows times k.
 const MIN_TRIMMED_WORK: usize = 1024;
@@ -25,6 +27,12 @@ const MIN_TRIMMED_ROWS: usize = 3;
 /// Decoding the weights takes more rows to hide, and so does starting a shallow task.
 const MAX_LONG_TASK_ROWS: usize = 132;
 const MAX_SHALLOW_DEPTH: usize = 128;
+
+const MIN_SHALLOW_ROWS: usize = 24;
+const K_PER_SHALLOW_ROW: usize = 4;
+
+/// Weights of this size are probably in L2 from their last use, or from packing.
+const MAX_CACHED_BYTES: usize = 256 << 10;
 
 /// The kernel for weights that have been decoded into scratch.
 type Decoded<S> = FloatKernel<S, DenseFormat<f32>>;
@@ -43,6 +51,9 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
             } else {
                 MAX_TASK_ROWS * S::SPEED
             },
+            max_tall_rows: FloatKernel::<S, F>::TILING
+                .max_tall_rows()
+                .min(F::max_decoding_rows::<S>()),
             cycles_per_8_k: 8 / S::SPEED,
             bytes_per_cycle: L2_BYTES_PER_CYCLE * S::SPEED,
         }
@@ -65,11 +76,15 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
     ) {
         let (s, format) = (self.0, self.1.scaled(weights.scale(task.expert)));
         let all = whole_strip(weights, task, x, targets, weights.k());
-        let in_registers = all.rows <= F::max_decoding_rows::<S>();
+        let is_shallow = is_shallow(weights, all.rows);
+        // Shallow halves widen into scratch that is still in L1 when it is read.
+        let in_registers =
+            all.rows <= F::max_decoding_rows::<S>() >> usize::from(F::IS_DENSE && is_shallow);
         let tiling = if in_registers { FloatKernel::<S, F>::TILING } else { Decoded::<S>::TILING };
         let tiling = tiling.suiting(all.rows, all.panels, all.depth);
         let is_one_tile = in_registers && all.rows <= tiling.max_rows();
         let whole = Self::whole_panels(weights, task);
+        let panels_left = weights.panels() - task.panels.start;
         for span in ranges(0..all.depth, span_len(all.rows, all.depth)) {
             for panels in
                 strips(tiling, all.rows, whole, weights.depth).chain(ranges(whole..all.panels, 2))
@@ -77,15 +92,16 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
                 for ks in ranges(span.clone(), if is_one_tile { span.len() } else { BLOCK }) {
                     let strip = Strip {
                         upcoming: (!is_one_tile)
-                            .then(|| upcoming(format, &all, &panels, &ks, &span)),
+                            .then(|| upcoming(format, &all, panels_left, &panels, &ks, &span)),
                         ..all.across(panels.clone()).along(ks.clone(), format.lines(ks.start))
                     };
                     if panels.start == whole {
                         strip.multiply(TrimmedKernel(s, format));
-                    } else if in_registers {
-                        strip.multiply(FloatKernel(s, format));
+                    } else if F::max_decoding_rows::<S>() < usize::MAX && !in_registers {
+                        let below = decode_in_first_rows(s, format, strip, decoded);
+                        multiply_strip(s, DenseFormat::<f32>::NEW, &below, is_shallow);
                     } else {
-                        decode_and_multiply(s, format, strip, decoded);
+                        multiply_strip(s, format, &strip, is_shallow);
                     }
                 }
             }
@@ -106,7 +122,7 @@ impl<S: Simd, F: Format> Float<S, F> {
         let (Self(s, format), whole) = (self, Self::whole_panels(weights, task));
         let all = whole_strip(weights, task, x, Targets::both(y), weights.k());
         if whole > 0 {
-            all.across(0..whole).multiply(FloatKernel(s, format));
+            all.across(0..whole).multiply(ShallowKernel(s, format));
         }
         if whole < all.panels {
             all.across(whole..all.panels).multiply(TrimmedKernel(s, format));
@@ -128,6 +144,14 @@ impl<S: Simd, F: Format> Float<S, F> {
     }
 }
 
+/// Whether a task is better off with `ShallowKernel`, which needs many rows to fetch weights in time.
+#[inline(always)]
+fn is_shallow(weights: &Weights, rows: usize) -> bool {
+    let k = weights.k();
+    let has_time = k <= BLOCK && rows >= MIN_SHALLOW_ROWS.max(k / K_PER_SHALLOW_ROW);
+    has_time || k <= MAX_SHALLOW_DEPTH && weights.packed_bytes() <= MAX_CACHED_BYTES
+}
+
 #[inline(always)]
 fn span_len(rows: usize, k: usize) -> usize {
     if rows * k <= X_FLOATS_IN_L2 { k } else { (X_FLOATS_IN_L2 / rows / BLOCK).max(1) * BLOCK }
@@ -139,6 +163,7 @@ fn span_len(rows: usize, k: usize) -> usize {
 fn upcoming<F: Format>(
     format: F,
     all: &Strip<'_>,
+    panels_left: usize,
     panels: &Range<usize>,
     block: &Range<usize>,
     span: &Range<usize>,
@@ -150,6 +175,8 @@ fn upcoming<F: Format>(
     } else {
         (0, span.end)
     };
+    // Past the last panel there may be no memory, and each prefetch would walk the page tables.
+    let panel = panel.min(panels_left - panels.len());
     let lines = |k: usize| format.lines(k.next_multiple_of(F::PER_LINE));
     let Strided { data, stride } = all.weights;
     Upcoming {
@@ -160,22 +187,27 @@ fn upcoming<F: Format>(
     }
 }
 
-fn decode_and_multiply<S: Simd, F: Format>(
+/// Multiplies the strip's first rows, and returns the others, with their weights `decoded` to f32.
+#[inline(always)]
+fn decode_in_first_rows<'a, S: Simd, F: Format>(
     s: S,
     format: F,
-    strip: Strip<'_>,
-    decoded: &mut [Line],
-) {
-    let stride = strip.depth.next_multiple_of(F::PER_LINE);
-    for panel in 0..strip.panels {
-        decode_block(
-            s,
-            format,
-            strip.weights.skip(panel, 0).data,
-            &mut decoded[panel * stride..][..stride],
-        );
-    }
+    strip: Strip<'a>,
+    decoded: &'a mut [Line],
+) -> Strip<'a> {
+    let stride = panel_stride(strip.depth);
+    let (first, others) = strip.split(DecodingKernel::<S, F>::TILING.max_rows());
+    let data = Cell::from_mut(&mut *decoded).as_slice_of_cells();
+    first.multiply(DecodingKernel(s, format, Strided { data, stride }));
     let upcoming = strip.upcoming.map(|next| Upcoming { lines_read: strip.depth, ..next });
-    Strip { weights: Strided { data: decoded, stride }, upcoming, ..strip }
-        .multiply(FloatKernel(s, DenseFormat::<f32>::NEW));
+    Strip { weights: Strided { data: decoded, stride }, upcoming, ..others }
+}
+
+#[inline(always)]
+fn multiply_strip<S: Simd, F: Format>(s: S, format: F, strip: &Strip<'_>, is_shallow: bool) {
+    if F::IS_DENSE && is_shallow {
+        strip.multiply(ShallowKernel(s, format));
+    } else {
+        strip.multiply(FloatKernel(s, format));
+    }
 }

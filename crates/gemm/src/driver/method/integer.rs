@@ -23,6 +23,7 @@ impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> Method for Integer<S
             row_lines,
             max_rows: (X_FLOATS_IN_L2 / LANES / row_lines.max(1))
                 .clamp(MIN_TASK_ROWS, MAX_TASK_ROWS),
+            max_tall_rows: 0,
             cycles_per_8_k: 3 / S::SPEED,
             bytes_per_cycle: L2_BYTES_PER_CYCLE * S::SPEED,
         }

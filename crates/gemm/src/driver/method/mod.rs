@@ -14,9 +14,10 @@ use crate::Weights;
 use crate::format::BLOCK;
 use crate::kernel::{MAX_TILE_PANELS, Strided, Strip, Targets, Tiling};
 use crate::lines::Line;
+use crate::weights::panel_stride;
 
 /// A worker's scratch: a task's sums, and one decoded block of weights.
-pub(super) const SCRATCH_LINES: usize = MAX_TASK_SUMS + BLOCK * MAX_TILE_PANELS;
+pub(super) const SCRATCH_LINES: usize = MAX_TASK_SUMS + panel_stride(BLOCK) * MAX_TILE_PANELS;
 
 /// A task keeps this much of `x` in L2 while the weights stream past: half of a small L2.
 const X_FLOATS_IN_L2: usize = 64 << 10;

@@ -20,7 +20,7 @@ pub(super) const MIN_TASK_CYCLES: usize = 6_000;
 const STRIPS_PER_THREAD: usize = 4;
 
 /// Fewer tiles cannot hide fetching their weights, so such a band is cut only to give each thread one.
-const TILES_PER_BAND: usize = 6;
+const TILES_PER_BAND: usize = 12;
 
 /// A band that one thread can take keeps so few panels together: the last two may be trimmed.
 const MAX_UNCUT_PANELS: usize = 5;
@@ -58,6 +58,8 @@ pub(crate) struct KernelTraits {
     pub(crate) row_lines: usize,
     /// The most rows in a task.
     pub(crate) max_rows: usize,
+    /// The most rows that take tall tiles.
+    pub(crate) max_tall_rows: usize,
     /// Roughly, for one row and one panel.
     pub(crate) cycles_per_8_k: usize,
     /// From L2. This, not the multiplier, limits one row against f32 weights.

@@ -23,6 +23,7 @@ fn tasks_cover_every_output_once_and_fit_their_scratch() {
             tiling,
             row_lines: depth / 16,
             max_rows: rng.usize(12..133),
+            max_tall_rows: 0,
             cycles_per_8_k: 8,
             bytes_per_cycle: 26,
         };
@@ -59,6 +60,7 @@ fn kernels(depth: usize, integer: bool) -> impl Iterator<Item = KernelTraits> {
             tiling: Tiling { panels_by_rows, narrow: false, widens: false, wide_rows: 0 },
             row_lines,
             max_rows,
+            max_tall_rows: 0,
             cycles_per_8_k,
             bytes_per_cycle: 26,
         })
