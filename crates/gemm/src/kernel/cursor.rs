@@ -124,20 +124,38 @@ impl<'a> Cursor<'a> {
         self.decoded.advance(depth);
     }
 
+    /// Worked out once for several k, or the kernels take a third longer to compile.
+    #[inline(always)]
+    pub(super) fn operands(&self) -> Operands<'a> {
+        let Self { x, lower_x, x_per_panel, weights, decoded, shape } = *self;
+        let ([r0, r1, r2, r3, r4, r5], [r6, r7, r8, r9, r10, r11]) = (x.all(), lower_x.all());
+        let rows = [r0, r1, r2, r3, r4, r5, r6, r7, r8, r9, r10, r11];
+        Operands { rows, x_per_panel, panels: weights.all(), decoded: decoded.all(), shape }
+    }
+}
+
+/// Where a cursor is in each row and each panel.
+pub(super) struct Operands<'a> {
+    rows: [*const u32; 2 * Offsets::RUNS],
+    x_per_panel: usize,
+    panels: [*const Line; Offsets::RUNS],
+    decoded: [*const Cell<Line>; Offsets::RUNS],
+    shape: Shape<'a>,
+}
+
+impl Operands<'_> {
     /// Adds the products `k` places on.
     ///
     /// # Safety
     /// `R` rows and `P` panels, and the decoded ones if any, reach that far, within one group.
     #[inline(always)]
     pub(super) unsafe fn add<S: Simd, F: Format, const R: usize, const P: usize>(
-        self,
+        &self,
         s: S,
         sums: &mut [[S::I32; P]; R],
         headers: &[F::Header<S>; P],
         k: usize,
     ) {
-        let rows = [self.x.all(), self.lower_x.all()];
-        let (panels, decoded) = (self.weights.all(), self.decoded.all());
         // SAFETY: as the caller promises.
         unsafe {
             accumulate(
@@ -146,16 +164,16 @@ impl<'a> Cursor<'a> {
                 sums,
                 #[inline(always)]
                 |p| {
-                    let line = &*panels[p].add(k / F::PER_LINE);
+                    let line = &*self.panels[p].add(k / F::PER_LINE);
                     let weights = F::decode(s, headers[p], line, k % F::PER_LINE);
-                    if self.is_decoding() {
-                        (*decoded[p].add(k)).set(s.to_line(weights));
+                    if matches!(self.shape, Shape::Decoding(_)) {
+                        (*self.decoded[p].add(k)).set(s.to_line(weights));
                     }
                     weights
                 },
                 #[inline(always)]
                 |sum, weights, r, p| {
-                    let x = s.splat(*rows.as_flattened()[r].add(p * self.x_per_panel + k).cast());
+                    let x = s.splat(*self.rows[r].add(p * self.x_per_panel + k).cast());
                     s.as_words(s.mul_add(x, weights, s.as_float(sum)))
                 },
             );

@@ -150,7 +150,7 @@ unsafe fn sum<S: Simd, F: Format, const R: usize, const P: usize>(
                 turn::<S, F, R, P>(s, cursor, &mut sums, &headers, turns, prefetch, 1);
             }
             for k in 0..opaque(group % step::<F, R>()) {
-                cursor.add::<S, F, R, P>(s, &mut sums, &headers, k);
+                cursor.operands().add::<S, F, R, P>(s, &mut sums, &headers, k);
             }
             left -= group;
             if left == 0 {
@@ -177,12 +177,13 @@ unsafe fn turn<S: Simd, F: Format, const R: usize, const P: usize>(
     lines: usize,
 ) {
     for _ in 0..turns {
+        let operands = cursor.operands();
         unroll!(k in step::<F, R>() => {
             if k.is_multiple_of(lines * F::PER_LINE) && !cursor.is_decoding() {
                 prefetch.step(s, P, lines);
             }
             // SAFETY: as the caller promises.
-            unsafe { cursor.add::<S, F, R, P>(s, sums, headers, k) };
+            unsafe { operands.add::<S, F, R, P>(s, sums, headers, k) };
         });
         cursor.advance::<F>(step::<F, R>());
     }

@@ -55,16 +55,16 @@ fn multiply<S: Simd, F: Format, const R: usize, const P: usize>(
                     if const { R >= MIN_PREFETCHING_ROWS } {
                         prefetch.step(s, 1, P * STEP / F::PER_LINE);
                     }
-                    unroll!(k in STEP => { cursor.add::<S, F, R, P>(s, &mut sums, &headers, k); });
+                    let operands = cursor.operands();
+                    unroll!(k in STEP => { operands.add::<S, F, R, P>(s, &mut sums, &headers, k); });
                     cursor.advance::<F>(STEP);
                 }
-                if depth % STEP >= 2 {
-                    unroll!(k in 2 => { cursor.add::<S, F, R, P>(s, &mut sums, &headers, k); });
-                    cursor.advance::<F>(2);
-                }
-                if depth % 2 == 1 {
-                    cursor.add::<S, F, R, P>(s, &mut sums, &headers, 0);
-                }
+                let operands = cursor.operands();
+                unroll!(k in STEP - 1 => {
+                    if k < depth % STEP {
+                        operands.add::<S, F, R, P>(s, &mut sums, &headers, k);
+                    }
+                });
             }
             y.store(s, place, as_floats(s, sums));
         }
