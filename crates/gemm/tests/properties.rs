@@ -87,29 +87,43 @@ fn every_instruction_set_follows_the_defined_arithmetic() {
     }
 }
 
-/// Packing leaves gaps between panels at such a k. The narrow f32 matrix has an edge after them.
+/// At such a k, packed and decoded panels have gaps between them, and `x` may be copied. The narrow
+/// f32 matrix has an edge after its panels, and the last shapes' decoded weights fill the scratch.
 #[test]
 fn a_power_of_two_of_inputs_gives_the_defined_bits() {
-    let (mut rng, pool, k) = (Rng::with_seed(10), crowded(2), 2048);
+    let (mut rng, pool) = (Rng::with_seed(10), crowded(2));
     for (format, precision) in methods() {
-        for (m, n) in [(1, 20), (1, 130), (13, 33)] {
+        for (m, n, k) in [
+            (1, 20, 2048),
+            (1, 130, 2048),
+            (13, 33, 2048),
+            (9, 390, 1024),
+            (75, 64, 512),
+            (40, 270, 128),
+        ] {
             let (layer, x) = (Layer::random(&mut rng, format, 1, n, k), uniform(&mut rng, m * k));
             let output =
                 |at: usize| reference::as_defined(&layer, at % n, &x[at / n * k..][..k], precision);
             let expected = bits(&Vec::from_iter((0..m * n).map(output)));
             let weights = layer.pack(&Packer::new());
             let gemm = Gemm::new(&x, m, &weights).precision(precision);
-            assert!(product(gemm, &pool, m * n) == expected, "{gemm:?}");
+            for executor in [&Serial as &dyn Executor, &pool] {
+                assert!(product(gemm, executor, m * n) == expected, "{gemm:?}");
+            }
         }
     }
 }
 
-/// Each size of tile is compiled on its own, and writes a plain `y` itself.
+/// Each size of tile is compiled on its own, and writes a plain `y` itself. Dense weights have one
+/// set of tiles for a short k, and another for a long one.
 #[test]
 fn every_tile_writes_its_outputs_and_no_others() {
     let (mut rng, most_rows) = (Rng::with_seed(8), 25);
     for (format, precision) in methods() {
-        for (n, k) in (0..8).flat_map(|panels| [(16 * panels + 7, 21), (16 * panels + 16, 43)]) {
+        let long = if matches!(format, Format::Dense(_)) { 2 } else { 0 };
+        let ends = &[(7, 21), (16, 43), (7, 130), (16, 131)][..2 + long];
+        for (n, k) in (0..8).flat_map(|panels| ends.iter().map(move |(n, k)| (16 * panels + n, *k)))
+        {
             let (layer, x) =
                 (Layer::random(&mut rng, format, 1, n, k), uniform(&mut rng, most_rows * k));
             let output = |at: usize| match (at / (n + 1), at % (n + 1)) {

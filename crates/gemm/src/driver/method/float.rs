@@ -28,6 +28,7 @@ const MIN_TRIMMED_ROWS: usize = 3;
 const MAX_LONG_TASK_ROWS: usize = 132;
 const MAX_SHALLOW_DEPTH: usize = 128;
 
+/// From this many rows, and one for every so many k, sparse prefetches bring the weights in time.
 const MIN_SHALLOW_ROWS: usize = 24;
 const K_PER_SHALLOW_ROW: usize = 4;
 
@@ -77,7 +78,7 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
         let (s, format) = (self.0, self.1.scaled(weights.scale(task.expert)));
         let all = whole_strip(weights, task, x, targets, weights.k());
         let is_shallow = is_shallow(weights, all.rows);
-        // Shallow halves widen into scratch that is still in L1 when it is read.
+        // With a short k, halves gain from scratch at half as many rows.
         let in_registers =
             all.rows <= F::max_decoding_rows::<S>() >> usize::from(F::IS_DENSE && is_shallow);
         let tiling = if in_registers { FloatKernel::<S, F>::TILING } else { Decoded::<S>::TILING };
@@ -144,7 +145,7 @@ impl<S: Simd, F: Format> Float<S, F> {
     }
 }
 
-/// Whether a task is better off with `ShallowKernel`, which needs many rows to fetch weights in time.
+/// Whether a task is better off with `ShallowKernel`, which hardly prefetches.
 #[inline(always)]
 fn is_shallow(weights: &Weights, rows: usize) -> bool {
     let k = weights.k();
