@@ -26,13 +26,12 @@ impl Shape<'_> {
 }
 
 /// The same k in each of a tile's rows or panels.
-#[derive(Clone, Copy)]
-struct Runs<P> {
-    first: P,
+struct Runs<T> {
+    first: *const T,
     offsets: Offsets,
 }
 
-impl<T> Runs<*const T> {
+impl<T> Runs<T> {
     #[inline(always)]
     fn new(Strided { data, stride }: Strided<'_, T>, run: usize, spacing: usize) -> Self {
         let first = data.as_ptr().wrapping_add(run * stride);
@@ -40,7 +39,7 @@ impl<T> Runs<*const T> {
     }
 
     #[inline(always)]
-    fn all(self) -> [*const T; Offsets::RUNS] {
+    fn all(&self) -> [*const T; Offsets::RUNS] {
         self.offsets.runs(self.first)
     }
 
@@ -52,14 +51,13 @@ impl<T> Runs<*const T> {
 }
 
 /// A tile's place along k.
-#[derive(Clone, Copy)]
 pub(super) struct Cursor<'a> {
-    x: Runs<*const u32>,
+    x: Runs<u32>,
     /// A tall tile's other rows.
-    lower_x: Runs<*const u32>,
+    lower_x: Runs<u32>,
     x_per_panel: usize,
-    weights: Runs<*const Line>,
-    decoded: Runs<*const Cell<Line>>,
+    weights: Runs<Line>,
+    decoded: Runs<Cell<Line>>,
     shape: Shape<'a>,
 }
 
@@ -127,7 +125,7 @@ impl<'a> Cursor<'a> {
     /// Worked out once for several k, or the kernels take a third longer to compile.
     #[inline(always)]
     pub(super) fn operands(&self) -> Operands<'a> {
-        let Self { x, lower_x, x_per_panel, weights, decoded, shape } = *self;
+        let Self { ref x, ref lower_x, x_per_panel, ref weights, ref decoded, shape } = *self;
         let ([r0, r1, r2, r3, r4, r5], [r6, r7, r8, r9, r10, r11]) = (x.all(), lower_x.all());
         let rows = [r0, r1, r2, r3, r4, r5, r6, r7, r8, r9, r10, r11];
         Operands { rows, x_per_panel, panels: weights.all(), decoded: decoded.all(), shape }
