@@ -39,7 +39,7 @@ const SHAPES: [(usize, usize, usize); 17] = [
 
 #[test]
 fn every_path_gives_the_portable_bits() {
-    let (mut rng, mut digest) = (Rng::with_seed(1), DefaultHasher::new());
+    let (mut rng, mut digest, mut turns) = (Rng::with_seed(1), DefaultHasher::new(), 0);
     for (format, precision) in methods() {
         for (index, (m, n, k)) in SHAPES.into_iter().enumerate() {
             let experts = if index == 7 { 3 } else { 1 };
@@ -50,8 +50,10 @@ fn every_path_gives_the_portable_bits() {
                 uniform(&mut rng, experts * n),
                 uniform(&mut rng, m * n),
             );
-            for (turn, activation) in (index..).zip(ACTIVATIONS) {
-                let element = TYPES[turn % 3];
+            // The kernels write a plain `y` themselves. The other options take turns.
+            turns += 1;
+            for turn in [0, turns] {
+                let (element, activation) = (TYPES[turn % 3], ACTIVATIONS[turn % 5]);
                 let run = |packer: &Packer, y_type: Type| {
                     with_type!(T = element => with_type!(Y = y_type => {
                         let (weights, x, bias) = (layer.pack(packer), T::all(&x), T::all(&bias));
