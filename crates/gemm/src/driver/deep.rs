@@ -6,6 +6,7 @@
 use spinpark_pool::Executor;
 
 use super::Product;
+use super::method::one_tile_fetch;
 use super::plan::{Problem, Task};
 use super::routing::Order;
 use crate::Precision;
@@ -111,7 +112,7 @@ impl Product<'_> {
                 depth: BLOCK.min(k - start),
                 targets: Targets::both(sums),
                 resume: false,
-                upcoming: None,
+                fetch: one_tile_fetch::<F>(self.weights, rows),
             };
             if block < whole {
                 strip.multiply(BlockKernel(s, format))

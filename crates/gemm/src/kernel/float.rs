@@ -10,6 +10,9 @@ use crate::format::{BLOCK, Format};
 use crate::isa::Simd;
 use crate::lines::Line;
 
+/// f32 tiles of so few rows also have a loop without prefetches.
+pub(crate) const MAX_UNFETCHED_ROWS: usize = 2;
+
 /// Defines a kernel whose tiles have a `Shape`, and `panels_by_rows` as in [`Tiling`].
 macro_rules! kernel {
     ($(#[$doc:meta])* $name:ident, $shape:expr, $panels_by_rows:expr) => {
@@ -143,11 +146,21 @@ unsafe fn sum<S: Simd, F: Format, const R: usize, const P: usize>(
             }
             let group = if F::IS_DENSE { left } else { left.min(format.group()) };
             let turns = group / step::<F, R>();
-            // Only the tiles that take many rows of f32 are worth compiling a second loop for.
+            // Only f32's tallest and shortest tiles are worth compiling a second loop for.
             if const { F::PER_LINE == 1 && (R >= 5 || R * P >= 20) } && prefetch.is_sparse() {
-                turn::<S, F, R, P>(s, cursor, &mut sums, &headers, turns, prefetch, SPARSE_LINES);
+                turn::<S, F, R, P>(
+                    s,
+                    cursor,
+                    &mut sums,
+                    &headers,
+                    turns,
+                    prefetch,
+                    Some(SPARSE_LINES),
+                );
+            } else if const { F::PER_LINE == 1 && R <= MAX_UNFETCHED_ROWS } && prefetch.is_off() {
+                turn::<S, F, R, P>(s, cursor, &mut sums, &headers, turns, prefetch, None);
             } else {
-                turn::<S, F, R, P>(s, cursor, &mut sums, &headers, turns, prefetch, 1);
+                turn::<S, F, R, P>(s, cursor, &mut sums, &headers, turns, prefetch, Some(1));
             }
             for k in 0..opaque(group % step::<F, R>()) {
                 cursor.operands().add::<S, F, R, P>(s, &mut sums, &headers, k);
@@ -174,12 +187,12 @@ unsafe fn turn<S: Simd, F: Format, const R: usize, const P: usize>(
     headers: &[F::Header<S>; P],
     turns: usize,
     prefetch: &mut Prefetch,
-    lines: usize,
+    lines: Option<usize>,
 ) {
     for _ in 0..turns {
         let operands = cursor.operands();
         unroll!(k in step::<F, R>() => {
-            if k.is_multiple_of(lines * F::PER_LINE) && !cursor.is_decoding() {
+            if let Some(lines) = lines && k.is_multiple_of(lines * F::PER_LINE) && !cursor.is_decoding() {
                 prefetch.step(s, P, lines);
             }
             // SAFETY: as the caller promises.

@@ -11,13 +11,15 @@ mod strip;
 mod sums;
 mod tiling;
 
-pub(crate) use float::{BlockKernel, DecodingKernel, FloatKernel, TrimmedKernel};
+pub(crate) use float::{
+    BlockKernel, DecodingKernel, FloatKernel, MAX_UNFETCHED_ROWS, TrimmedKernel,
+};
 pub(crate) use integer::IntegerKernel;
 pub(crate) use narrow::NarrowRow;
 pub(crate) use rows::{quantize_row, widen_row};
 pub(crate) use shallow::ShallowKernel;
 pub(crate) use step::unroll;
-pub(crate) use strip::{Strip, Upcoming};
+pub(crate) use strip::{Fetch, Strip, Upcoming};
 pub(crate) use sums::{Sums, Targets};
 pub(crate) use tiling::Tiling;
 

@@ -1,10 +1,13 @@
 //! The float kernel for one row against all of a matrix that has an edge.
 
 use super::Strided;
-use super::step::{as_floats, unroll, zeros};
+use super::step::{as_floats, opaque, zeros};
 use crate::format::BLOCK;
 use crate::isa::{LANES, Simd};
 use crate::lines::Line;
+
+/// How many k one turn of the inner loop takes.
+const STEP: usize = 4;
 
 /// A row of `x` and its weights, from the start of a block of k on.
 #[derive(Clone, Copy)]
@@ -52,40 +55,99 @@ impl NarrowRow<'_> {
     fn sum_tile<S: Simd, const B: usize, const P: usize>(self, s: S, out: &mut [[Line; P]]) {
         let depth = self.x.len().min(out.len() * BLOCK);
         assert!(self.weights.holds(P, depth) && self.edge.holds(depth, LANES));
-        let (mut sums, mut done) = (zeros::<S, B, P>(s), 0);
-        for (blocks, end) in [(depth.div_ceil(BLOCK), depth % BLOCK), (depth / BLOCK, BLOCK)] {
-            for k in done..end {
-                unroll!(b in B => {
-                    if b < blocks {
-                        // SAFETY: this k is below `depth`.
-                        unsafe { self.add(s, &mut sums[b], b * BLOCK + k) };
-                    }
-                });
+        let (mut cursor, mut sums) = (BlockCursor::new(self), zeros::<S, B, P>(s));
+        let short = depth % BLOCK;
+        for (blocks, count) in [(depth.div_ceil(BLOCK), short), (depth / BLOCK, BLOCK - short)] {
+            // SAFETY: so many blocks have `count` more values of k.
+            unsafe {
+                // A constant in each arm, so that the loops do not branch on it.
+                match blocks {
+                    0 => break,
+                    1 if B > 1 => cursor.walk(s, &mut sums, 1, count),
+                    2 if B > 2 => cursor.walk(s, &mut sums, 2, count),
+                    3 if B > 3 => cursor.walk(s, &mut sums, 3, count),
+                    _ => cursor.walk(s, &mut sums, B, count),
+                }
             }
             for (out, sums) in out[..blocks].iter_mut().zip(as_floats(s, sums)) {
                 for p in 0..P {
                     out[p] = s.to_line(sums[p]);
                 }
             }
-            done = end;
+        }
+    }
+}
+
+/// The same place along k in each of `B` consecutive blocks.
+struct BlockCursor<const B: usize> {
+    x: *const u32,
+    lines: *const Line,
+    panel_stride: usize,
+    edges: [*const u32; B],
+    edge_stride: usize,
+}
+
+impl<const B: usize> BlockCursor<B> {
+    #[inline(always)]
+    fn new(NarrowRow { x, weights, edge }: NarrowRow<'_>) -> Self {
+        let mut edges = [edge.data.as_ptr(); B];
+        for b in 1..B {
+            edges[b] = edges[b].wrapping_add(b * BLOCK * edge.stride);
+        }
+        let (x, lines) = (x.as_ptr(), weights.data.as_ptr());
+        Self { x, lines, panel_stride: weights.stride, edges, edge_stride: edge.stride }
+    }
+
+    /// Adds the next `count` values of k in each of the first `blocks`.
+    ///
+    /// # Safety
+    /// The row, the panels and the edge reach so far.
+    #[inline(always)]
+    unsafe fn walk<S: Simd, const P: usize>(
+        &mut self,
+        s: S,
+        sums: &mut [[S::I32; P]; B],
+        blocks: usize,
+        count: usize,
+    ) {
+        for (turns, step) in [(count / STEP, STEP), (opaque(count % STEP), 1)] {
+            for _ in 0..turns {
+                for k in 0..step {
+                    for b in 0..blocks {
+                        // SAFETY: as the caller promises.
+                        unsafe { self.add(s, &mut sums[b], b, k) };
+                    }
+                }
+                self.x = self.x.wrapping_add(step).map_addr(opaque);
+                self.lines = self.lines.wrapping_add(step).map_addr(opaque);
+                for edge in &mut self.edges[..blocks] {
+                    *edge = edge.wrapping_add(step * self.edge_stride).map_addr(opaque);
+                }
+            }
         }
     }
 
     /// # Safety
-    /// The row, the panels and the edge reach as far as `k`.
+    /// The row, the panels and the edge reach `k` places on in this block.
     #[inline(always)]
-    unsafe fn add<S: Simd, const P: usize>(self, s: S, sums: &mut [S::I32; P], k: usize) {
-        let Self { x, weights, edge } = self;
+    unsafe fn add<S: Simd, const P: usize>(
+        &self,
+        s: S,
+        sums: &mut [S::I32; P],
+        block: usize,
+        k: usize,
+    ) {
+        let at = block * BLOCK + k;
         // SAFETY: as the caller promises.
         unsafe {
-            let x = s.splat(f32::from_bits(*x.get_unchecked(k)));
+            let x = s.splat(*self.x.add(at).cast());
             for p in 0..P - 1 {
-                let w = s.as_float(s.words(weights.data.get_unchecked(p * weights.stride + k)));
+                let w = s.as_float(s.words(&*self.lines.add(p * self.panel_stride + at)));
                 sums[p] = s.pin(s.as_words(s.mul_add(x, w, s.as_float(sums[p]))));
             }
             // The lanes past the last column hold the next k's weights, and their sums are not used.
             // A whole vector would nearly always straddle two cache lines.
-            let w = s.lower_floats(&*edge.data.as_ptr().add(k * edge.stride).cast());
+            let w = s.lower_floats(&*self.edges[block].add(k * self.edge_stride).cast());
             sums[P - 1] = s.pin_lower(s.as_words(s.mul_add(x, w, s.as_float(sums[P - 1]))));
         }
     }

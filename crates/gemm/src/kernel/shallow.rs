@@ -42,10 +42,12 @@ fn multiply<S: Simd, F: Format, const R: usize, const P: usize>(
     assert!(depth <= BLOCK && !resume);
     tiles.check::<R, P>(depth, depth.div_ceil(F::PER_LINE));
     let mut prefetch = tiles.one_stream::<P>();
+    // Without prefetches, only long streams come in time.
+    let (advance, spacing) = tiles.steps::<P>(R < MIN_PREFETCHING_ROWS && tiles.are_streamed());
     for index in 0..down {
         for column in 0..across {
-            let (row, panel) = (first_row + index * R, first_panel + column * P);
-            let place = Place { row, panel, spacing: 1 };
+            let (row, panel) = (first_row + index * R, first_panel + column * advance);
+            let place = Place { row, panel, spacing };
             y.prefetch::<S, R, P>(s, place);
             let (mut cursor, mut sums) = (Cursor::new(x, weights, Shape::Panels, place), zeros(s));
             // SAFETY: each row has `depth` words and each panel their lines, as checked.

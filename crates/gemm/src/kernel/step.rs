@@ -42,8 +42,10 @@ pub(super) fn accumulate<S: Simd, W: Copy, const R: usize, const P: usize>(
                 }
             }
         }
-        for sum in sums.as_flattened_mut() {
-            *sum = s.pin(*sum);
+        for r in 0..R {
+            for p in 0..P {
+                sums[r][p] = s.pin(sums[r][p]);
+            }
         }
     }
 }
@@ -80,8 +82,8 @@ impl Offsets {
 
     #[inline(always)]
     pub(super) fn new<T>(stride: usize) -> Self {
-        let [one, three, five] = [1, 3, 5].map(|runs| opaque(runs * stride * size_of::<T>()));
-        Self { one, three, five }
+        let bytes = stride * size_of::<T>();
+        Self { one: opaque(bytes), three: opaque(3 * bytes), five: opaque(5 * bytes) }
     }
 
     /// `first`, and the same place in each of the others.
@@ -120,6 +122,11 @@ impl Prefetch {
             s.prefetch(next);
         }
         self.next = self.next.wrapping_add(lines * self.bytes_per_line).map_addr(opaque);
+    }
+
+    #[inline(always)]
+    pub(super) fn is_off(&self) -> bool {
+        self.bytes_per_line == 0
     }
 
     /// Whether steps of `SPARSE_LINES` miss no line.

@@ -17,8 +17,17 @@ pub(crate) struct Strip<'a> {
     pub(crate) targets: Targets<'a>,
     /// Whether the partial sums hold earlier k, to be added to.
     pub(crate) resume: bool,
-    /// Without this, the strip prefetches its own weights, just ahead of their use.
-    pub(crate) upcoming: Option<Upcoming>,
+    pub(crate) fetch: Fetch,
+}
+
+/// Which weights a strip prefetches.
+#[derive(Clone, Copy)]
+pub(crate) enum Fetch {
+    /// The hardware's prefetchers are enough.
+    Nothing,
+    /// Its own, just ahead of their use.
+    Own,
+    Upcoming(Upcoming),
 }
 
 /// The packed weights that the next strip reads. Only prefetches use the address.
@@ -93,10 +102,11 @@ impl Strip<'_> {
     #[inline(always)]
     fn prefetch(&self, tiles_down: usize) -> Prefetch {
         const LINE: usize = size_of::<Line>();
-        let Some(Upcoming { start, panel_stride, lines, lines_read }) = self.upcoming else {
+        let Fetch::Upcoming(Upcoming { start, panel_stride, lines, lines_read }) = self.fetch
+        else {
             return Prefetch {
                 next: self.weights.data.as_ptr().cast(),
-                bytes_per_line: LINE,
+                bytes_per_line: if matches!(self.fetch, Fetch::Own) { LINE } else { 0 },
                 panel_bytes: self.weights.stride * LINE,
                 tile_bytes: 0,
             };
@@ -167,14 +177,28 @@ impl Tiles<'_> {
     #[inline(always)]
     pub(super) fn one_stream<const P: usize>(&self) -> Prefetch {
         let Prefetch { next, panel_bytes, .. } = self.prefetch;
-        let offset = match self.strip.upcoming {
-            Some(Upcoming { start, .. }) => (next.addr() - start.addr()) * (self.across * P - 1),
-            None => P * panel_bytes,
+        let offset = match self.strip.fetch {
+            Fetch::Upcoming(Upcoming { start, .. }) => {
+                (next.addr() - start.addr()) * (self.across * P - 1)
+            }
+            _ => P * panel_bytes,
         };
         Prefetch {
             next: next.wrapping_add(self.first_panel * panel_bytes + offset),
             ..self.prefetch
         }
+    }
+
+    /// Whether no earlier strip has fetched the weights.
+    #[inline(always)]
+    pub(super) fn are_streamed(&self) -> bool {
+        !matches!(self.strip.fetch, Fetch::Upcoming(_))
+    }
+
+    /// The panels from one tile to the next, and from each of a tile's panels to the next.
+    #[inline(always)]
+    pub(super) fn steps<const P: usize>(&self, spaced: bool) -> (usize, usize) {
+        if spaced { (1, self.across) } else { (P, 1) }
     }
 
     /// Calls `tile` for each tile of `R` rows and `P` panels.
@@ -184,9 +208,8 @@ impl Tiles<'_> {
         mut tile: impl FnMut(Place, Prefetch),
     ) {
         let Self { first_row, down, first_panel, across, mut prefetch, .. } = *self;
-        let (mut advance, mut spacing) = (P, 1);
-        if self.strip.upcoming.is_none() {
-            (advance, spacing) = (1, across);
+        let (advance, spacing) = self.steps::<P>(self.are_streamed());
+        if self.are_streamed() {
             prefetch.next = prefetch.next.wrapping_add(S::STREAM_LEADS[P - 1] * size_of::<Line>());
         }
         for index in 0..down {

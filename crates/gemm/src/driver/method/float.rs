@@ -1,8 +1,8 @@
 //! A task in `Precision::F32`: spans of k that keep `x` in L2, then strips, then blocks.
 
 use std::cell::Cell;
-use std::ops::Range;
 
+use super::fetch::{MAX_SHALLOW_DEPTH, is_shallow, one_tile_fetch, upcoming};
 use super::{L2_BYTES_PER_CYCLE, MAX_TASK_ROWS, Method, X_FLOATS_IN_L2, strips, whole_strip};
 use crate::Weights;
 use crate::driver::plan::{KernelTraits, Task};
@@ -12,8 +12,8 @@ use crate::element::{Floats, typed};
 use crate::format::{BLOCK, DenseFormat, Format};
 use crate::isa::{LANES, Simd};
 use crate::kernel::{
-    DecodingKernel, FloatKernel, Kernel, ShallowKernel, Strided, Strip, Sums, Targets,
-    TrimmedKernel, Upcoming, widen_row,
+    DecodingKernel, Fetch, FloatKernel, Kernel, ShallowKernel, Strided, Strip, Sums, Targets,
+    TrimmedKernel, widen_row,
 };
 use crate::lines::Line;
 use crate::weights::panel_stride;
@@ -26,14 +26,6 @@ const MIN_TRIMMED_ROWS: usize = 3;
 
 /// Decoding the weights takes more rows to hide, and so does starting a shallow task.
 const MAX_LONG_TASK_ROWS: usize = 132;
-const MAX_SHALLOW_DEPTH: usize = 128;
-
-/// From this many rows, and one for every so many k, sparse prefetches bring the weights in time.
-const MIN_SHALLOW_ROWS: usize = 24;
-const K_PER_SHALLOW_ROW: usize = 4;
-
-/// Weights of this size are probably in L2 from their last use, or from packing.
-const MAX_CACHED_BYTES: usize = 256 << 10;
 
 /// The kernel for weights that have been decoded into scratch.
 type Decoded<S> = FloatKernel<S, DenseFormat<f32>>;
@@ -77,7 +69,7 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
     ) {
         let (s, format) = (self.0, self.1.scaled(weights.scale(task.expert)));
         let all = whole_strip(weights, task, x, targets, weights.k());
-        let is_shallow = is_shallow(weights, all.rows);
+        let is_shallow = is_shallow::<F>(weights, all.rows);
         // With a short k, halves gain from scratch at half as many rows.
         let in_registers =
             all.rows <= F::max_decoding_rows::<S>() >> usize::from(F::IS_DENSE && is_shallow);
@@ -91,9 +83,13 @@ impl<S: Simd, F: Format> Method for Float<S, F> {
                 strips(tiling, all.rows, whole, weights.depth).chain(ranges(whole..all.panels, 2))
             {
                 for ks in ranges(span.clone(), if is_one_tile { span.len() } else { BLOCK }) {
+                    let fetch = if is_one_tile {
+                        one_tile_fetch::<F>(weights, all.rows)
+                    } else {
+                        Fetch::Upcoming(upcoming(format, &all, panels_left, &panels, &ks, &span))
+                    };
                     let strip = Strip {
-                        upcoming: (!is_one_tile)
-                            .then(|| upcoming(format, &all, panels_left, &panels, &ks, &span)),
+                        fetch,
                         ..all.across(panels.clone()).along(ks.clone(), format.lines(ks.start))
                     };
                     if panels.start == whole {
@@ -145,47 +141,9 @@ impl<S: Simd, F: Format> Float<S, F> {
     }
 }
 
-/// Whether a task is better off with `ShallowKernel`, which hardly prefetches.
-#[inline(always)]
-fn is_shallow(weights: &Weights, rows: usize) -> bool {
-    let k = weights.k();
-    let has_time = k <= BLOCK && rows >= MIN_SHALLOW_ROWS.max(k / K_PER_SHALLOW_ROW);
-    has_time || k <= MAX_SHALLOW_DEPTH && weights.packed_bytes() <= MAX_CACHED_BYTES
-}
-
 #[inline(always)]
 fn span_len(rows: usize, k: usize) -> usize {
     if rows * k <= X_FLOATS_IN_L2 { k } else { (X_FLOATS_IN_L2 / rows / BLOCK).max(1) * BLOCK }
-}
-
-/// What to prefetch during one `block` of some `panels`. A short block leaves no time to fetch what
-/// follows it, so the one before it does.
-#[inline(always)]
-fn upcoming<F: Format>(
-    format: F,
-    all: &Strip<'_>,
-    panels_left: usize,
-    panels: &Range<usize>,
-    block: &Range<usize>,
-    span: &Range<usize>,
-) -> Upcoming {
-    let (panel, k) = if block.end + BLOCK / 2 <= span.end {
-        (panels.start, block.end)
-    } else if panels.end < all.panels || span.end == all.depth {
-        (panels.end, span.start)
-    } else {
-        (0, span.end)
-    };
-    // Past the last panel there may be no memory, and each prefetch would walk the page tables.
-    let panel = panel.min(panels_left - panels.len());
-    let lines = |k: usize| format.lines(k.next_multiple_of(F::PER_LINE));
-    let Strided { data, stride } = all.weights;
-    Upcoming {
-        start: data.as_ptr().wrapping_add(panel * stride + lines(k)),
-        panel_stride: stride,
-        lines: lines(BLOCK.min(all.depth - k)),
-        lines_read: lines(block.len()),
-    }
 }
 
 /// Multiplies the strip's first rows, and returns the others, with their weights `decoded` to f32.
@@ -197,11 +155,13 @@ fn decode_in_first_rows<'a, S: Simd, F: Format>(
     decoded: &'a mut [Line],
 ) -> Strip<'a> {
     let stride = panel_stride(strip.depth);
-    let (first, others) = strip.split(DecodingKernel::<S, F>::TILING.max_rows());
+    let (first, mut others) = strip.split(DecodingKernel::<S, F>::TILING.max_rows());
     let data = Cell::from_mut(&mut *decoded).as_slice_of_cells();
     first.multiply(DecodingKernel(s, format, Strided { data, stride }));
-    let upcoming = strip.upcoming.map(|next| Upcoming { lines_read: strip.depth, ..next });
-    Strip { weights: Strided { data: decoded, stride }, upcoming, ..others }
+    if let Fetch::Upcoming(next) = &mut others.fetch {
+        next.lines_read = strip.depth;
+    }
+    Strip { weights: Strided { data: decoded, stride }, ..others }
 }
 
 #[inline(always)]

@@ -7,7 +7,9 @@ use crate::driver::prepare::Unprepared;
 use crate::element::{Floats, typed};
 use crate::format::{Coded, XBlock};
 use crate::isa::{LANES, Simd};
-use crate::kernel::{IntegerKernel, Kernel, Strided, Strip, Targets, Upcoming, quantize_row};
+use crate::kernel::{
+    Fetch, IntegerKernel, Kernel, Strided, Strip, Targets, Upcoming, quantize_row,
+};
 use crate::lines::Line;
 
 /// However long the rows are, a task has enough of them to share the fetching of its weights.
@@ -52,8 +54,9 @@ impl<S: Simd, F: Coded, const BITS: u32, const STEP: usize> Method for Integer<S
         for panels in strips(tiling, all.rows, all.panels, all.depth) {
             let start = data.as_ptr().wrapping_add(panels.end * stride);
             let next = Upcoming { start, panel_stride: stride, lines: stride, lines_read: stride };
-            let upcoming = (all.rows > tiling.max_rows()).then_some(next);
-            Strip { upcoming, ..all.across(panels) }.multiply(kernel);
+            let fetch =
+                if all.rows > tiling.max_rows() { Fetch::Upcoming(next) } else { Fetch::Own };
+            Strip { fetch, ..all.across(panels) }.multiply(kernel);
         }
     }
 }

@@ -1,10 +1,12 @@
 //! One task's loops, for each precision: which strips it multiplies, and in what order.
 
+mod fetch;
 mod float;
 mod integer;
 
 use std::ops::Range;
 
+pub(super) use fetch::one_tile_fetch;
 pub(super) use float::Float;
 pub(super) use integer::Integer;
 
@@ -12,7 +14,7 @@ use super::plan::{KernelTraits, MAX_TASK_SUMS, Task};
 use super::prepare::Unprepared;
 use crate::Weights;
 use crate::format::BLOCK;
-use crate::kernel::{MAX_TILE_PANELS, Strided, Strip, Targets, Tiling};
+use crate::kernel::{Fetch, MAX_TILE_PANELS, Strided, Strip, Targets, Tiling};
 use crate::lines::Line;
 use crate::weights::panel_stride;
 
@@ -57,7 +59,7 @@ fn whole_strip<'a>(
 ) -> Strip<'a> {
     let (rows, panels) = (task.rows.len(), task.panels.len());
     let weights = weights.panels_from(task.expert, task.panels.start);
-    Strip { x, rows, weights, panels, depth, targets, resume: false, upcoming: None }
+    Strip { x, rows, weights, panels, depth, targets, resume: false, fetch: Fetch::Own }
 }
 
 /// Cuts the first `panels` of a task into strips. Rows that fit one tile read no weight twice, and
