@@ -80,6 +80,7 @@ unsafe impl Simd for Avx2 {
             _mm256_blendv_ps(no, yes, _mm256_cmp_ps::<_CMP_LT_OQ>(a, b))
         }
         fn splat_word(; word: u32) -> I32 { _mm256_set1_epi32(word as i32) }
+        fn add_words(a: I32, b: I32) -> I32 { _mm256_add_epi32(a, b) }
         fn and(a: I32, b: I32) -> I32 { _mm256_and_si256(a, b) }
         fn shift_left(a: I32; bits: u32) -> I32 { _mm256_sllv_epi32(a, _mm256_set1_epi32(bits as i32)) }
         fn shift_right(a: I32; bits: u32) -> I32 { _mm256_srlv_epi32(a, _mm256_set1_epi32(bits as i32)) }

@@ -73,6 +73,7 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
         fn mul_add(a: F32, b: F32, c: F32) -> F32 { vfmaq_f32(c, a, b) }
         fn if_less(a: F32, b: F32, yes: F32, no: F32) -> F32 { vbslq_f32(vcltq_f32(a, b), yes, no) }
         fn splat_word(; word: u32) -> I32 { vdupq_n_u32(word) }
+        fn add_words(a: I32, b: I32) -> I32 { vaddq_u32(a, b) }
         fn and(a: I32, b: I32) -> I32 { vandq_u32(a, b) }
         fn shift_left(a: I32; bits: u32) -> I32 { vshlq_u32(a, vdupq_n_s32(bits as i32)) }
         fn shift_right(a: I32; bits: u32) -> I32 { vshlq_u32(a, vdupq_n_s32(-(bits as i32))) }

@@ -41,6 +41,7 @@ unsafe impl Simd for Portable {
         fn div(a: F32, b: F32) -> F32 { a / b }
         fn if_less(a: F32, b: F32, yes: F32, no: F32) -> F32 { if a < b { yes } else { no } }
         fn splat_word(; word: u32) -> I32 { word }
+        fn add_words(a: I32, b: I32) -> I32 { a.wrapping_add(b) }
         fn and(a: I32, b: I32) -> I32 { a & b }
         fn shift_left(a: I32; bits: u32) -> I32 { a << bits }
         fn shift_right(a: I32; bits: u32) -> I32 { a >> bits }

@@ -97,6 +97,8 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync {
     fn narrow_f16(self, a: Self::F32) -> [f16; LANES];
 
     fn splat_word(self, word: u32) -> Self::I32;
+    /// Wraps.
+    fn add_words(self, a: Self::I32, b: Self::I32) -> Self::I32;
     fn and(self, a: Self::I32, b: Self::I32) -> Self::I32;
     fn shift_left(self, a: Self::I32, bits: u32) -> Self::I32;
     /// Shifts zeros in.

@@ -1,5 +1,7 @@
 //! Putting a row of `x` into the form that each kernel reads.
 
+use std::mem::offset_of;
+
 use crate::element::Float;
 use crate::format::{Coded, XBlock};
 use crate::isa::{LANES, PairSums, Simd};
@@ -8,7 +10,9 @@ use crate::lines::Line;
 /// Adding this rounds to even, and leaves the whole number in the low bits, in two's complement.
 const ROUND: f32 = 12_582_912.0;
 
-const SCALE: usize = std::mem::offset_of!(XBlock, scale) / 4;
+const SEED: usize = offset_of!(XBlock, seed) / 4;
+const SCALE: usize = offset_of!(XBlock, scale) / 4;
+const SUM: usize = offset_of!(XBlock, sum) / 4;
 
 /// Writes `x` as f32 to the start of the zeroed `out`.
 #[inline(always)]
@@ -34,21 +38,31 @@ pub(crate) fn quantize_row<S: Simd, F: Coded, T: Float, const BITS: u32, const S
     let block = if F::ROW_SCALE { format.block() } else { STEP };
     let (blocks, block_words) = (x.chunks_exact(block), XBlock::WORDS + block / 4);
     let (out, last_out) = out.split_at_mut(blocks.len() * block_words);
-    // Ranges come first, in the scales' places, so that no block waits for its own.
-    let row_range = if F::ROW_SCALE { largest_magnitude(s, x) } else { 0 };
+    // Scales come first, so that no block waits for its own.
+    let row_largest = if F::ROW_SCALE { largest_magnitude(s, x) } else { 0 };
     for (x, out) in blocks.clone().zip(out.chunks_exact_mut(block_words)) {
-        out[SCALE] = if F::ROW_SCALE { row_range } else { largest_magnitude(s, x) };
+        scale_block::<S, F, T>(s, x, row_largest, out);
     }
     for (x, out) in blocks.clone().zip(out.chunks_exact_mut(block_words)) {
         quantize_block::<S, F, T, BITS>(s, format, x, out);
     }
     if let last @ [_, ..] = blocks.remainder() {
-        last_out[SCALE] = if F::ROW_SCALE { row_range } else { largest_magnitude(s, last) };
+        scale_block::<S, F, T>(s, last, row_largest, last_out);
         quantize_block::<S, F, T, BITS>(s, format, last, last_out);
     }
 }
 
-/// `out` has the bits of the range in the place of the scale.
+/// Writes the scale, and in the place of the sum what `x` is to be multiplied by. A scale of NaN
+/// makes the row NaN, whatever its codes are.
+#[inline(always)]
+fn scale_block<S: Simd, F: Coded, T: Float>(s: S, x: &[T], row_largest: u32, out: &mut [u32]) {
+    let largest = if F::ROW_SCALE { row_largest } else { largest_magnitude(s, x) };
+    let range = f32::from_bits(largest.max(F::SMALLEST_RANGE.to_bits()));
+    out[SCALE] = if range.is_finite() { range / 127.0 } else { f32::NAN }.to_bits();
+    out[SUM] = (127.0 / range).to_bits();
+}
+
+/// Finishes what `scale_block` began.
 #[inline(always)]
 fn quantize_block<S: Simd, F: Coded, T: Float, const BITS: u32>(
     s: S,
@@ -57,35 +71,21 @@ fn quantize_block<S: Simd, F: Coded, T: Float, const BITS: u32>(
     out: &mut [u32],
 ) {
     let (header, codes) = out.split_at_mut(XBlock::WORDS);
-    let range = f32::from_bits(header[SCALE].max(F::SMALLEST_RANGE.to_bits()));
-    if !range.is_finite() {
-        header[SCALE] = f32::NAN.to_bits();
-        return;
-    }
-    let multiplier = s.splat(127.0 / range);
-    let (mut sum, mut code_sum) = (s.splat(0.0), s.splat(0.0));
+    let multiplier = s.splat(f32::from_bits(header[SUM]));
+    let (mut sum, mut code_sum) = (s.splat(0.0), s.splat_word(0));
     for (values, codes) in x.chunks(LANES).zip(codes.as_chunks_mut().0) {
         let values = T::load_padded(s, values);
-        let rounded = s.add(s.mul(values, multiplier), s.splat(ROUND));
-        *codes = s.low_bytes(s.as_words(rounded));
-        (sum, code_sum) = (s.add(sum, values), s.add(code_sum, s.sub(rounded, s.splat(ROUND))));
+        let rounded = s.as_words(s.add(s.mul(values, multiplier), s.splat(ROUND)));
+        *codes = s.low_bytes(rounded);
+        (sum, code_sum) = (s.add(sum, values), s.add_words(code_sum, rounded));
     }
-    let (sum, code_sum) = (fold_to_four(s.to_array(sum)), fold_to_four(s.to_array(code_sum)));
-    let pairs = PairSums {
-        first_two: whole(code_sum[0] + code_sum[1]),
-        last_two: whole(code_sum[2] + code_sum[3]),
-    };
-    header.copy_from_slice(&[
-        S::dot_seed::<BITS>(format.zero(), pairs),
-        (range / 127.0).to_bits(),
-        ((sum[0] + sum[2]) + (sum[1] + sum[3])).to_bits(),
-    ]);
-}
-
-/// Cheaper than `as`, which has to saturate.
-#[inline(always)]
-fn whole(value: f32) -> i32 {
-    (value + ROUND).to_bits().wrapping_sub(ROUND.to_bits()) as i32
+    let sum = fold_to_four(s.to_array(sum), |a, b| a + b);
+    let code_sum = fold_to_four(s.to_line(s.as_float(code_sum)).0, u32::wrapping_add);
+    // Half a block's codes sum within 16 bits, and `ROUND` leaves those alone.
+    let pair = |at: usize| i32::from(code_sum[at].wrapping_add(code_sum[at + 1]) as i16);
+    let pairs = PairSums { first_two: pair(0), last_two: pair(2) };
+    header[SEED] = S::dot_seed::<BITS>(format.zero(), pairs);
+    header[SUM] = ((sum[0] + sum[2]) + (sum[1] + sum[3])).to_bits();
 }
 
 /// As a bit pattern, among which a NaN is the largest and so is never lost.
@@ -99,10 +99,10 @@ fn largest_magnitude<S: Simd, T: Float>(s: S, x: &[T]) -> u32 {
 }
 
 #[inline(always)]
-fn fold_to_four(lanes: [f32; LANES]) -> [f32; 4] {
-    let mut four = [0.0; 4];
+fn fold_to_four<T: Copy>(lanes: [T; LANES], add: impl Fn(T, T) -> T) -> [T; 4] {
+    let mut four = [lanes[0]; 4];
     for i in 0..4 {
-        four[i] = (lanes[i] + lanes[i + 8]) + (lanes[i + 4] + lanes[i + 12]);
+        four[i] = add(add(lanes[i], lanes[i + 8]), add(lanes[i + 4], lanes[i + 12]));
     }
     four
 }
