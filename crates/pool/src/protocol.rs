@@ -219,12 +219,15 @@ impl Crew {
         let current = slots[0].look().next_job();
         for (index, slot) in slots.iter().enumerate() {
             share = share.end..share.end + each + usize::from(index < extra);
+            // Task 0 is the caller's from the start, which saves it a claim.
+            let offer = current.with(Kind::Tasks, share.start.max(1)..share.end);
             // SAFETY: the last job was awaited, and this is the only caller.
-            unsafe { slot.post(job, current.with(Kind::Tasks, share.clone()), share.len()) };
+            unsafe { slot.post(job, offer, offer.tasks().len()) };
         }
         fence(SeqCst);
         self.wake_some(slots.len());
 
+        self.panic.catch(|| task(tasks.start, 0));
         self.drain(current, 0, 0);
         // Workers steal upwards, so going downwards reaches first what they reach last.
         for victim in (1..slots.len()).rev() {
