@@ -1,0 +1,10 @@
+//! On other CPUs the mode is left alone.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Bits;
+
+pub(super) fn read() -> Bits {
+    Bits
+}
+
+pub(super) fn write(_: Bits) {}
