@@ -1,4 +1,4 @@
-//! Why a pool could not be built.
+//! Why a pool could not be built, or scratch could not grow.
 
 use std::{error, fmt, io};
 
@@ -32,3 +32,18 @@ impl fmt::Display for BuildError {
 }
 
 impl error::Error for BuildError {}
+
+/// The error of [`Scratch::try_reserve`](crate::Scratch::try_reserve).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OutOfMemory {
+    /// The size that was refused, or `usize::MAX` if it overflows.
+    pub bytes: usize,
+}
+
+impl fmt::Display for OutOfMemory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "out of memory: cannot allocate {} bytes", self.bytes)
+    }
+}
+
+impl error::Error for OutOfMemory {}

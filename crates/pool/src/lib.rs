@@ -36,7 +36,7 @@ mod sync;
 
 pub use builder::Builder;
 pub use chunks::run_chunks;
-pub use error::BuildError;
+pub use error::{BuildError, OutOfMemory};
 pub use executor::{Executor, Serial};
 pub use float_mode::FloatMode;
 pub use pool::Pool;

@@ -4,8 +4,8 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
-use crate::Executor;
 use crate::chunks::Chunks;
+use crate::{Executor, OutOfMemory};
 
 /// Two cache lines, because CPUs fetch lines in pairs and neighbours must not share a pair.
 #[derive(Clone, Copy)]
@@ -47,6 +47,25 @@ impl<T> Scratch<T> {
 }
 
 impl<T: Copy + Default + Send> Scratch<T> {
+    /// Makes room for `workers` buffers of `len` elements. A job with no more than that, on an
+    /// executor with no more [`threads`](Executor::threads), then allocates nothing.
+    ///
+    /// ```
+    /// let mut scratch = spinpark_pool::Scratch::<f32>::new();
+    /// assert!(scratch.try_reserve(4, 1 << 60).is_err());
+    /// assert!(scratch.try_reserve(4, 1024).is_ok());
+    /// ```
+    ///
+    /// # Errors
+    /// If there is not enough memory. The scratch is then empty, and can be used again.
+    #[inline]
+    pub fn try_reserve(&mut self, workers: usize, len: usize) -> Result<(), OutOfMemory> {
+        if workers <= self.workers && len <= self.len {
+            return Ok(());
+        }
+        self.grow(workers.max(self.workers), len.max(self.len))
+    }
+
     /// Calls `task(index, buffer)` for each index in `0..tasks`, with a buffer of `len` elements.
     ///
     /// ```
@@ -57,7 +76,7 @@ impl<T: Copy + Default + Send> Scratch<T> {
     /// ```
     ///
     /// # Panics
-    /// If the buffers' size overflows, or a task panics.
+    /// Where [`try_reserve`](Self::try_reserve) returns an error, or if a task panics.
     pub fn run(
         &mut self,
         executor: &dyn Executor,
@@ -65,10 +84,12 @@ impl<T: Copy + Default + Send> Scratch<T> {
         len: usize,
         task: impl Fn(usize, &mut [T]) + Sync,
     ) {
-        self.reserve(executor.threads(), len);
+        if let Err(error) = self.try_reserve(executor.threads(), len) {
+            panic!("{error}");
+        }
         let buffers = Chunks::new(&mut self.blocks, Self::blocks_for(self.len));
         executor.run(tasks, &move |index, worker| {
-            // SAFETY: the executor keeps `worker` in range and exclusive, and `reserve` has
+            // SAFETY: the executor keeps `worker` in range and exclusive, and `try_reserve` has
             // initialised at least `len` elements at the aligned start of each chunk.
             let buffer = unsafe {
                 std::slice::from_raw_parts_mut(buffers.get(worker).as_mut_ptr().cast(), len)
@@ -102,24 +123,25 @@ impl<T: Copy + Default + Send> Scratch<T> {
         len.saturating_mul(size_of::<T>()).div_ceil(size_of::<Block>()).max(1)
     }
 
-    fn reserve(&mut self, workers: usize, len: usize) {
-        if workers > self.workers || len > self.len {
-            *self = Self::filled(workers.max(self.workers), len.max(self.len));
-        }
-    }
-
     #[cold]
-    fn filled(workers: usize, len: usize) -> Self {
+    fn grow(&mut self, workers: usize, len: usize) -> Result<(), OutOfMemory> {
         const { assert!(align_of::<T>() <= align_of::<Block>(), "T is aligned above 128 bytes") };
+        // The old buffers go first, since there may not be room for both.
+        *self = Self::new();
         let each = Self::blocks_for(len);
-        let mut blocks = vec![Block([MaybeUninit::uninit(); 128]); each.saturating_mul(workers)];
+        let count = each.saturating_mul(workers);
+        let mut blocks = Vec::new();
+        let refused = OutOfMemory { bytes: count.saturating_mul(size_of::<Block>()) };
+        blocks.try_reserve_exact(count).map_err(|_| refused)?;
+        blocks.resize(count, Block([MaybeUninit::uninit(); 128]));
         for buffer in blocks.chunks_mut(each) {
             let start = buffer.as_mut_ptr().cast::<MaybeUninit<T>>();
             // SAFETY: the chunk is aligned for `T` and has room for `len` of them.
             let elements = unsafe { std::slice::from_raw_parts_mut(start, len) };
             elements.fill(MaybeUninit::new(T::default()));
         }
-        Self { blocks, workers, len, element: PhantomData }
+        *self = Self { blocks, workers, len, element: PhantomData };
+        Ok(())
     }
 }
 
