@@ -64,6 +64,12 @@ pub enum Error {
     },
     /// This CPU lacks the instruction set.
     Unavailable(Isa),
+    /// The system refused memory for packed weights, or for a product's workspace.
+    #[non_exhaustive]
+    OutOfMemory {
+        /// The size that it refused.
+        bytes: usize,
+    },
 }
 
 impl Error {
@@ -98,7 +104,16 @@ impl fmt::Display for Error {
                 write!(f, "{name} is {actual}, expected {expected}")
             }
             Self::Unavailable(isa) => write!(f, "this CPU lacks the instruction set {isa}"),
+            Self::OutOfMemory { bytes } => {
+                write!(f, "out of memory: cannot allocate {bytes} bytes")
+            }
         }
+    }
+}
+
+impl From<spinpark_pool::OutOfMemory> for Error {
+    fn from(error: spinpark_pool::OutOfMemory) -> Self {
+        Self::OutOfMemory { bytes: error.bytes }
     }
 }
 

@@ -141,7 +141,7 @@ impl<'a> Gemm<'a> {
     }
 
     /// Computes the product into `y`. It can be called inside a task, and allocates nothing if
-    /// this thread has run one like it: in sizes, types, options and executor. On an error `y` is
+    /// one like it has run before: in sizes, types, options and executor. On an error `y` is
     /// untouched.
     pub fn run<T: Element>(&self, executor: &dyn Executor, y: &mut [T]) -> Result<(), Error> {
         self.run_erased(executor, y.len(), T::erase_mut(y))
@@ -179,7 +179,7 @@ impl<'a> Gemm<'a> {
                 accumulate,
                 y,
             }
-            .run(executor, self.max_threads);
+            .run(executor, self.max_threads)?;
         }
         Ok(())
     }

@@ -32,6 +32,7 @@ mod gemm;
 mod isa;
 mod kernel;
 mod lines;
+mod pages;
 mod quantize;
 mod shape;
 mod source;

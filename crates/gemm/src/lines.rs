@@ -1,13 +1,13 @@
 //! Memory in units of one cache line, which is also one vector.
 
-use std::alloc::{self, Layout};
 use std::mem::MaybeUninit;
-use std::ptr::NonNull;
 
-use spinpark_pool::{Executor, run_chunks};
+use spinpark_pool::{Executor, FloatMode, run_chunks};
 
 use crate::element::Element;
+use crate::error::Error;
 use crate::isa::LANES;
+use crate::pages::{HUGE_PAGE, Pages};
 
 /// One 32-bit word for each of 16 output columns.
 #[derive(Clone, Copy, Default)]
@@ -44,27 +44,28 @@ pub(crate) fn float_bits(values: &[f32]) -> &[u32] {
     unsafe { std::slice::from_raw_parts(values.as_ptr().cast(), values.len()) }
 }
 
-/// Streaming through 4 KiB pages misses the TLB on each, so big buffers ask for huge ones.
-const HUGE_PAGE: usize = 2 << 20;
-
 /// An allocation of lines that is filled in parallel, and reused when it is large enough.
 pub(crate) struct Lines {
-    start: NonNull<Line>,
-    capacity: usize,
+    pages: Pages,
     len: usize,
 }
-
-// SAFETY: it owns plain integers.
-unsafe impl Send for Lines {}
-// SAFETY: as above.
-unsafe impl Sync for Lines {}
 
 impl Lines {
     /// The most that an allocation can hold.
     pub(crate) const MAX: usize = (isize::MAX as usize - HUGE_PAGE) / size_of::<Line>();
 
-    /// Replaces the contents with `len` lines. `fill(first, chunk)` gets them zeroed, in chunks of
-    /// `chunk_len`, with the position of the chunk's first line.
+    /// Makes room for `len` lines. The contents may be lost, but not on an error.
+    #[inline]
+    pub(crate) fn reserve(&mut self, len: usize) -> Result<(), Error> {
+        let bytes = len.saturating_mul(size_of::<Line>());
+        if bytes > self.pages.bytes() {
+            *self = Self { pages: Pages::new(bytes)?, len: 0 };
+        }
+        Ok(())
+    }
+
+    /// Replaces the contents with `len` lines, for which there is room. `fill(first, chunk)` gets
+    /// them zeroed, in chunks of `chunk_len`, with the position of the chunk's first line.
     pub(crate) fn fill(
         &mut self,
         executor: &dyn Executor,
@@ -72,47 +73,23 @@ impl Lines {
         chunk_len: usize,
         fill: impl Fn(usize, &mut [Line]) + Sync,
     ) {
+        assert!(len <= self.pages.bytes() / size_of::<Line>());
         self.len = 0;
-        if len > self.capacity {
-            *self = Self::with_capacity(len);
-        }
-        let start = self.start.as_ptr().cast::<MaybeUninit<Line>>();
-        // SAFETY: the allocation holds `capacity` lines.
+        let (start, mode) = (self.pages.start().cast::<MaybeUninit<Line>>(), FloatMode::current());
+        // SAFETY: the allocation holds `len` lines, as just checked.
         let spare = unsafe { std::slice::from_raw_parts_mut(start, len) };
-        run_chunks(executor, spare, chunk_len.max(1), |index, chunk| {
+        run_chunks(executor, spare, chunk_len.max(1), move |index, chunk| {
             chunk.fill(MaybeUninit::new(Line::default()));
             // SAFETY: initialised by the line above.
-            fill(index * chunk_len, unsafe { chunk.assume_init_mut() });
+            mode.run(|| fill(index * chunk_len, unsafe { chunk.assume_init_mut() }));
         });
         self.len = len;
-    }
-
-    #[cold]
-    fn with_capacity(capacity: usize) -> Self {
-        let layout = Self::layout(capacity);
-        // SAFETY: the capacity exceeds an earlier one, so the size is not zero.
-        let start = unsafe { alloc::alloc(layout) };
-        let start = NonNull::new(start).unwrap_or_else(|| alloc::handle_alloc_error(layout));
-        #[cfg(target_os = "linux")]
-        if layout.size() >= HUGE_PAGE {
-            let whole_pages = layout.size() / HUGE_PAGE * HUGE_PAGE;
-            // SAFETY: the range is ours, and the advice changes no contents. It may be refused.
-            unsafe { libc::madvise(start.as_ptr().cast(), whole_pages, libc::MADV_HUGEPAGE) };
-        }
-        Self { start: start.cast(), capacity, len: 0 }
-    }
-
-    fn layout(capacity: usize) -> Layout {
-        let size = capacity.saturating_mul(size_of::<Line>());
-        let huge = cfg!(target_os = "linux") && size >= HUGE_PAGE;
-        let align = if huge { HUGE_PAGE } else { align_of::<Line>() };
-        Layout::from_size_align(size, align).expect("at most Lines::MAX")
     }
 }
 
 impl Default for Lines {
     fn default() -> Self {
-        Self { start: NonNull::dangling(), capacity: 0, len: 0 }
+        Self { pages: Pages::EMPTY, len: 0 }
     }
 }
 
@@ -121,22 +98,22 @@ impl std::ops::Deref for Lines {
 
     fn deref(&self) -> &[Line] {
         // SAFETY: `fill` has initialised `len` lines.
-        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
+        unsafe { std::slice::from_raw_parts(self.pages.start().cast(), self.len) }
     }
 }
 
 impl std::ops::DerefMut for Lines {
     fn deref_mut(&mut self) -> &mut [Line] {
         // SAFETY: as for `deref`.
-        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
+        unsafe { std::slice::from_raw_parts_mut(self.pages.start().cast(), self.len) }
     }
 }
 
-impl Drop for Lines {
-    fn drop(&mut self) {
-        if self.capacity > 0 {
-            // SAFETY: allocated with this layout.
-            unsafe { alloc::dealloc(self.start.as_ptr().cast(), Self::layout(self.capacity)) };
-        }
-    }
+/// Empties `values`, and makes room for `len` of them.
+#[inline]
+pub(crate) fn clear_for<T>(values: &mut Vec<T>, len: usize) -> Result<(), Error> {
+    values.clear();
+    values
+        .try_reserve(len)
+        .map_err(|_| Error::OutOfMemory { bytes: len.saturating_mul(size_of::<T>()) })
 }

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use spinpark_pool::{Executor, run_chunks};
+use spinpark_pool::{Executor, FloatMode, run_chunks};
 
 use crate::element::{Element, Float, Floats, FloatsMut, typed};
+use crate::lines::clear_for;
 use crate::shape::Shape;
 use crate::source::{Scheme, check_finite};
 use crate::{Affine, Error};
@@ -73,27 +74,38 @@ impl Quantizer {
         scheme.check()?;
         shape.check("weights", weights.len(), n, k)?;
         check_finite("weights", T::erase(weights))?;
-        let mut codes = vec![0; shape.experts * n * scheme.row_words(k)];
-        let mut scales = vec![T::default(); shape.experts * n * k.div_ceil(scheme.group)];
-        let mut biases = scales.clone();
+        let mut codes = zeros(shape.experts * n * scheme.row_words(k))?;
+        let mut scales = zeros::<T>(shape.experts * n * k.div_ceil(scheme.group))?;
+        let mut biases = zeros::<T>(scales.len())?;
         if !weights.is_empty() {
             let task_rows = WEIGHTS_PER_TASK.div_ceil(k);
             let groups = task_rows * k.div_ceil(scheme.group);
-            let mut parts: Vec<_> = (weights.chunks(task_rows * k))
-                .zip(codes.chunks_mut(task_rows * scheme.row_words(k)))
-                .zip(scales.chunks_mut(groups).zip(biases.chunks_mut(groups)))
-                .map(|((weights, codes), (scales, biases))| Part {
-                    weights: T::erase(weights),
-                    codes,
-                    scales: T::erase_mut(scales),
-                    biases: T::erase_mut(biases),
-                })
-                .collect();
-            run_chunks(executor, &mut parts, 1, |_, part| part[0].quantize(scheme, k));
+            let mut parts = Vec::new();
+            clear_for(&mut parts, weights.len().div_ceil(task_rows * k))?;
+            parts.extend(
+                (weights.chunks(task_rows * k))
+                    .zip(codes.chunks_mut(task_rows * scheme.row_words(k)))
+                    .zip(scales.chunks_mut(groups).zip(biases.chunks_mut(groups)))
+                    .map(|((weights, codes), (scales, biases))| Part {
+                        weights: T::erase(weights),
+                        codes,
+                        scales: T::erase_mut(scales),
+                        biases: T::erase_mut(biases),
+                    }),
+            );
+            let mode = FloatMode::current();
+            run_chunks(executor, &mut parts, 1, |_, part| mode.run(|| part[0].quantize(scheme, k)));
         }
         check_finite("scales", T::erase(&scales))?;
         Ok(Quantized { codes, scales, biases, shape, scheme })
     }
+}
+
+fn zeros<T: Copy + Default>(len: usize) -> Result<Vec<T>, Error> {
+    let mut values = Vec::new();
+    clear_for(&mut values, len)?;
+    values.resize(len, T::default());
+    Ok(values)
 }
 
 /// One task's rows.

@@ -144,12 +144,20 @@ impl Weights {
             return Err(Error::Overflow { name: "weights" });
         }
 
+        let edge = edge_columns(shape, layout);
+        let more_scales =
+            if matches!(layout, Layout::Ternary) && len > 0 { shape.experts } else { 0 };
+        self.scales
+            .try_reserve(more_scales.saturating_sub(self.scales.len()))
+            .map_err(|_| Error::OutOfMemory { bytes: more_scales * size_of::<f32>() })?;
+        self.lines.reserve(len + edge_lines(edge, depth))?;
+
         // If the executor panics, the weights are left empty rather than half filled.
         self.shape = Shape::default();
         self.scales.clear();
         source.push_scales(&mut self.scales);
         let task_lines = LINES_PER_TASK.next_multiple_of(stride.max(1));
-        let (scales, edge) = (&self.scales, edge_columns(shape, layout));
+        let scales = &self.scales;
         self.lines.fill(executor, len + edge_lines(edge, depth), task_lines, |first, lines| {
             for (index, lines) in (first / stride..).zip(lines.chunks_exact_mut(stride)) {
                 let (expert, first) = (index / panels, index % panels * LANES);

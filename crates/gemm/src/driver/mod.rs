@@ -15,17 +15,17 @@ mod routing;
 mod small;
 mod workspace;
 
-use spinpark_pool::{Executor, Serial};
+use spinpark_pool::{Executor, FloatMode, Serial};
 
 pub(crate) use output::Output;
 pub use workspace::release_workspace;
 
 use crate::element::Floats;
-use crate::format::{Coded, Layout, TernaryFormat, with_format};
+use crate::format::{BLOCK, Coded, Layout, TernaryFormat, with_format};
 use crate::isa::{Simd, with_simd};
 use crate::kernel::{Strided, Sums, Targets};
-use crate::lines::Line;
-use crate::{Activation, Precision, Weights};
+use crate::lines::{Line, clear_for};
+use crate::{Activation, Error, Precision, Weights};
 use capped::Capped;
 use method::{Float, Integer, Method, SCRATCH_LINES};
 use plan::{MAX_TASK_SUMS, Plan, Problem, Task};
@@ -51,11 +51,16 @@ pub(crate) struct Product<'a> {
 }
 
 impl Product<'_> {
-    pub(crate) fn run(&self, executor: &dyn Executor, max_threads: usize) {
-        with_simd!(s = self.weights.cpu => self.choose_method(s, executor, max_threads));
+    pub(crate) fn run(&self, executor: &dyn Executor, max_threads: usize) -> Result<(), Error> {
+        with_simd!(s = self.weights.cpu => self.choose_method(s, executor, max_threads))
     }
 
-    fn choose_method<S: Simd>(&self, s: S, executor: &dyn Executor, max_threads: usize) {
+    fn choose_method<S: Simd>(
+        &self,
+        s: S,
+        executor: &dyn Executor,
+        max_threads: usize,
+    ) -> Result<(), Error> {
         let base = s.base();
         let run = |method: &dyn Method| self.choose_threads(base, method, executor, max_threads);
         match (self.precision, self.weights.layout) {
@@ -71,8 +76,8 @@ impl Product<'_> {
                 run(&Integer::<_, _, 2, 64>(s, TernaryFormat::UNIT))
             }
             (_, layout) => {
-                with_format!(format = layout => if !self.run_if_small(&Float(base, format)) {
-                    run(&Float(base, format));
+                with_format!(format = layout => if self.run_if_small(&Float(base, format)) { Ok(()) } else {
+                    run(&Float(base, format))
                 })
             }
         }
@@ -85,7 +90,7 @@ impl Product<'_> {
         method: &dyn Method,
         executor: &dyn Executor,
         max_threads: usize,
-    ) {
+    ) -> Result<(), Error> {
         let kernel = method.traits(self.weights.depth);
         let mut problem = Problem {
             copies_x: self.copies_x(&kernel),
@@ -104,7 +109,38 @@ impl Product<'_> {
             _ if cap < executor.threads() => &capped,
             _ => executor,
         };
-        Workspace::with(|workspace| self.run_batches(s, method, executor, &problem, workspace));
+        Workspace::with(|workspace| {
+            self.reserve(executor, &problem, workspace)?;
+            self.run_batches(s, method, executor, &problem, workspace);
+            Ok(())
+        })
+    }
+
+    /// Everything is allocated before `y` is touched, and for any ids.
+    fn reserve(
+        &self,
+        executor: &dyn Executor,
+        problem: &Problem,
+        workspace: &mut Workspace,
+    ) -> Result<(), Error> {
+        if self.ids.is_some() {
+            workspace.routing.reserve(self.rows, self.weights.experts())?;
+            clear_for(&mut workspace.grids, self.rows.min(self.weights.experts()))?;
+        }
+        if problem.copies_x {
+            let rows = if self.is_deep(problem) {
+                self.rows
+            } else {
+                problem.batches(self.rows).next().map_or(0, |rows| rows.len())
+            };
+            workspace.prepared.reserve(rows.saturating_mul(problem.kernel.row_lines | 1))?;
+        }
+        if self.is_deep(problem) {
+            workspace
+                .block_sums
+                .reserve(self.weights.k().div_ceil(BLOCK) * self.rows * problem.panels)?;
+        }
+        Ok(workspace.scratch.try_reserve(executor.threads(), SCRATCH_LINES)?)
     }
 
     fn run_batches<S: Simd>(
@@ -124,11 +160,7 @@ impl Product<'_> {
             });
             return self.run_deep(s, executor, problem.threads, x, block_sums);
         }
-        if self.ids.is_some() {
-            // Room for any ids, so that a product of a size once seen allocates nothing.
-            grids.clear();
-            grids.reserve(self.rows.min(self.weights.experts()));
-        } else if problem.is_one_task(self.rows) {
+        if self.ids.is_none() && problem.is_one_task(self.rows) {
             let task = Task { expert: 0, rows: 0..self.rows, panels: 0..problem.panels };
             let x = in_place.unwrap_or_else(|| {
                 self.prepare(method, executor, problem, order, 0..self.rows, prepared)
@@ -145,12 +177,13 @@ impl Product<'_> {
             };
             let product = Self { y: self.y.for_threads(problem.threads), ..*self };
             let plan = Plan::new(order.runs(rows.clone()), problem, grids);
+            let mode = FloatMode::current();
             // All by value: a worker waits for the caller's cache once more for each pointer that it follows.
             scratch.run(executor, plan.tasks(), SCRATCH_LINES, move |index, scratch| {
                 let task = plan.task(index);
                 let x = x.skip(task.rows.start - rows.start, 0);
                 // SAFETY: the executor hands out each index once.
-                unsafe { product.run_task(s, method, &task, x, order, scratch) };
+                mode.run(|| unsafe { product.run_task(s, method, &task, x, order, scratch) });
             });
         }
     }

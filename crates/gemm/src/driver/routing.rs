@@ -2,6 +2,9 @@
 
 use std::ops::Range;
 
+use crate::error::Error;
+use crate::lines::clear_for;
+
 /// With more, sorting by comparison beats counting for a huge stack's empty experts.
 const MAX_COUNTED_EXPERTS_PER_ROW: usize = 8;
 
@@ -25,6 +28,11 @@ pub(super) struct Routing {
 }
 
 impl Routing {
+    pub(super) fn reserve(&mut self, ids: usize, experts: usize) -> Result<(), Error> {
+        clear_for(&mut self.order, ids)?;
+        clear_for(&mut self.places, experts.min((ids + 1) * MAX_COUNTED_EXPERTS_PER_ROW))
+    }
+
     pub(super) fn order(&mut self, ids: Option<&[u32]>, experts: usize) -> Order<'_> {
         let Some(ids) = ids else { return Order::PLAIN };
         self.sort(ids, experts);

@@ -1,12 +1,19 @@
-//! The memory that a calling thread keeps between products.
+//! The memory that products keep between calls.
+//!
+//! Workspaces belong to the process, so there are only as many as products have run at once. A
+//! thread that owned one would keep it while idle, and need a destructor that outlives `dlclose`.
 
-use std::cell::RefCell;
+use std::cell::Cell;
+use std::sync::{Mutex, MutexGuard, TryLockError};
 
 use spinpark_pool::Scratch;
 
 use super::plan::Grid;
 use super::routing::Routing;
 use crate::lines::{Line, Lines};
+
+/// Any more products at once allocate for themselves.
+const MAX_KEPT: usize = 512;
 
 #[derive(Default)]
 pub(super) struct Workspace {
@@ -17,29 +24,43 @@ pub(super) struct Workspace {
     pub(super) scratch: Scratch<Line>,
 }
 
+/// Nobody waits for the lock, so a product inside a product, or in a forked child, cannot hang.
+#[repr(align(128))]
+struct Slot(Mutex<Option<Workspace>>);
+
+static SLOTS: [Slot; MAX_KEPT] = [const { Slot(Mutex::new(None)) }; MAX_KEPT];
+
 thread_local! {
-    /// A stack, because a host's executor may start another product on a thread that is waiting.
-    /// Boxed, so that taking one moves only a pointer.
-    #[allow(clippy::vec_box)]
-    static IDLE: RefCell<Vec<Box<Workspace>>> = const { RefCell::new(Vec::new()) };
+    /// The slot whose workspace has room for this thread's products, and is in its caches.
+    static LAST_USED: Cell<usize> = const { Cell::new(0) };
 }
 
-impl Workspace {
-    /// Works even while the thread's locals are being destroyed.
-    pub(super) fn with(product: impl FnOnce(&mut Self)) {
-        let idle = IDLE.try_with(|idle| idle.borrow_mut().pop());
-        let mut workspace = idle.ok().flatten().unwrap_or_default();
-        product(&mut workspace);
-        let _ = IDLE.try_with(|idle| idle.borrow_mut().push(workspace));
+impl Slot {
+    fn claim(&self) -> Option<MutexGuard<'_, Option<Workspace>>> {
+        match self.0.try_lock() {
+            Ok(guard) => Some(guard),
+            // A workspace holds nothing from one product to the next.
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
     }
 }
 
-/// Frees the buffers that this thread keeps for its products. The next product allocates them
-/// again. They are also freed when the thread ends.
+impl Workspace {
+    pub(super) fn with<R>(product: impl FnOnce(&mut Self) -> R) -> R {
+        let claim = |index: usize| SLOTS[index].claim().inspect(|_| LAST_USED.set(index));
+        let mut slot = claim(LAST_USED.get()).or_else(|| (0..MAX_KEPT).find_map(claim));
+        let mut own = None;
+        product(slot.as_deref_mut().unwrap_or(&mut own).get_or_insert_default())
+    }
+}
+
+/// Frees the buffers that products keep between calls, but for those that are in use. The next
+/// product allocates them again.
 ///
 /// ```
 /// spinpark_gemm::release_workspace();
 /// ```
 pub fn release_workspace() {
-    let _ = IDLE.try_with(RefCell::take);
+    SLOTS.iter().filter_map(Slot::claim).for_each(|mut workspace| *workspace = None);
 }
