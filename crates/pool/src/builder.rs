@@ -1,13 +1,14 @@
-//! A pool's settings, and starting its threads.
+//! A pool's settings.
 
+use std::borrow::Cow;
 use std::num::NonZero;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use core_affinity::CoreId;
+
+use crate::launch::{HEADROOM, Launcher};
 use crate::protocol::Crew;
-use crate::sync::thread;
-use crate::{BuildError, Pool};
+use crate::{BuildError, Pool, system};
 
 /// Long enough to bridge the serial steps between a model's products.
 const DEFAULT_SPIN_TIME: Duration = Duration::from_micros(250);
@@ -32,7 +33,7 @@ pub struct Builder {
     concurrency: usize,
     spin_time: Duration,
     pin: bool,
-    thread_name: String,
+    thread_name: Cow<'static, str>,
     stack_size: Option<usize>,
 }
 
@@ -75,7 +76,7 @@ impl Builder {
 
     /// Worker `i` is named `{name}-{i}`. The default is `spinpark`.
     pub fn thread_name(self, name: impl Into<String>) -> Self {
-        Self { thread_name: name.into(), ..self }
+        Self { thread_name: Cow::Owned(name.into()), ..self }
     }
 
     /// Each worker's stack, in bytes. The default is that of [`std::thread`].
@@ -89,27 +90,16 @@ impl Builder {
             return Err(BuildError::TooManyThreads(self.threads));
         }
         if self.thread_name.contains('\0') {
-            return Err(BuildError::InvalidName(self.thread_name));
+            return Err(BuildError::InvalidName(self.thread_name.into_owned()));
         }
+        system::check_room(HEADROOM).map_err(BuildError::Spawn)?;
         let threads = NonZero::new(self.threads).map_or_else(default_threads, NonZero::get);
         let concurrency = NonZero::new(self.concurrency).map_or_else(allowed_cpus, NonZero::get);
         let crew = Crew::new(threads, threads.min(concurrency), self.spin_time);
-        let pool = Pool::start(crew, |worker| self.thread(worker)).map_err(BuildError::Spawn)?;
-        if self.pin {
-            pin_workers(&pool)?;
-        } else if cfg!(not(loom)) {
-            // A thread allocates as it starts, which must not happen during a warm job.
-            pool.on_every_thread(&|_, _| ());
-        }
-        Ok(pool)
-    }
-
-    fn thread(&self, worker: usize) -> thread::Builder {
-        let named = thread::Builder::new().name(format!("{}-{worker}", self.thread_name));
-        match self.stack_size {
-            Some(bytes) => named.stack_size(bytes),
-            None => named,
-        }
+        let cpus = if self.pin { cpus_to_pin_to()? } else { Vec::new() };
+        let mut launcher = Launcher::new(&self.thread_name, self.stack_size, cpus);
+        let pool = Pool::start(crew, &mut launcher).map_err(BuildError::Spawn)?;
+        if launcher.pin_refused() { Err(BuildError::Pin) } else { Ok(pool) }
     }
 }
 
@@ -121,14 +111,6 @@ fn default_threads() -> usize {
     num_cpus::get_physical().min(allowed_cpus()).clamp(1, Pool::MAX_THREADS)
 }
 
-fn pin_workers(pool: &Pool) -> Result<(), BuildError> {
-    let cpus = core_affinity::get_core_ids().filter(|cpus| !cpus.is_empty());
-    let cpus = cpus.ok_or(BuildError::Pin)?;
-    let refused = AtomicBool::new(false);
-    pool.on_every_thread(&|_, worker| {
-        if worker > 0 && !core_affinity::set_for_current(cpus[worker % cpus.len()]) {
-            refused.store(true, Relaxed);
-        }
-    });
-    if refused.into_inner() { Err(BuildError::Pin) } else { Ok(()) }
+fn cpus_to_pin_to() -> Result<Vec<CoreId>, BuildError> {
+    core_affinity::get_core_ids().filter(|cpus| !cpus.is_empty()).ok_or(BuildError::Pin)
 }

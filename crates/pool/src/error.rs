@@ -12,7 +12,8 @@ pub enum BuildError {
     TooManyThreads(usize),
     /// This thread name holds a NUL byte.
     InvalidName(String),
-    /// The system would not start a thread.
+    /// The system would not start a thread. The kind is [`io::ErrorKind::OutOfMemory`] if there
+    /// was no room for it.
     Spawn(io::Error),
     /// The system would not pin a worker to a CPU.
     Pin,

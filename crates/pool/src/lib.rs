@@ -19,12 +19,14 @@
 //! Code that should also run on a host's own threads takes an [`Executor`]. [`Scratch`] gives
 //! each worker of any executor a buffer of its own.
 
+mod bell;
 mod builder;
 mod chunks;
 mod error;
 mod executor;
 mod float_mode;
 mod fork;
+mod launch;
 mod nesting;
 mod offer;
 mod pace;
@@ -33,6 +35,9 @@ mod pool;
 mod protocol;
 mod scratch;
 mod sync;
+#[cfg_attr(unix, path = "system/unix.rs")]
+#[cfg_attr(not(unix), path = "system/other.rs")]
+mod system;
 
 pub use builder::Builder;
 pub use chunks::run_chunks;

@@ -7,10 +7,11 @@ use std::{fmt, io};
 use crossbeam_utils::CachePadded;
 
 use crate::fork::Process;
+use crate::launch::Launcher;
 use crate::nesting::{InTask, current_worker};
 use crate::offer::Offer;
-use crate::protocol::{Crew, Task};
-use crate::sync::{Mutex, thread, with_current_thread};
+use crate::protocol::Crew;
+use crate::sync::{Mutex, thread};
 use crate::{Builder, Executor};
 
 /// Worker threads that spin for a short time after a job, and then park.
@@ -29,7 +30,8 @@ use crate::{Builder, Executor};
 pub struct Pool {
     crew: Arc<Crew>,
     /// Held by the caller that the workers serve. It is `std`'s, because waiting for one of
-    /// `parking_lot`'s uses a global table that a fork can leave locked.
+    /// `parking_lot`'s uses a global table that a fork can leave locked. Nothing unwinds while it
+    /// is held, so it is never poisoned: a task's panic resumes only after it is released.
     lead: CachePadded<Mutex<()>>,
     workers: Vec<thread::JoinHandle<()>>,
     home: Process,
@@ -57,7 +59,7 @@ impl Pool {
         Builder::default()
     }
 
-    pub(crate) fn start(crew: Crew, thread: impl Fn(usize) -> thread::Builder) -> io::Result<Self> {
+    pub(crate) fn start(crew: Crew, launcher: &mut Launcher<'_>) -> io::Result<Self> {
         let mut pool = Self {
             crew: Arc::new(crew),
             lead: CachePadded::default(),
@@ -66,7 +68,7 @@ impl Pool {
         };
         for worker in 1..pool.threads() {
             let crew = Arc::clone(&pool.crew);
-            pool.workers.push(thread(worker).spawn(move || {
+            pool.workers.push(launcher.launch(worker, move || {
                 let _in_task = InTask::enter(worker);
                 crew.serve(worker);
             })?);
@@ -83,7 +85,8 @@ impl Pool {
     /// done. The caller is worker 0, and no two tasks of a job run at once as the same worker.
     ///
     /// Tasks must not wait for one another: any of them may run on the caller, one after another.
-    /// A `run` inside a task executes inline.
+    /// A `run` inside a task executes inline. Every task starts in the caller's
+    /// [`FloatMode`](crate::FloatMode).
     ///
     /// ```
     /// use std::sync::atomic::{AtomicUsize, Ordering};
@@ -142,17 +145,13 @@ impl Pool {
             current_worker().is_none(),
             "Pool::broadcast was called inside a task, where it would wait for itself"
         );
-        self.on_every_thread(&|_, worker| task(worker));
-    }
-
-    pub(crate) fn on_every_thread(&self, task: &Task<'_>) {
         let _in_task = InTask::enter(0);
         if !self.home.is_current() {
-            return (0..self.threads()).for_each(|worker| task(worker, worker));
+            return (0..self.threads()).for_each(task);
         }
         let lead = self.lead.lock().unwrap_or_else(PoisonError::into_inner);
         // SAFETY: `lead` is held.
-        let outcome = with_current_thread(|caller| unsafe { self.crew.broadcast(task, caller) });
+        let outcome = unsafe { self.crew.broadcast(&|_, worker| task(worker)) };
         drop(lead);
         outcome.unwrap_or_else(|payload| resume_unwind(payload));
     }
@@ -207,9 +206,7 @@ unsafe impl Executor for Pool {
                 let round = next..next + (tasks - next).min(Offer::MAX_TASKS);
                 next = round.end;
                 // SAFETY: `lead` is held.
-                let outcome = with_current_thread(|caller| unsafe {
-                    self.crew.run(round.clone(), task, caller)
-                });
+                let outcome = unsafe { self.crew.run(round, task) };
                 drop(lead);
                 outcome.unwrap_or_else(|payload| resume_unwind(payload));
             } else {

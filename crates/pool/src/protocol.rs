@@ -17,6 +17,8 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
+use crate::FloatMode;
+use crate::bell::Bell;
 use crate::offer::{End, Kind, Offer};
 use crate::pace::{Pace, Spin};
 use crate::panics::{FirstPanic, Payload};
@@ -42,13 +44,14 @@ const CALLER_PARKED: u32 = 1 << 31;
 struct Job {
     task: NonNull<Task<'static>>,
     first: usize,
+    mode: FloatMode,
 }
 
 impl Job {
     fn new(task: &Task<'_>, first: usize) -> Self {
         // SAFETY: only the lifetime changes, and the pointer is followed only under rule 1.
         let task = unsafe { std::mem::transmute::<&Task<'_>, NonNull<Task<'static>>>(task) };
-        Self { task, first }
+        Self { task, first, mode: FloatMode::current() }
     }
 }
 
@@ -57,14 +60,16 @@ struct Slot {
     unreported: AtomicU32,
     /// Written while nothing is unreported; read by threads that hold an unreported claim.
     job: UnsafeCell<Job>,
-    /// Written before `CALLER_PARKED` is set; taken by the one thread that then clears it.
-    parked_caller: UnsafeCell<Option<Thread>>,
 }
 
-// SAFETY: the job's closure is `Sync`, and the atomics order all access to the two cells.
+// SAFETY: the job's closure is `Sync`, and the atomics order all access to the cell.
 unsafe impl Sync for Slot {}
 // SAFETY: as above; a slot owns nothing that is tied to a thread.
 unsafe impl Send for Slot {}
+
+// The hand-over of a job is one cache line.
+#[cfg(not(loom))]
+const _: () = assert!(size_of::<Slot>() <= 64);
 
 impl Slot {
     fn new() -> Self {
@@ -72,7 +77,6 @@ impl Slot {
             offer: AtomicU64::new(Offer::default().0),
             unreported: AtomicU32::new(0),
             job: UnsafeCell::new(Job::new(&|_, _| (), 0)),
-            parked_caller: UnsafeCell::new(None),
         }
     }
 
@@ -112,9 +116,9 @@ impl Slot {
         None
     }
 
-    fn report(&self, tasks: u32) {
+    fn report(&self, tasks: u32, bell: &Bell) {
         if self.unreported.fetch_sub(tasks, AcqRel) == tasks | CALLER_PARKED {
-            self.release_caller();
+            self.release_caller(bell);
         }
     }
 
@@ -123,29 +127,20 @@ impl Slot {
         if self.unreported.load(Acquire) == tasks {
             self.unreported.store(0, Relaxed);
         } else {
-            self.report(tasks);
+            self.unreported.fetch_sub(tasks, AcqRel);
         }
     }
 
     #[cold]
-    fn release_caller(&self) {
-        // SAFETY: only the last report gets here, and the caller waits for the store below.
-        let caller = self.parked_caller.with_mut(|cell| unsafe { (*cell).take() });
-        self.unreported.store(0, Release);
-        caller.expect("stored before the flag was set").unpark();
+    fn release_caller(&self, bell: &Bell) {
+        bell.ring_after(|| self.unreported.store(0, Release));
     }
 
-    /// # Safety
-    /// This thread posted the slot's job.
     #[cold]
-    unsafe fn park_until_reported(&self, caller: &Thread) {
-        // SAFETY: the flag is clear, so no worker reads the cell.
-        self.parked_caller.with_mut(|cell| unsafe { *cell = Some(caller.clone()) });
+    fn park_until_reported(&self, bell: &Bell) {
         let flag = |unreported| (unreported != 0).then_some(unreported | CALLER_PARKED);
         if self.unreported.fetch_update(AcqRel, Acquire, flag).is_ok() {
-            while self.unreported.load(Acquire) != 0 {
-                thread::park();
-            }
+            bell.sleep_until(|| self.unreported.load(Acquire) == 0);
         }
     }
 }
@@ -179,6 +174,8 @@ pub(crate) struct Crew {
     share_log2: u32,
     spin_time: Duration,
     panic: FirstPanic,
+    /// Wakes a parked caller.
+    bell: Bell,
 }
 
 impl Crew {
@@ -190,6 +187,7 @@ impl Crew {
             share_log2: (4 * active).next_power_of_two().ilog2(),
             spin_time,
             panic: FirstPanic::default(),
+            bell: Bell::new(),
         }
     }
 
@@ -201,16 +199,11 @@ impl Crew {
         self.active
     }
 
-    /// Runs `tasks`, of which there are at most `Offer::MAX_TASKS`. `caller` is this thread.
+    /// Runs `tasks`, of which there are at most `Offer::MAX_TASKS`.
     ///
     /// # Safety
     /// Only one thread at a time is inside `run`, `broadcast`, `park` and `stop`.
-    pub(crate) unsafe fn run(
-        &self,
-        tasks: Range<usize>,
-        task: &Task<'_>,
-        caller: &Thread,
-    ) -> Result<(), Payload> {
+    pub(crate) unsafe fn run(&self, tasks: Range<usize>, task: &Task<'_>) -> Result<(), Payload> {
         let slots = &self.slots[..self.active.min(tasks.len())];
         let job = Job::new(task, tasks.start);
         let each = (tasks.len() as u32 / slots.len() as u32) as usize;
@@ -233,27 +226,25 @@ impl Crew {
         for victim in (1..slots.len()).rev() {
             self.drain(current, victim, 0);
         }
-        // SAFETY: this thread posted the job.
-        unsafe { self.await_reports(slots, self.spin_time, caller) }
+        self.await_reports(slots, self.spin_time)
     }
 
     /// Runs `task(worker, worker)` on every thread.
     ///
     /// # Safety
     /// As for [`Self::run`].
-    pub(crate) unsafe fn broadcast(&self, task: &Task<'_>, caller: &Thread) -> Result<(), Payload> {
-        let slots = &self.slots[1..];
+    pub(crate) unsafe fn broadcast(&self, task: &Task<'_>) -> Result<(), Payload> {
+        let (slots, job) = (&self.slots[1..], Job::new(task, 0));
         for slot in slots {
             // SAFETY: the last job was awaited, and this is the only caller.
-            unsafe { slot.post(Job::new(task, 0), slot.signal(Kind::Broadcast), 1) };
+            unsafe { slot.post(job, slot.signal(Kind::Broadcast), 1) };
         }
         fence(SeqCst);
         self.wake_some(self.threads());
         self.panic.catch(|| task(0, 0));
         // With more threads than CPUs, the caller's CPU is needed by those it waits for.
         let spin_time = if self.threads() > self.active { Duration::ZERO } else { self.spin_time };
-        // SAFETY: this thread posted the job.
-        unsafe { self.await_reports(slots, spin_time, caller) }
+        self.await_reports(slots, spin_time)
     }
 
     /// Tells spinning workers to park.
@@ -276,20 +267,16 @@ impl Crew {
         }
     }
 
-    /// # Safety
-    /// This thread posted the slots' job.
-    unsafe fn await_reports(
+    fn await_reports(
         &self,
         slots: &[CachePadded<Slot>],
         spin_time: Duration,
-        caller: &Thread,
     ) -> Result<(), Payload> {
         let mut spin = Spin::new(spin_time);
         for slot in slots {
             while slot.unreported.load(Acquire) != 0 {
                 if !spin.once() {
-                    // SAFETY: passed on from this function's caller.
-                    unsafe { slot.park_until_reported(caller) };
+                    slot.park_until_reported(&self.bell);
                 }
             }
         }
@@ -315,7 +302,7 @@ impl Crew {
                     // SAFETY: no other thread takes a broadcast, so to see it is to hold it.
                     unsafe { self.execute(slot, worker..worker + 1, worker) };
                     slot.offer.store(offer.spent().0, Relaxed);
-                    slot.report(1);
+                    slot.report(1, &self.bell);
                     pace.worked(offer);
                 }
                 Kind::Park => pace.sleep(|| self.sleep(worker)),
@@ -338,7 +325,7 @@ impl Crew {
         match (done, worker) {
             (0, _) => {}
             (_, 0) => slot.report_as_caller(done),
-            _ => slot.report(done),
+            _ => slot.report(done, &self.bell),
         }
         done > 0
     }
@@ -362,7 +349,12 @@ impl Crew {
     /// This thread holds `tasks` from `slot` and has not reported them.
     unsafe fn execute(&self, slot: &Slot, tasks: Range<usize>, worker: usize) {
         // SAFETY: by rule 1 the cell is not being written, and the closure is alive.
-        let (task, first) = slot.job.with(|job| unsafe { ((*job).task.as_ref(), (*job).first) });
+        let (task, first, mode) =
+            slot.job.with(|job| unsafe { ((*job).task.as_ref(), (*job).first, (*job).mode) });
+        if worker != 0 {
+            // A worker does no arithmetic of its own, so it keeps the mode until it needs another.
+            mode.adopt();
+        }
         self.panic.catch(|| tasks.for_each(|index| task(first + index, worker)));
     }
 

@@ -9,14 +9,8 @@ pub(crate) use model::*;
 
 #[cfg(not(loom))]
 mod native {
-    pub(crate) use std::sync::{Mutex, atomic};
+    pub(crate) use std::sync::{Condvar, Mutex, atomic};
     pub(crate) use std::thread;
-
-    /// Lends this thread's handle. Getting it may allocate or panic, but only before `body` runs.
-    pub(crate) fn with_current_thread<R>(body: impl Fn(&thread::Thread) -> R) -> R {
-        thread_local!(static CURRENT: thread::Thread = thread::current());
-        CURRENT.try_with(&body).unwrap_or_else(|_| body(&thread::current()))
-    }
 
     /// `std`'s cell behind loom's interface, which marks where each access begins and ends.
     pub(crate) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
@@ -39,11 +33,7 @@ mod native {
 #[cfg(loom)]
 mod model {
     pub(crate) use loom::cell::UnsafeCell;
-    pub(crate) use loom::sync::{Mutex, atomic};
-
-    pub(crate) fn with_current_thread<R>(body: impl Fn(&thread::Thread) -> R) -> R {
-        body(&thread::current())
-    }
+    pub(crate) use loom::sync::{Condvar, Mutex, atomic};
 
     /// Loom's own `unpark` also releases a thread that is blocked on something else, which would
     /// hide a lost wake-up. This parker blocks until it is given its token.

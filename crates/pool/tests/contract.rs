@@ -11,7 +11,7 @@ use std::thread;
 use std::time::Duration;
 
 use common::{crowded, run_checked, run_together, wait_until};
-use spinpark_pool::{BuildError, Executor, Pool, Scratch, Serial};
+use spinpark_pool::{BuildError, Executor, OutOfMemory, Pool, Scratch, Serial};
 
 const BRIEF: Duration = Duration::from_micros(20);
 
@@ -261,9 +261,49 @@ fn scratch_is_aligned_exclusive_and_reused() {
         assert_eq!(std::mem::replace(&mut buffer[9], task as u16 + 1), task as u16)
     });
     scratch.run(&Serial, 1, 10, |_, buffer| assert_eq!(buffer[9], 3));
-    assert!(
-        catch_unwind(AssertUnwindSafe(|| scratch.run(&Serial, 1, usize::MAX, |_, _| ()))).is_err()
-    );
+}
+
+#[test]
+fn scratch_that_cannot_be_had_is_an_error_before_any_task() {
+    let mut scratch = Scratch::<u16>::new();
+    assert_eq!(scratch.try_reserve(2, usize::MAX), Err(OutOfMemory { bytes: usize::MAX }));
+    assert_eq!(scratch.try_reserve(2, 1 << 61), Err(OutOfMemory { bytes: 1 << 63 }));
+    let job = AssertUnwindSafe(|| scratch.run(&Serial, 1, usize::MAX, |_, _| unreachable!()));
+    assert!(message(catch_unwind(job)).contains("out of memory"));
+    scratch.run(&Serial, 1, 10, |_, buffer| assert_eq!(buffer, [0; 10]));
+}
+
+#[test]
+fn the_callers_unpark_token_is_still_there() {
+    let caller = thread::spawn(|| {
+        thread::current().unpark();
+        let pool = crowded(3, Duration::ZERO);
+        let outlast_the_caller = |worker| thread::sleep(Duration::from_millis(10 * worker as u64));
+        pool.broadcast(outlast_the_caller);
+        run_together(&pool, 3, outlast_the_caller);
+        drop(pool);
+        thread::park();
+    });
+    wait_until("park finds the token", || caller.is_finished());
+    caller.join().unwrap();
+}
+
+#[test]
+fn a_job_that_panics_during_a_panic_leaves_the_workers_usable() {
+    struct RunsWhenDropped<'a>(&'a Pool);
+    impl Drop for RunsWhenDropped<'_> {
+        fn drop(&mut self) {
+            let job = || run_together(self.0, 2, |_| panic!("inner"));
+            assert_eq!(message(catch_unwind(job)), "inner");
+        }
+    }
+    let pool = crowded(2, BRIEF);
+    let outcome = catch_unwind(|| {
+        let _guard = RunsWhenDropped(&pool);
+        panic!("outer");
+    });
+    assert_eq!(message(outcome), "outer");
+    run_together(&pool, 2, |_| ());
 }
 
 #[test]

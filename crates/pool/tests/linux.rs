@@ -1,4 +1,4 @@
-//! The pool among other things that Linux does: forks, affinity, quotas and signals.
+//! The pool among other things that Linux does: forks, affinity, quotas and scheduling.
 //!
 //! The ignored tests need user namespaces and seccomp, which sandboxes and emulators may lack.
 #![cfg(all(target_os = "linux", not(loom)))]
@@ -6,14 +6,13 @@
 
 mod common;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::process::Command;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::Duration;
 
+use common::process::{in_forked_child, rerun_alone};
 use common::{crowded, run_checked, run_together, wait_until};
 use spinpark_pool::Pool;
 
@@ -59,20 +58,6 @@ fn wait_until_parked(thread: libc::pthread_t) {
     });
 }
 
-/// Returns the child's wait status, which is 0 if `test` returned.
-fn in_forked_child(test: impl FnOnce()) -> i32 {
-    unsafe {
-        let child = libc::fork();
-        if child == 0 {
-            libc::alarm(60);
-            libc::_exit(catch_unwind(AssertUnwindSafe(test)).is_err().into());
-        }
-        let mut status = 0;
-        assert_eq!(libc::waitpid(child, &mut status, 0), child);
-        status
-    }
-}
-
 #[test]
 fn a_forked_child_can_run_and_drop_an_inherited_pool() {
     let mut pool = Some(crowded(3, Duration::ZERO));
@@ -86,20 +71,6 @@ fn a_forked_child_can_run_and_drop_an_inherited_pool() {
     });
     assert_eq!(status, 0);
     run_together(&pool.unwrap(), 3, |_| ());
-}
-
-/// Runs one test of this file as the only one in a process, after the shell command `setup`.
-fn rerun_alone(test: &str, wrapper: &[&str], setup: &str) -> bool {
-    if std::env::var_os("SPINPARK_TEST_ALONE").is_some() {
-        return false;
-    }
-    let script =
-        format!("{setup} && exec \"$0\" --include-ignored --test-threads 1 --exact {test}");
-    let mut command = Command::new("env");
-    command.arg("SPINPARK_TEST_ALONE=1").args(wrapper).args(["sh", "-c", &script]);
-    let output = command.arg(std::env::current_exe().unwrap()).output().unwrap();
-    assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
-    true
 }
 
 /// Alone, because another test's thread could hold one of std's locks across the fork.
@@ -158,8 +129,8 @@ fn a_frozen_idle_worker_delays_no_job() {
     for spin_time in [Duration::ZERO, FOREVER] {
         let pool = crowded(2, spin_time);
         unsafe {
-            libc::signal(libc::SIGUSR1, freeze as *const () as libc::sighandler_t);
-            libc::pthread_kill(from_worker(&pool, || libc::pthread_self()), libc::SIGUSR1);
+            libc::signal(libc::SIGPROF, freeze as *const () as libc::sighandler_t);
+            libc::pthread_kill(from_worker(&pool, || libc::pthread_self()), libc::SIGPROF);
         }
         wait_until("the worker is frozen", || FROZEN.load(SeqCst));
         (0..1000).for_each(|tasks| run_checked(&pool, tasks % 50));

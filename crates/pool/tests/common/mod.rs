@@ -1,5 +1,8 @@
 #![allow(dead_code)]
 
+#[cfg(target_os = "linux")]
+pub mod process;
+
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant};

@@ -1,0 +1,98 @@
+//! Starts worker threads in a process that belongs to someone else.
+
+use std::io;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+use core_affinity::CoreId;
+
+use crate::sync::thread;
+use crate::system;
+
+/// `std` and the C library abort if one of their small allocations fails, as they start a thread
+/// or count the CPUs. So neither begins unless this much is free. glibc may ask for 1 MiB at once.
+pub(crate) const HEADROOM: usize = 2 << 20;
+
+/// The stack that `std` documents for a new thread, unless `RUST_MIN_STACK` is set.
+const STD_STACK_SIZE: usize = 2 << 20;
+
+/// No thread can finish starting while a library's constructor holds the loader's lock. A pool
+/// that is made there stops waiting after this long, and its workers join when they can.
+const PATIENCE: Duration = if cfg!(loom) { Duration::ZERO } else { Duration::from_secs(1) };
+
+/// Starts one pool's workers, one at a time.
+pub(crate) struct Launcher<'a> {
+    name: &'a str,
+    stack_size: Option<usize>,
+    /// Empty if workers are not pinned.
+    cpus: Vec<CoreId>,
+    patience: Duration,
+    pin_refused: bool,
+}
+
+impl<'a> Launcher<'a> {
+    pub(crate) fn new(name: &'a str, stack_size: Option<usize>, cpus: Vec<CoreId>) -> Self {
+        system::stay_loaded();
+        Self { name, stack_size, cpus, patience: PATIENCE, pin_refused: false }
+    }
+
+    /// Returns once the thread has taken the memory that it needs, so that the next one's check
+    /// is true, and no warm job sees an allocation.
+    pub(crate) fn launch(
+        &mut self,
+        worker: usize,
+        serve: impl FnOnce() + Send + 'static,
+    ) -> io::Result<thread::JoinHandle<()>> {
+        system::check_room(
+            self.stack_size.unwrap_or_else(std_stack_size).saturating_add(HEADROOM),
+        )?;
+        let mut builder = thread::Builder::new().name(format!("{}-{worker}", self.name));
+        if let Some(bytes) = self.stack_size {
+            builder = builder.stack_size(bytes);
+        }
+        let cpu = worker.checked_rem(self.cpus.len()).map(|index| self.cpus[index]);
+        let arrival = Arc::new(Arrival::default());
+        let theirs = Arc::clone(&arrival);
+        let thread = system::with_signals_blocked(|| {
+            builder.spawn(move || {
+                theirs.announce(cpu.is_none_or(core_affinity::set_for_current));
+                serve();
+            })
+        })?;
+        match arrival.wait(self.patience) {
+            Some(placed) => self.pin_refused |= !placed,
+            None => self.patience = Duration::ZERO,
+        }
+        Ok(thread)
+    }
+
+    pub(crate) fn pin_refused(&self) -> bool {
+        self.pin_refused
+    }
+}
+
+fn std_stack_size() -> usize {
+    let bytes = std::env::var("RUST_MIN_STACK").ok().and_then(|bytes| bytes.parse().ok());
+    bytes.unwrap_or(STD_STACK_SIZE)
+}
+
+/// A new thread's word that it is running. A channel would use up the builder's `unpark` token.
+#[derive(Default)]
+struct Arrival {
+    /// Whether the thread is on the CPU that it was given, if any.
+    placed: Mutex<Option<bool>>,
+    announced: Condvar,
+}
+
+impl Arrival {
+    fn announce(&self, placed: bool) {
+        *self.placed.lock().unwrap_or_else(PoisonError::into_inner) = Some(placed);
+        self.announced.notify_one();
+    }
+
+    fn wait(&self, patience: Duration) -> Option<bool> {
+        let placed = self.placed.lock().unwrap_or_else(PoisonError::into_inner);
+        let waited = self.announced.wait_timeout_while(placed, patience, |placed| placed.is_none());
+        *waited.unwrap_or_else(PoisonError::into_inner).0
+    }
+}
