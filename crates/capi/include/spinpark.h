@@ -3,10 +3,10 @@
  * - A call that can fail returns a status, and then leaves its outputs as they were.
  * - A null pointer is an error, unless its description allows it. Any other must be valid.
  * - Start a struct that has a `size` from all zeros, which are the defaults, and set `size` to its
- *   sizeof. Later versions only append fields to these, and never change the other structs.
+ *   sizeof. Later versions only append fields to these, and never change the other structs, so a
+ *   compiled program goes on working with a later library.
  * - Any threads may share a pool and weights. Destroy a handle once, when no call is using it.
  * - Callbacks must return: no exception or longjmp may leave one.
- * - Running out of memory aborts the process.
  */
 
 #ifndef SPINPARK_H
@@ -14,6 +14,12 @@
 
 #include <stddef.h>
 #include <stdint.h>
+
+// This header's version. spinpark_version() gives the library's.
+#define SPINPARK_VERSION "0.1.0"
+#define SPINPARK_VERSION_MAJOR 0
+#define SPINPARK_VERSION_MINOR 1
+#define SPINPARK_VERSION_PATCH 0
 
 // The most scratch that a worker can have, in bytes.
 #define SPINPARK_MAX_SCRATCH (1 << 30)
@@ -35,6 +41,8 @@ enum spinpark_status
   SPINPARK_SYSTEM_ERROR = 4,
   // A bug in Spinpark. The call's outputs may be half written.
   SPINPARK_INTERNAL_ERROR = 5,
+  // There is not enough memory. The call can be tried again.
+  SPINPARK_OUT_OF_MEMORY = 6,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -245,7 +253,7 @@ typedef struct spinpark_ternary {
 extern "C" {
 #endif // __cplusplus
 
-// The library's version, such as "0.1.0".
+// The library's version, such as "0.1.0". SPINPARK_VERSION is the header's.
 const char *spinpark_version(void);
 
 // Computes a product. It can be called inside a task. A row's result has the same bits whatever
@@ -255,6 +263,9 @@ spinpark_status spinpark_gemm_run(const struct spinpark_pool *pool,
 
 // Frees the buffers that this thread keeps for its products. They are also freed when it ends.
 void spinpark_release_workspace(void);
+
+// Why this thread's last failed call failed. Never null; valid until its next failure.
+const char *spinpark_last_error(void);
 
 // Starts a pool.
 spinpark_status spinpark_pool_create(const struct spinpark_pool_options *options,
@@ -271,7 +282,7 @@ spinpark_status spinpark_pool_park(const struct spinpark_pool *pool);
 
 // Calls `task` once for each index below `tasks`, and returns when all are done. No two run at
 // once as the same worker. Tasks must not wait for one another; a run inside one executes inline.
-// `context` may be null.
+// Each starts in the caller's floating-point mode. `context` may be null.
 spinpark_status spinpark_pool_run(const struct spinpark_pool *pool,
                                   size_t tasks,
                                   spinpark_task task,
@@ -291,9 +302,6 @@ spinpark_status spinpark_scratch_run(const struct spinpark_scratch *scratch,
                                      size_t bytes,
                                      spinpark_scratch_task task,
                                      void *context);
-
-// Why this thread's last failed call failed. Never null; valid until its next failure.
-const char *spinpark_last_error(void);
 
 // Packs float weights.
 spinpark_status spinpark_pack_dense(const struct spinpark_pool *pool,

@@ -1,10 +1,12 @@
 //! Checking what C passes, as far as it can be checked. The pointers' validity is the caller's promise.
 
+use std::alloc::{Layout, alloc};
 use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use crate::status::spinpark_status::SPINPARK_UNSUPPORTED;
+use spinpark_pool::OutOfMemory;
+
 use crate::status::{Failure, Result};
 
 /// Gives a C enum the way to it from the integer that a struct holds: C may store any value
@@ -138,39 +140,6 @@ pub(crate) fn addresses<T>(slice: &[T]) -> Range<usize> {
     slice.as_ptr().addr()..slice.as_ptr().addr() + size_of_val(slice)
 }
 
-/// Reads a struct that starts with its size, which may be a later version's.
-///
-/// # Safety
-/// `pointer` is null, or points to that many bytes. Any bits make a valid `T`.
-pub(crate) unsafe fn sized<T>(name: &str, pointer: *const T) -> Result<T> {
-    if pointer.is_null() {
-        return Err(Failure::null(name));
-    }
-    // SAFETY: as the caller promises; a `T` is read only if the size covers one.
-    unsafe {
-        let size = pointer.cast::<usize>().read_unaligned();
-        // Every field is still from the first version. One added later must default to zero here.
-        if !(size_of::<T>()..=MAX_OPTIONS_BYTES).contains(&size) {
-            return Err(Failure::invalid(
-                format_args!("{name}.size"),
-                size,
-                format_args!("its sizeof, {}", size_of::<T>()),
-            ));
-        }
-        let newer = std::slice::from_raw_parts(pointer.add(1).cast::<u8>(), size - size_of::<T>());
-        if newer.iter().any(|&byte| byte != 0) {
-            return Err(Failure(
-                SPINPARK_UNSUPPORTED,
-                format!("{name} sets a field that this version does not have"),
-            ));
-        }
-        Ok(pointer.read_unaligned())
-    }
-}
-
-/// A larger size is taken for one that was never set.
-const MAX_OPTIONS_BYTES: usize = 4096;
-
 /// # Safety
 /// `pointer` is null, or a live handle.
 #[inline]
@@ -190,8 +159,15 @@ pub(crate) unsafe fn give<T>(out: *mut T, make: impl FnOnce() -> Result<T>) -> R
     Ok(())
 }
 
-pub(crate) fn new_handle<T>(value: T) -> *mut T {
-    Box::into_raw(Box::new(value))
+/// Boxes `value`. `Box::new` would abort if there were no memory.
+pub(crate) fn new_handle<T>(value: T) -> Result<*mut T> {
+    const { assert!(size_of::<T>() > 0) };
+    // SAFETY: the size is not zero.
+    let memory = NonNull::new(unsafe { alloc(Layout::new::<T>()) }.cast::<T>());
+    let handle = memory.ok_or(OutOfMemory { bytes: size_of::<T>() })?;
+    // SAFETY: the memory is new, and has a `T`'s layout, as a `Box` needs.
+    unsafe { handle.write(value) };
+    Ok(handle.as_ptr())
 }
 
 /// # Safety

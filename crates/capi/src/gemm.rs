@@ -4,8 +4,9 @@ use ::spinpark_gemm::{Activation, Gemm, Precision};
 
 use crate::arguments::spinpark_dtype::SPINPARK_DTYPE_U32;
 use crate::arguments::{
-    addresses, checked, handle, sized, spinpark_array, spinpark_output, with_float_type,
+    addresses, checked, handle, spinpark_array, spinpark_output, with_float_type,
 };
+use crate::options::{first_ended_with, sized};
 use crate::pool::spinpark_pool;
 use crate::status::{Failure, Result, guard, spinpark_status};
 use crate::weights::spinpark_weights;
@@ -66,6 +67,7 @@ pub struct spinpark_gemm {
     /// If not 0, the most threads to use.
     pub max_threads: usize,
 }
+first_ended_with!(spinpark_gemm, max_threads: usize);
 
 impl spinpark_gemm {
     fn with_options<'a>(&self, gemm: Gemm<'a>) -> Result<Gemm<'a>> {

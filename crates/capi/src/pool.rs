@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use ::spinpark_pool::{Pool, Scratch};
 
-use crate::arguments::{destroy, give, handle, new_handle, sized};
+use crate::arguments::{destroy, give, handle, new_handle};
+use crate::options::{first_ended_with, sized};
 use crate::status::{Failure, guard, spinpark_status};
 
 /// The most scratch that a worker can have, in bytes.
@@ -28,6 +29,7 @@ pub struct spinpark_pool_options {
     /// How long an idle worker polls before it parks. 0 is the default, and 1 parks almost at once.
     pub spin_nanoseconds: u64,
 }
+first_ended_with!(spinpark_pool_options, spin_nanoseconds: u64);
 
 pub type spinpark_task =
     Option<unsafe extern "C" fn(context: *mut c_void, task: usize, worker: usize)>;
@@ -59,7 +61,7 @@ pub unsafe extern "C" fn spinpark_pool_create(
         if spin_nanoseconds > 0 {
             builder = builder.spin_time(Duration::from_nanos(spin_nanoseconds));
         }
-        give(out, || Ok(new_handle(spinpark_pool(builder.build()?))))
+        give(out, || new_handle(spinpark_pool(builder.build()?)))
     })
 }
 
@@ -89,7 +91,7 @@ pub unsafe extern "C" fn spinpark_pool_park(pool: *const spinpark_pool) -> spinp
 
 /// Calls `task` once for each index below `tasks`, and returns when all are done. No two run at
 /// once as the same worker. Tasks must not wait for one another; a run inside one executes inline.
-/// `context` may be null.
+/// Each starts in the caller's floating-point mode. `context` may be null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinpark_pool_run(
     pool: *const spinpark_pool,
@@ -113,7 +115,7 @@ pub unsafe extern "C" fn spinpark_scratch_create(
     out: *mut *mut spinpark_scratch,
 ) -> spinpark_status {
     // SAFETY: the caller's pointer is null or valid.
-    guard(|| unsafe { give(out, || Ok(new_handle(spinpark_scratch(Mutex::default())))) })
+    guard(|| unsafe { give(out, || new_handle(spinpark_scratch(Mutex::default()))) })
 }
 
 /// Frees a scratch.
@@ -153,7 +155,9 @@ pub unsafe extern "C" fn spinpark_scratch_run(
                 return Err(Failure::invalid("scratch", "in use", "one for each running job"));
             }
         };
-        scratch.run(&handle("pool", pool)?.0, tasks, bytes, move |index, buffer| {
+        let pool = &handle("pool", pool)?.0;
+        scratch.try_reserve(pool.threads(), bytes)?;
+        scratch.run(pool, tasks, bytes, move |index, buffer| {
             task(context.pointer(), index, buffer.as_mut_ptr().cast())
         });
         Ok(())

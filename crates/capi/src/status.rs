@@ -1,11 +1,12 @@
 //! Turning errors and panics into a status and a message.
 
-use std::cell::RefCell;
-use std::ffi::{CString, c_char};
 use std::fmt::Display;
+use std::io::ErrorKind;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use spinpark_pool::BuildError;
+use spinpark_pool::{BuildError, OutOfMemory};
+
+use crate::message;
 
 /// What became of a call. Later versions may have more kinds of failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,17 +23,26 @@ pub enum spinpark_status {
     SPINPARK_SYSTEM_ERROR = 4,
     /// A bug in Spinpark. The call's outputs may be half written.
     SPINPARK_INTERNAL_ERROR = 5,
+    /// There is not enough memory. The call can be tried again.
+    SPINPARK_OUT_OF_MEMORY = 6,
 }
 use spinpark_status::*;
 
-pub(crate) struct Failure(pub(crate) spinpark_status, pub(crate) String);
+/// A failed call's status. Making one records its message, without allocating.
+pub(crate) struct Failure(spinpark_status);
 
 pub(crate) type Result<T = ()> = std::result::Result<T, Failure>;
 
 impl Failure {
     #[cold]
+    pub(crate) fn new(status: spinpark_status, text: impl Display) -> Self {
+        message::record(&text);
+        Self(status)
+    }
+
+    #[cold]
     pub(crate) fn null(name: &str) -> Self {
-        Self(SPINPARK_NULL_POINTER, format!("{name} is null"))
+        Self::new(SPINPARK_NULL_POINTER, format_args!("{name} is null"))
     }
 
     #[cold]
@@ -41,32 +51,40 @@ impl Failure {
         actual: impl Display,
         expected: impl Display,
     ) -> Self {
-        Self(SPINPARK_INVALID_ARGUMENT, format!("{name} is {actual}, expected {expected}"))
+        Self::new(
+            SPINPARK_INVALID_ARGUMENT,
+            format_args!("{name} is {actual}, expected {expected}"),
+        )
     }
 }
 
 impl From<spinpark_gemm::Error> for Failure {
     fn from(error: spinpark_gemm::Error) -> Self {
-        let unsupported = matches!(error, spinpark_gemm::Error::Unavailable(_));
-        Self(
-            if unsupported { SPINPARK_UNSUPPORTED } else { SPINPARK_INVALID_ARGUMENT },
-            error.to_string(),
-        )
+        let status = match error {
+            spinpark_gemm::Error::Unavailable(_) => SPINPARK_UNSUPPORTED,
+            _ => SPINPARK_INVALID_ARGUMENT,
+        };
+        Self::new(status, error)
     }
 }
 
 impl From<BuildError> for Failure {
     fn from(error: BuildError) -> Self {
-        let system = matches!(error, BuildError::Spawn(_) | BuildError::Pin);
-        Self(
-            if system { SPINPARK_SYSTEM_ERROR } else { SPINPARK_INVALID_ARGUMENT },
-            error.to_string(),
-        )
+        match error {
+            // The system's own text would be allocated.
+            BuildError::Spawn(cause) if cause.kind() == ErrorKind::OutOfMemory => {
+                Self::new(SPINPARK_OUT_OF_MEMORY, "out of memory: cannot start the pool")
+            }
+            BuildError::Spawn(_) | BuildError::Pin => Self::new(SPINPARK_SYSTEM_ERROR, error),
+            _ => Self::new(SPINPARK_INVALID_ARGUMENT, error),
+        }
     }
 }
 
-thread_local! {
-    static MESSAGE: RefCell<CString> = RefCell::default();
+impl From<OutOfMemory> for Failure {
+    fn from(error: OutOfMemory) -> Self {
+        Self::new(SPINPARK_OUT_OF_MEMORY, error)
+    }
 }
 
 /// The body of every function that can fail.
@@ -74,27 +92,15 @@ thread_local! {
 pub(crate) fn guard(body: impl FnOnce() -> Result) -> spinpark_status {
     match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => SPINPARK_OK,
-        Ok(Err(failure)) => record(failure),
+        Ok(Err(Failure(status))) => status,
         Err(panic) => {
             let text = panic
                 .downcast_ref::<String>()
                 .map(String::as_str)
                 .or(panic.downcast_ref::<&str>().copied());
-            record(Failure(SPINPARK_INTERNAL_ERROR, text.unwrap_or("a panic").into()))
+            Failure::new(SPINPARK_INTERNAL_ERROR, text.unwrap_or("a panic")).0
         }
     }
-}
-
-#[cold]
-fn record(Failure(status, message): Failure) -> spinpark_status {
-    let _ = MESSAGE.try_with(|last| last.replace(CString::new(message).unwrap_or_default()));
-    status
-}
-
-/// Why this thread's last failed call failed. Never null; valid until its next failure.
-#[unsafe(no_mangle)]
-pub extern "C" fn spinpark_last_error() -> *const c_char {
-    MESSAGE.try_with(|last| last.borrow().as_ptr()).unwrap_or(c"".as_ptr())
 }
 
 #[cfg(test)]
@@ -104,6 +110,6 @@ mod tests {
     #[test]
     fn a_panic_becomes_a_status_and_a_message() {
         assert_eq!(guard(|| panic!("broken {}", line!() > 0)), SPINPARK_INTERNAL_ERROR);
-        assert_eq!(&*MESSAGE.take(), c"broken true");
+        assert_eq!(message::last(), "broken true");
     }
 }

@@ -4,9 +4,9 @@ use spinpark_gemm::{Affine, Dense, Quantizer, Source, Ternary, Weights};
 
 use crate::arguments::spinpark_dtype::{SPINPARK_DTYPE_U8, SPINPARK_DTYPE_U32};
 use crate::arguments::{
-    checked, destroy, give, handle, new_handle, sized, spinpark_array, spinpark_output,
-    with_float_type,
+    checked, destroy, give, handle, new_handle, spinpark_array, spinpark_output, with_float_type,
 };
+use crate::options::{first_ended_with, sized};
 use crate::pool::spinpark_pool;
 use crate::status::{Failure, Result, guard, spinpark_status};
 
@@ -35,6 +35,7 @@ pub struct spinpark_dense {
     /// If not 0, rows start this many elements apart.
     pub stride: usize,
 }
+first_ended_with!(spinpark_dense, stride: usize);
 
 /// Weights `scale * code + bias`, with a scale and a bias for each group along k.
 #[repr(C)]
@@ -51,6 +52,7 @@ pub struct spinpark_affine {
     /// 32, 64 or 128. 0 means 64.
     pub group: u32,
 }
+first_ended_with!(spinpark_affine, group: u32);
 
 /// How ternary weights are given.
 #[derive(Clone, Copy, PartialEq)]
@@ -79,10 +81,11 @@ pub struct spinpark_ternary {
     /// For bytes: one for each expert. Otherwise empty.
     pub scales: spinpark_array,
 }
+first_ended_with!(spinpark_ternary, scales: spinpark_array);
 
 impl spinpark_pool {
     fn pack<'a>(&self, source: impl Into<Source<'a>>) -> Result<*mut spinpark_weights> {
-        Ok(new_handle(spinpark_weights(Weights::pack(&self.0, source)?)))
+        new_handle(spinpark_weights(Weights::pack(&self.0, source)?))
     }
 }
 

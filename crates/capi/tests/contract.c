@@ -1,15 +1,8 @@
-// The C interface's promises. `.ci/run c` compiles this against the installed libraries.
-#include <assert.h>
-#include <spinpark.h>
+// The promises of the first release. `.ci/run c` compiles this with that release's header and with
+// today's, and runs both on today's libraries.
 #include <stdio.h>
-#include <string.h>
 
-#define LEN(array) (sizeof(array) / sizeof *(array))
-#define F32(array) {array, LEN(array), SPINPARK_DTYPE_F32}
-#define OK(call) assert((call) == SPINPARK_OK)
-#define FAILS(call, status, text) assert((call) == (status) && strstr(spinpark_last_error(), text))
-#define INVALID(call, text) FAILS(call, SPINPARK_INVALID_ARGUMENT, text)
-#define NULL_IS(call, name) FAILS(call, SPINPARK_NULL_POINTER, name " is null")
+#include "check.h"
 
 static spinpark_pool *pool;
 static spinpark_scratch *scratch;

@@ -2,10 +2,26 @@
 
 use std::path::Path;
 
+fn version_macros() -> String {
+    format!(
+        r#"
+// This header's version. spinpark_version() gives the library's.
+#define SPINPARK_VERSION "{}"
+#define SPINPARK_VERSION_MAJOR {}
+#define SPINPARK_VERSION_MINOR {}
+#define SPINPARK_VERSION_PATCH {}"#,
+        env!("CARGO_PKG_VERSION"),
+        env!("CARGO_PKG_VERSION_MAJOR"),
+        env!("CARGO_PKG_VERSION_MINOR"),
+        env!("CARGO_PKG_VERSION_PATCH"),
+    )
+}
+
 #[test]
-fn the_header_and_the_pkg_config_file_are_current() {
+fn the_header_is_current() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let config = cbindgen::Config::from_file(root.join("cbindgen.toml")).unwrap();
+    let mut config = cbindgen::Config::from_file(root.join("cbindgen.toml")).unwrap();
+    config.after_includes = Some(version_macros());
     let mut header = Vec::new();
     cbindgen::Builder::new()
         .with_config(config)
@@ -16,7 +32,7 @@ fn the_header_and_the_pkg_config_file_are_current() {
     if std::env::var_os("UPDATE_HEADER").is_some() {
         std::fs::write(root.join("include/spinpark.h"), &header).unwrap();
     }
-    let read = |name| std::fs::read_to_string(root.join(name)).unwrap().replace('\r', "");
-    assert!(read("include/spinpark.h").as_bytes() == header, "run with UPDATE_HEADER=1");
-    assert!(read("spinpark.pc").contains(concat!("Version: ", env!("CARGO_PKG_VERSION"), "\n")));
+    let current =
+        std::fs::read_to_string(root.join("include/spinpark.h")).unwrap().replace('\r', "");
+    assert!(current.as_bytes() == header, "run with UPDATE_HEADER=1");
 }

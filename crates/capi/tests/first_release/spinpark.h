@@ -1,0 +1,329 @@
+/* Spinpark's C interface. Generated from crates/capi/src by its tests; do not edit.
+ *
+ * - A call that can fail returns a status, and then leaves its outputs as they were.
+ * - A null pointer is an error, unless its description allows it. Any other must be valid.
+ * - Start a struct that has a `size` from all zeros, which are the defaults, and set `size` to its
+ *   sizeof. Later versions only append fields to these, and never change the other structs.
+ * - Any threads may share a pool and weights. Destroy a handle once, when no call is using it.
+ * - Callbacks must return: no exception or longjmp may leave one.
+ * - Running out of memory aborts the process.
+ */
+
+#ifndef SPINPARK_H
+#define SPINPARK_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+// The most scratch that a worker can have, in bytes.
+#define SPINPARK_MAX_SCRATCH (1 << 30)
+
+// What became of a call. Later versions may have more kinds of failure.
+enum spinpark_status
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  SPINPARK_OK = 0,
+  // A pointer is null.
+  SPINPARK_NULL_POINTER = 1,
+  // A size, an option or an element cannot be used.
+  SPINPARK_INVALID_ARGUMENT = 2,
+  // This CPU lacks the instruction set, or this version an option.
+  SPINPARK_UNSUPPORTED = 3,
+  // The system would not start or pin a thread.
+  SPINPARK_SYSTEM_ERROR = 4,
+  // A bug in Spinpark. The call's outputs may be half written.
+  SPINPARK_INTERNAL_ERROR = 5,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum spinpark_status spinpark_status;
+#else
+typedef uint32_t spinpark_status;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// An element type.
+enum spinpark_dtype
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  SPINPARK_DTYPE_F32 = 0,
+  SPINPARK_DTYPE_F16 = 1,
+  SPINPARK_DTYPE_BF16 = 2,
+  SPINPARK_DTYPE_U8 = 3,
+  SPINPARK_DTYPE_U32 = 4,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum spinpark_dtype spinpark_dtype;
+#else
+typedef uint32_t spinpark_dtype;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// How ternary weights are given.
+enum spinpark_ternary_layout
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  // Floats [experts, n, k], to quantize as BitNet b1.58 does.
+  SPINPARK_TERNARY_FLOATS = 0,
+  // cortex_rust's bytes. The scale multiplies.
+  SPINPARK_TERNARY_CORTEX = 1,
+  // Hugging Face's bytes, [experts, ceil(n / 4), k]. The scale divides.
+  SPINPARK_TERNARY_HUGGING_FACE = 2,
+  // The same, for the linear_class autobitlinear. The scale multiplies.
+  SPINPARK_TERNARY_HUGGING_FACE_AUTO = 3,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum spinpark_ternary_layout spinpark_ternary_layout;
+#else
+typedef uint32_t spinpark_ternary_layout;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// Applied to each output, after the bias.
+enum spinpark_activation
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  SPINPARK_ACTIVATION_IDENTITY = 0,
+  SPINPARK_ACTIVATION_RELU = 1,
+  SPINPARK_ACTIVATION_GELU = 2,
+  SPINPARK_ACTIVATION_GELU_TANH = 3,
+  SPINPARK_ACTIVATION_SILU = 4,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum spinpark_activation spinpark_activation;
+#else
+typedef uint32_t spinpark_activation;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// How activations enter a product.
+enum spinpark_precision
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  // As they are.
+  SPINPARK_PRECISION_F32 = 0,
+  // Rounded to 8 bits: several times as fast. Only for affine and ternary weights.
+  SPINPARK_PRECISION_INT8 = 1,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum spinpark_precision spinpark_precision;
+#else
+typedef uint32_t spinpark_precision;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// Worker threads that spin for a short time after a job, and then park.
+typedef struct spinpark_pool spinpark_pool;
+
+// A buffer for each worker. It serves one job at a time.
+typedef struct spinpark_scratch spinpark_scratch;
+
+// Packed weights of any format. They keep no pointer to their source.
+typedef struct spinpark_weights spinpark_weights;
+
+// Elements to be read, aligned for their type.
+typedef struct spinpark_array {
+  // May be null if `len` is 0.
+  const void *data;
+  // In elements.
+  size_t len;
+  // A spinpark_dtype.
+  uint32_t dtype;
+} spinpark_array;
+
+// The same, to be written.
+typedef struct spinpark_output {
+  void *data;
+  size_t len;
+  uint32_t dtype;
+} spinpark_output;
+
+// y = activation(x * transpose(W) + bias). x, y and the bias may each have any float type.
+typedef struct spinpark_gemm {
+  size_t size;
+  const struct spinpark_weights *weights;
+  // The rows of x.
+  size_t m;
+  // Row-major [m, k].
+  struct spinpark_array x;
+  // Row-major [m, n], or [m, experts_per_row, n]. It must not overlap an input.
+  struct spinpark_output y;
+  // If not 0, rows start this many elements apart.
+  size_t x_stride;
+  size_t y_stride;
+  // [n] or [experts, n], or empty.
+  struct spinpark_array bias;
+  // If not 0, the product gathers: each row of x goes to this many of a stack's experts.
+  size_t experts_per_row;
+  // When gathering: U32 [m, experts_per_row], in any order.
+  struct spinpark_array ids;
+  // A spinpark_activation.
+  uint32_t activation;
+  // A spinpark_precision.
+  uint32_t precision;
+  // If not 0, the result is added to y.
+  uint32_t accumulate;
+  // If not 0, the most threads to use.
+  size_t max_threads;
+} spinpark_gemm;
+
+typedef struct spinpark_pool_options {
+  size_t size;
+  // The caller is one of them. 0 is one for each core that may be used.
+  size_t threads;
+  // If not 0, workers are pinned to the CPUs of the caller's affinity mask.
+  uint32_t pin;
+  // How long an idle worker polls before it parks. 0 is the default, and 1 parks almost at once.
+  uint64_t spin_nanoseconds;
+} spinpark_pool_options;
+
+typedef void (*spinpark_task)(void *context, size_t task, size_t worker);
+
+typedef void (*spinpark_scratch_task)(void *context, size_t task, void *buffer);
+
+// A stack of matrices, each with `n` outputs and `k` inputs.
+typedef struct spinpark_shape {
+  size_t n;
+  size_t k;
+  // In a source, 0 means 1.
+  size_t experts;
+} spinpark_shape;
+
+// Float weights, packed in their own type.
+typedef struct spinpark_dense {
+  size_t size;
+  struct spinpark_shape shape;
+  // Row-major [experts, n, k].
+  struct spinpark_array data;
+  // If not 0, the data is [experts, k, n].
+  uint32_t transposed;
+  // If not 0, rows start this many elements apart.
+  size_t stride;
+} spinpark_dense;
+
+// Weights `scale * code + bias`, with a scale and a bias for each group along k.
+typedef struct spinpark_affine {
+  size_t size;
+  struct spinpark_shape shape;
+  // U32: MLX's bit streams. U8: one code in each. Floats: weights to quantize, as MLX does.
+  struct spinpark_array data;
+  // For codes: [experts, n, ceil(k / group)], both of one float type. Otherwise empty.
+  struct spinpark_array scales;
+  struct spinpark_array biases;
+  // 2 to 6, or 8. 0 means 4.
+  uint32_t bits;
+  // 32, 64 or 128. 0 means 64.
+  uint32_t group;
+} spinpark_affine;
+
+// Weights that are -1, 0 or +1, times a scale for each matrix.
+typedef struct spinpark_ternary {
+  size_t size;
+  struct spinpark_shape shape;
+  // A spinpark_ternary_layout.
+  uint32_t layout;
+  struct spinpark_array data;
+  // For bytes: one for each expert. Otherwise empty.
+  struct spinpark_array scales;
+} spinpark_ternary;
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// The library's version, such as "0.1.0".
+const char *spinpark_version(void);
+
+// Computes a product. It can be called inside a task. A row's result has the same bits whatever
+// the CPU, the thread count and the other rows.
+spinpark_status spinpark_gemm_run(const struct spinpark_pool *pool,
+                                  const struct spinpark_gemm *product);
+
+// Frees the buffers that this thread keeps for its products. They are also freed when it ends.
+void spinpark_release_workspace(void);
+
+// Starts a pool.
+spinpark_status spinpark_pool_create(const struct spinpark_pool_options *options,
+                                     struct spinpark_pool **out);
+
+// Stops the workers, and frees the pool.
+spinpark_status spinpark_pool_destroy(struct spinpark_pool *pool);
+
+// Gives the number of threads, the caller included. Worker indices are below it.
+spinpark_status spinpark_pool_threads(const struct spinpark_pool *pool, size_t *out);
+
+// Makes the workers park now, to free the CPUs. The next job wakes them.
+spinpark_status spinpark_pool_park(const struct spinpark_pool *pool);
+
+// Calls `task` once for each index below `tasks`, and returns when all are done. No two run at
+// once as the same worker. Tasks must not wait for one another; a run inside one executes inline.
+// `context` may be null.
+spinpark_status spinpark_pool_run(const struct spinpark_pool *pool,
+                                  size_t tasks,
+                                  spinpark_task task,
+                                  void *context);
+
+// Makes a scratch, which allocates on first use.
+spinpark_status spinpark_scratch_create(struct spinpark_scratch **out);
+
+// Frees a scratch.
+spinpark_status spinpark_scratch_destroy(struct spinpark_scratch *scratch);
+
+// As spinpark_pool_run, but each task has a buffer of `bytes` to itself, aligned to 64. It holds
+// zeros when it is new or has grown, and otherwise what earlier tasks left.
+spinpark_status spinpark_scratch_run(const struct spinpark_scratch *scratch,
+                                     const struct spinpark_pool *pool,
+                                     size_t tasks,
+                                     size_t bytes,
+                                     spinpark_scratch_task task,
+                                     void *context);
+
+// Why this thread's last failed call failed. Never null; valid until its next failure.
+const char *spinpark_last_error(void);
+
+// Packs float weights.
+spinpark_status spinpark_pack_dense(const struct spinpark_pool *pool,
+                                    const struct spinpark_dense *source,
+                                    struct spinpark_weights **out);
+
+// Packs group-affine weights.
+spinpark_status spinpark_pack_affine(const struct spinpark_pool *pool,
+                                     const struct spinpark_affine *source,
+                                     struct spinpark_weights **out);
+
+// Packs ternary weights.
+spinpark_status spinpark_pack_ternary(const struct spinpark_pool *pool,
+                                      const struct spinpark_ternary *source,
+                                      struct spinpark_weights **out);
+
+// Frees weights.
+spinpark_status spinpark_weights_destroy(struct spinpark_weights *weights);
+
+// Gives the weights' shape.
+spinpark_status spinpark_weights_shape(const struct spinpark_weights *weights,
+                                       struct spinpark_shape *out);
+
+// Writes one output's k weights, as floats. In a stack, `row` counts on through the experts.
+spinpark_status spinpark_weights_read_row(const struct spinpark_weights *weights,
+                                          size_t row,
+                                          struct spinpark_output out);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* SPINPARK_H */

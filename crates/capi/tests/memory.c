@@ -1,0 +1,110 @@
+// Running out of memory is a status, and leaves the outputs alone. This program puts its own
+// functions in front of glibc's allocator, and makes each allocation of a call fail in turn.
+#define _GNU_SOURCE
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+#include "check.h"
+
+void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(void *, size_t), *__libc_memalign(size_t, size_t);
+
+#define PLENTY (1L << 30)
+static long allocations_left = PLENTY;
+
+static int granted(void) { return __atomic_sub_fetch(&allocations_left, 1, __ATOMIC_RELAXED) >= 0; }
+void *malloc(size_t size) { return granted() ? __libc_malloc(size) : NULL; }
+void *calloc(size_t count, size_t size) { return granted() ? __libc_calloc(count, size) : NULL; }
+void *realloc(void *old, size_t size) { return granted() ? __libc_realloc(old, size) : NULL; }
+int posix_memalign(void **out, size_t alignment, size_t size) {
+    return granted() && (*out = __libc_memalign(alignment, size)) ? 0 : ENOMEM;
+}
+
+static void allow(long allocations) { __atomic_store_n(&allocations_left, allocations, __ATOMIC_RELAXED); }
+
+// Repeats `call` with one more allocation each time, until it succeeds. It must fail at least once.
+#define STARVED(call, untouched)                                                                  \
+    for (long allowed = 0;; allowed++) {                                                          \
+        spinpark_release_workspace();                                                             \
+        allow(allowed);                                                                           \
+        spinpark_status status = (call);                                                          \
+        allow(PLENTY);                                                                            \
+        if (status == SPINPARK_OK && allowed > 0) break;                                          \
+        FAILS(status, SPINPARK_OUT_OF_MEMORY, "memory");                                          \
+        assert(untouched);                                                                        \
+    }
+
+enum { M = 40, N = 72, K = 256, EXPERTS = 2 };
+
+static spinpark_pool *pool;
+static float w[EXPERTS * N * K], x[M * K], y[M * N], bias[N];
+static uint32_t ids[M];
+
+static void count(void *counter, size_t task, void *buffer) {
+    (void)task, (void)buffer;
+    ++*(int *)counter;
+}
+
+static void scratch_fails_before_any_task(void) {
+    spinpark_scratch *scratch = NULL;
+    int runs = 0;
+    STARVED(spinpark_scratch_create(&scratch), !scratch);
+    STARVED(spinpark_scratch_run(scratch, pool, 1, 1000, count, &runs), runs == 0);
+    assert(runs == 1);
+    OK(spinpark_scratch_destroy(scratch));
+}
+
+static int all_of_y_is(float value) {
+    size_t equal = 0;
+    for (size_t i = 0; i < LEN(y); i++) equal += y[i] == value;
+    return equal == LEN(y);
+}
+
+static void products_leave_y_alone(spinpark_weights *weights, uint32_t precision) {
+    spinpark_gemm product = {
+        sizeof product, weights, M, F32(x), F32(y), .bias = F32(bias), .experts_per_row = 1,
+        .ids = {ids, M, SPINPARK_DTYPE_U32}, .precision = precision, .accumulate = 1,
+    };
+    for (size_t i = 0; i < LEN(y); i++) y[i] = 7;
+    STARVED(spinpark_gemm_run(pool, &product), all_of_y_is(7));
+    for (size_t i = 0; i < LEN(y); i++) assert(y[i] > 7 + K - 0.5f && y[i] < 7 + K + 0.5f);
+    OK(spinpark_weights_destroy(weights));
+}
+
+static void every_format_packs_and_multiplies_or_fails(void) {
+    spinpark_shape shape = {N, K, EXPERTS};
+    spinpark_dense dense = {sizeof dense, shape, F32(w)};
+    spinpark_affine affine = {sizeof affine, shape, F32(w)};
+    spinpark_ternary ternary = {sizeof ternary, shape, SPINPARK_TERNARY_FLOATS, F32(w)};
+    spinpark_weights *packed[3] = {0};
+    for (size_t i = 0; i < LEN(w); i++) w[i] = x[i % LEN(x)] = 1;
+    for (size_t i = 0; i < M; i++) ids[i] = i % EXPERTS;
+    STARVED(spinpark_pack_dense(pool, &dense, &packed[0]), !packed[0]);
+    STARVED(spinpark_pack_affine(pool, &affine, &packed[1]), !packed[1]);
+    STARVED(spinpark_pack_ternary(pool, &ternary, &packed[2]), !packed[2]);
+    products_leave_y_alone(packed[0], SPINPARK_PRECISION_F32);
+    products_leave_y_alone(packed[1], SPINPARK_PRECISION_F32);
+    products_leave_y_alone(packed[2], SPINPARK_PRECISION_INT8);
+}
+
+static void a_pool_or_a_message_needs_no_memory_to_fail(void) {
+    spinpark_pool_options options = {sizeof options, .threads = 2};
+    spinpark_pool *other = NULL;
+    struct rlimit usual;
+    assert(!getrlimit(RLIMIT_AS, &usual) && !setrlimit(RLIMIT_AS, &(struct rlimit){0, usual.rlim_max}));
+    allow(0);
+    FAILS(spinpark_pool_create(&options, &other), SPINPARK_OUT_OF_MEMORY, "memory");
+    NULL_IS(spinpark_pool_park(other), "pool");
+    allow(PLENTY);
+    assert(!setrlimit(RLIMIT_AS, &usual));
+}
+
+int main(void) {
+    pool = new_pool(2);
+    scratch_fails_before_any_task();
+    a_pool_or_a_message_needs_no_memory_to_fail();
+    every_format_packs_and_multiplies_or_fails();
+    OK(spinpark_pool_destroy(pool));
+    puts("running out of memory is an error");
+}
