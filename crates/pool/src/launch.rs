@@ -17,8 +17,8 @@ pub(crate) const HEADROOM: usize = 2 << 20;
 const STD_STACK_SIZE: usize = 2 << 20;
 
 /// No thread can finish starting while a library's constructor holds the loader's lock. A pool
-/// that is made there stops waiting after this long, and its workers join when they can.
-const PATIENCE: Duration = if cfg!(loom) { Duration::ZERO } else { Duration::from_secs(1) };
+/// that is made there stops waiting after this long, and its workers take part when they can.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Starts one pool's workers, one at a time.
 pub(crate) struct Launcher<'a> {
@@ -38,11 +38,14 @@ impl<'a> Launcher<'a> {
 
     /// Returns once the thread has taken the memory that it needs, so that the next one's check
     /// is true, and no warm job sees an allocation.
+    ///
+    /// A thread that is held back has no handle and is never joined: it could still be waiting for
+    /// the loader's lock when a library's destructor, which holds that too, drops the pool.
     pub(crate) fn launch(
         &mut self,
         worker: usize,
         serve: impl FnOnce() + Send + 'static,
-    ) -> io::Result<thread::JoinHandle<()>> {
+    ) -> io::Result<Option<thread::JoinHandle<()>>> {
         system::check_room(
             self.stack_size.unwrap_or_else(std_stack_size).saturating_add(HEADROOM),
         )?;
@@ -59,11 +62,13 @@ impl<'a> Launcher<'a> {
                 serve();
             })
         })?;
-        match arrival.wait(self.patience) {
+        // Loom's threads do not run while this one waits.
+        let placed = if cfg!(loom) { Some(true) } else { arrival.wait(self.patience) };
+        match placed {
             Some(placed) => self.pin_refused |= !placed,
             None => self.patience = Duration::ZERO,
         }
-        Ok(thread)
+        Ok(placed.map(|_| thread))
     }
 
     pub(crate) fn pin_refused(&self) -> bool {

@@ -68,7 +68,7 @@ impl Pool {
         };
         for worker in 1..pool.threads() {
             let crew = Arc::clone(&pool.crew);
-            pool.workers.push(launcher.launch(worker, move || {
+            pool.workers.extend(launcher.launch(worker, move || {
                 let _in_task = InTask::enter(worker);
                 crew.serve(worker);
             })?);
