@@ -261,7 +261,7 @@ const char *spinpark_version(void);
 spinpark_status spinpark_gemm_run(const struct spinpark_pool *pool,
                                   const struct spinpark_gemm *product);
 
-// Frees the buffers that this thread keeps for its products. They are also freed when it ends.
+// Frees the buffers that are kept between products, but for those in use. Threads share them.
 void spinpark_release_workspace(void);
 
 // Why this thread's last failed call failed. Never null; valid until its next failure.

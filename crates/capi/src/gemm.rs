@@ -120,7 +120,7 @@ pub unsafe extern "C" fn spinpark_gemm_run(
     })
 }
 
-/// Frees the buffers that this thread keeps for its products. They are also freed when it ends.
+/// Frees the buffers that are kept between products, but for those in use. Threads share them.
 #[unsafe(no_mangle)]
 pub extern "C" fn spinpark_release_workspace() {
     ::spinpark_gemm::release_workspace();

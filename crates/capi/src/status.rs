@@ -62,6 +62,7 @@ impl From<spinpark_gemm::Error> for Failure {
     fn from(error: spinpark_gemm::Error) -> Self {
         let status = match error {
             spinpark_gemm::Error::Unavailable(_) => SPINPARK_UNSUPPORTED,
+            spinpark_gemm::Error::OutOfMemory { .. } => SPINPARK_OUT_OF_MEMORY,
             _ => SPINPARK_INVALID_ARGUMENT,
         };
         Self::new(status, error)

@@ -38,7 +38,7 @@ static void allow(long allocations) { __atomic_store_n(&allocations_left, alloca
 enum { M = 40, N = 72, K = 256, EXPERTS = 2 };
 
 static spinpark_pool *pool;
-static float w[EXPERTS * N * K], x[M * K], y[M * N], bias[N];
+static float w[EXPERTS * N * K], x[M * K], y[M * N], bias[EXPERTS * N];
 static uint32_t ids[M];
 
 static void count(void *counter, size_t task, void *buffer) {

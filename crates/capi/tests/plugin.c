@@ -8,6 +8,7 @@ static spinpark_pool *lasting;
 // The loader's lock is held here, and a new thread needs it.
 __attribute__((constructor)) static void load(void) {
     if (getenv("POOL_IN_CONSTRUCTOR")) {
+        OK(spinpark_pool_destroy(new_pool(2)));
         lasting = new_pool(3);
         check_a_product(lasting);
     }

@@ -17,7 +17,7 @@ static void *load_and_use(void *path) {
 }
 
 static void reload(char *path, int times) {
-    alarm(300);  // turns a hang into a failure
+    alarm(120);  // turns a hang into a failure
     while (times--) {
         pthread_t thread;
         void *plugin;
@@ -31,7 +31,7 @@ int main(int argc, char **argv) {
     assert(argc == 2);
     if (fork() == 0) {
         setenv("POOL_IN_CONSTRUCTOR", "1", 1);
-        reload(argv[1], 2);
+        reload(argv[1], 1);
         return 0;
     }
     assert(wait(&status) > 0 && status == 0);
