@@ -1,6 +1,6 @@
 //! What the measurements run on.
 
-use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
+use sysinfo::{CpuRefreshKind, RefreshKind, System};
 
 /// The CPU's brand name, or its architecture where the system gives none.
 ///
@@ -12,17 +12,6 @@ pub fn cpu_name() -> String {
         System::new_with_specifics(RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()));
     let brand = system.cpus().first().map(|cpu| cpu.brand().trim());
     brand.filter(|brand| !brand.is_empty()).unwrap_or(std::env::consts::ARCH).to_owned()
-}
-
-/// The bytes that this process could still allocate, within its container's limit.
-pub(crate) fn available_memory() -> u64 {
-    let system = System::new_with_specifics(
-        RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()),
-    );
-    let container = system
-        .cgroup_limits()
-        .map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
-    system.available_memory().min(container)
 }
 
 /// The sizes of the first CPU's data caches, from L1 on. Only Linux tells.
@@ -41,4 +30,9 @@ pub(crate) fn cache_sizes() -> Vec<usize> {
 /// The size of the last-level cache, or a common one where the system does not tell.
 pub(crate) fn last_cache_size() -> usize {
     cache_sizes().last().copied().unwrap_or(32 << 20)
+}
+
+/// The size of a buffer that no cache holds.
+pub(crate) fn uncached_size() -> usize {
+    (8 * last_cache_size()).clamp(256 << 20, 1 << 30)
 }

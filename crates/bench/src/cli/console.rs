@@ -1,4 +1,4 @@
-//! Results on stdout, and progress on stderr if it is a terminal.
+//! Results on stdout; notes on stderr, and progress too if it is a terminal.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -12,6 +12,12 @@ macro_rules! say {
     };
 }
 pub(super) use say;
+
+/// Tells the user something that is no result.
+pub(super) fn note(text: impl Display) {
+    // In one piece, since ranks share the stream; and no work should end because it is closed.
+    let _ = io::stderr().write_all(format!("spinpark: {text}\n").as_bytes());
+}
 
 pub(super) struct Progress(ProgressBar);
 

@@ -13,7 +13,8 @@ use itertools::iproduct;
 use spinpark_pool::{Executor, Pool, Serial};
 
 use super::console::{Progress, say, significant, time};
-use super::results::{self, PERCENTILES, Row, Writer};
+use super::results::columns::*;
+use super::results::{Row, Writer};
 use super::runner::Runner;
 use super::settings::{seconds, thread_count};
 use crate::{Latency, Timer};
@@ -128,10 +129,10 @@ impl Dispatch {
                 let spec =
                     format!("threads={threads}/tasks={tasks}/task-us={task_us}/gap-us={gap_us}");
                 let row = latency_row(&spec, &latency)
-                    .with_number("serial (us)", 1e6 * serial)
-                    .with_number("by workers (%)", 100.0 * share)
-                    .with_number("pays from (us)", pays_from.map(|seconds| 1e6 * seconds))
-                    .with_number("clock (us)", clock);
+                    .with_number(SERIAL, 1e6 * serial)
+                    .with_number(BY_WORKERS, 100.0 * share)
+                    .with_number(PAYS_FROM, pays_from.map(|seconds| 1e6 * seconds))
+                    .with_number(CLOCK, clock);
                 writer
                     .as_mut()
                     .map(|writer| writer.write(&runner.with_machine(row, threads)))
@@ -202,13 +203,13 @@ impl Dispatch {
 fn latency_row(spec: &str, latency: &Latency) -> Row {
     let median = latency.percentile(50.0);
     let row = Row::default()
-        .with_text(results::NAME, "dispatch")
-        .with_number(results::MEAN, 1e3 * latency.mean())
-        .with_text(results::CALLS, latency.calls())
-        .with_text(results::SPEC, spec)
-        .with_number(results::MEDIAN, 1e3 * median)
+        .with_text(NAME, "dispatch")
+        .with_number(MEAN, 1e3 * latency.mean())
+        .with_text(CALLS, latency.calls())
+        .with_text(SPEC, spec)
+        .with_number(MEDIAN, 1e3 * median)
         .with_number(
-            results::SPREAD,
+            SPREAD,
             100.0 * (latency.percentile(75.0) - latency.percentile(25.0)) / median,
         );
     PERCENTILES.iter().fold(row, |row, &(column, percent)| {

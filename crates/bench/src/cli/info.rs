@@ -8,11 +8,11 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 use itertools::Itertools;
-use spinpark_gemm::{Dense, Error, Isa, Packer, Precision};
-use spinpark_pool::{Executor, Pool, Serial};
+use spinpark_gemm::{Isa, Precision};
+use spinpark_pool::{Executor, Pool};
 
 use super::console::{say, time};
-use super::runner::{Resource, Runner};
+use super::runner::{Method, Resource, Runner};
 use super::settings::Threads;
 use crate::machine::cache_sizes;
 use crate::{Timer, cpu_name};
@@ -35,25 +35,25 @@ impl Info {
         say!("cpu: {}", cpu_name())?;
         say!("caches: {}", if caches.is_empty() { "unknown" } else { &caches })?;
         say!("threads: {threads} in use, {} allowed", std::thread::available_parallelism()?)?;
-        say!("kernels: {} (available: {})", kernels(&Packer::new())?, Isa::available().join(", "))?;
+        let kernels = Method::default().kernels()?;
+        say!("kernels: {kernels} (available: {})", Isa::available().join(", "))?;
 
-        say!("FMA peak: {:.0} GFLOP/s", runner.limit(Resource::Multiplier(Precision::F32)) / 1e9)?;
-        say!("int8 peak: {:.0} GOP/s", runner.limit(Resource::Multiplier(Precision::Int8)) / 1e9)?;
+        let mut say_limit = |label: &str, resource, unit| match runner.limit(resource) {
+            Some(rate) => say!("{label}: {:.0} {unit}", rate / 1e9),
+            None => say!("{label}: unknown, with too little memory to measure it"),
+        };
+        say_limit("FMA peak", Resource::Multiplier(Precision::F32), "GFLOP/s")?;
+        say_limit("int8 peak", Resource::Multiplier(Precision::Int8), "GOP/s")?;
         for (level, (cache, _)) in (2..).zip(Resource::caches(at_once)) {
-            say!("L{level} bandwidth: {:.0} GB/s", runner.limit(cache) / 1e9)?;
+            say_limit(&format!("L{level} bandwidth"), cache, "GB/s")?;
         }
-        say!("memory bandwidth: {:.0} GB/s", runner.limit(Resource::Memory) / 1e9)?;
+        say_limit("memory bandwidth", Resource::memory(), "GB/s")?;
         match round_trip_seconds()? {
             Some(seconds) => say!("core-to-core latency: {} there and back", time(seconds))?,
             None => say!("core-to-core latency: unknown, with one CPU")?,
         }
         Ok(ExitCode::SUCCESS)
     }
-}
-
-/// The name of the kernels that `packer` chooses.
-pub(super) fn kernels(packer: &Packer) -> Result<&'static str, Error> {
-    Ok(packer.pack(&Serial, Dense::new::<f32>(&[], 0, 0))?.kernels())
 }
 
 /// Two threads take turns to change one word.

@@ -11,6 +11,7 @@ mod fuzz;
 mod info;
 mod memory;
 mod model;
+mod output;
 mod ranks;
 mod report;
 mod results;
@@ -19,7 +20,7 @@ mod settings;
 mod spec;
 mod sweep;
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -32,7 +33,7 @@ const CLOSED_PIPE: u8 = 141;
 #[command(
     name = "spinpark",
     version,
-    after_help = "Exit status: 1 for a wrong result or a regression, 2 for any other error."
+    after_help = "Exit status: 1 for a wrong result or a regression, 2 for any other error or if nothing could run."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -78,7 +79,7 @@ pub fn main() -> ExitCode {
         if error.downcast_ref().map(io::Error::kind) == Some(ErrorKind::BrokenPipe) {
             return CLOSED_PIPE.into();
         }
-        let _ = writeln!(io::stderr(), "spinpark: {error:#}");
+        console::note(format_args!("{error:#}"));
         2.into()
     })
 }

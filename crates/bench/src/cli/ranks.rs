@@ -1,15 +1,56 @@
 //! This process's place among those that an MPI launcher started.
 
+use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-/// The rank, the number of ranks, and how many are on this machine: Open MPI, MPICH and Slurm.
-const LAUNCHERS: [[&str; 3]; 3] = [
-    ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"],
-    ["PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"],
-    ["SLURM_PROCID", "SLURM_NTASKS", "SLURM_NTASKS_PER_NODE"],
-];
+use super::console::note;
+
+/// The variables that a launcher sets. Of several, the first that is set counts.
+struct Launcher {
+    rank: &'static str,
+    count: &'static [&'static str],
+    on_this_machine: &'static [&'static str],
+}
+
+const OPEN_MPI: Launcher = Launcher {
+    rank: "OMPI_COMM_WORLD_RANK",
+    count: &["OMPI_COMM_WORLD_SIZE"],
+    on_this_machine: &["OMPI_COMM_WORLD_LOCAL_SIZE"],
+};
+const MPICH: Launcher =
+    Launcher { rank: "PMI_RANK", count: &["PMI_SIZE"], on_this_machine: &["MPI_LOCALNRANKS"] };
+const SLURM: Launcher = Launcher {
+    rank: "SLURM_PROCID",
+    count: &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"],
+    on_this_machine: &["SLURM_STEP_TASKS_PER_NODE", "SLURM_NTASKS_PER_NODE"],
+};
+
+/// Slurm keeps the ids above this for steps that `srun` did not start.
+const LAST_ORDINARY_STEP: u32 = 0xffff_fff0;
+
+/// A job's script and `salloc`'s shell are one process each, though Slurm gives them a rank.
+fn is_slurms_script_or_shell() -> bool {
+    match env::var("SLURM_STEP_ID") {
+        Ok(step) => !step.trim().parse().is_ok_and(|step: u32| step <= LAST_ORDINARY_STEP),
+        Err(_) => is_set("SLURM_JOB_ID"),
+    }
+}
+
+fn is_set(name: &str) -> bool {
+    env::var_os(name).is_some()
+}
+
+fn number(name: &str) -> Result<usize> {
+    let value = env::var(name).with_context(|| format!("cannot read {name}"))?;
+    value.trim().parse().with_context(|| format!("{name} is {value:?}, expected a number"))
+}
+
+/// Of a number, or of Slurm's list for all machines, such as `4(x2),3`.
+fn largest(list: &str) -> Option<usize> {
+    list.split(',').filter_map(|entry| entry.split('(').next()?.trim().parse().ok()).max()
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Ranks {
@@ -21,33 +62,30 @@ pub(super) struct Ranks {
 
 impl Ranks {
     pub(super) fn from_environment() -> Result<Self> {
-        let is_set = |name| std::env::var_os(name).is_some();
-        let number = |name: &str| {
-            let value = std::env::var(name).with_context(|| format!("cannot read {name}"))?;
-            value
-                .trim()
-                .parse::<usize>()
-                .with_context(|| format!("{name} is {value:?}, expected a number"))
-        };
-        // Slurm also gives a rank to a job's script, which is one process.
-        let in_script = is_set("SLURM_JOB_ID") && !is_set("SLURM_STEP_ID");
-        let launchers = &LAUNCHERS[..LAUNCHERS.len() - usize::from(in_script)];
-        let Some([rank_name, count_name, local_name]) =
-            launchers.iter().find(|[rank, ..]| is_set(rank))
-        else {
+        let slurm = (!is_slurms_script_or_shell()).then_some(SLURM);
+        let mut launchers = [OPEN_MPI, MPICH].into_iter().chain(slurm);
+        let Some(launcher) = launchers.find(|launcher| is_set(launcher.rank)) else {
             return Ok(Self { rank: None, count: 1, on_this_machine: 1 });
         };
-        let (rank, count) = (number(rank_name)?, number(count_name)?);
-        ensure!(rank < count, "{rank_name} is {rank}, expected one below {count_name}, {count}");
-        Ok(Self {
-            rank: Some(rank),
-            count,
-            on_this_machine: number(local_name).unwrap_or(count).max(1),
-        })
+        let count_name =
+            launcher.count.iter().find(|name| is_set(name)).unwrap_or(&launcher.count[0]);
+        let (rank, count) = (number(launcher.rank)?, number(count_name)?);
+        ensure!(
+            rank < count,
+            "{} is {rank}, expected one below {count_name}, {count}",
+            launcher.rank
+        );
+        let here = launcher.on_this_machine.iter().find_map(|name| largest(&env::var(name).ok()?));
+        Ok(Self { rank: Some(rank), count, on_this_machine: here.unwrap_or(count).clamp(1, count) })
     }
 
     pub(super) fn is_first(self) -> bool {
         self.rank.unwrap_or(0) == 0
+    }
+
+    /// Whether the item at `position` is this rank's.
+    fn owns(self, position: usize) -> bool {
+        position % self.count == self.rank.unwrap_or(0)
     }
 
     /// This rank's items, with their positions among all.
@@ -55,7 +93,35 @@ impl Ranks {
         self,
         items: impl IntoIterator<Item = T>,
     ) -> impl Iterator<Item = (usize, T)> {
-        items.into_iter().enumerate().skip(self.rank.unwrap_or(0)).step_by(self.count)
+        items.into_iter().enumerate().filter(move |&(position, _)| self.owns(position))
+    }
+
+    /// Fails if this rank `measured` nothing, unless one of `all` that is another rank's `runs`:
+    /// a launcher ends every rank when one fails.
+    pub(super) fn ensure_work<T>(
+        self,
+        measured: usize,
+        all: impl IntoIterator<Item = T>,
+        runs: impl Fn(T) -> bool,
+    ) -> Result<()> {
+        let mut others = all.into_iter().enumerate().filter(|&(position, _)| !self.owns(position));
+        ensure!(
+            measured > 0 || self.count > 1 && others.any(|(_, problem)| runs(problem)),
+            "nothing was measured: every problem is skipped"
+        );
+        Ok(())
+    }
+
+    /// How many of `problems` are this rank's. If there are other ranks, it tells the user.
+    pub(super) fn announce_share(self, problems: usize) -> usize {
+        let share = self.share(0..problems).count();
+        if let Some(rank) = self.rank.filter(|_| self.count > 1) {
+            note(format_args!(
+                "rank {rank} of {} takes {share} of {problems} problems",
+                self.count
+            ));
+        }
+        share
     }
 
     /// `out.csv` becomes `out_<rank>.csv`.
@@ -64,5 +130,18 @@ impl Ranks {
         let mut name = stem.to_owned();
         name.push(format!("_{rank}"));
         path.with_file_name(name).with_added_extension(path.extension().unwrap_or_default())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_fullest_machine_of_slurms_list_counts() {
+        assert_eq!(
+            ["2", "4(x20),3", "1,8(x2)", ""].map(largest),
+            [Some(2), Some(4), Some(8), None]
+        );
     }
 }

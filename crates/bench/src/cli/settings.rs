@@ -116,11 +116,11 @@ impl fmt::Display for Shape {
 
 #[derive(ValueEnum, Clone, Copy, Debug)]
 enum WeightType {
-    #[value(alias = "float32")]
+    #[value(aliases = ["float32", "DType.float32"])]
     F32,
-    #[value(alias = "float16")]
+    #[value(aliases = ["float16", "DType.float16"])]
     F16,
-    #[value(alias = "bfloat16")]
+    #[value(aliases = ["bfloat16", "DType.bfloat16"])]
     Bf16,
     Affine2,
     Affine3,
@@ -133,11 +133,11 @@ enum WeightType {
 
 #[derive(ValueEnum, Clone, Copy, Debug)]
 enum FloatType {
-    #[value(alias = "float32")]
+    #[value(aliases = ["float32", "DType.float32"])]
     F32,
-    #[value(alias = "float16")]
+    #[value(aliases = ["float16", "DType.float16"])]
     F16,
-    #[value(alias = "bfloat16")]
+    #[value(aliases = ["bfloat16", "DType.bfloat16"])]
     Bf16,
 }
 
@@ -201,8 +201,10 @@ impl Settings {
         spec(&self.without_ids(), self.top_k(), &self.method())
     }
 
-    /// Also does what `other` would do.
-    pub(super) fn add_modes(&mut self, other: &Self) {
+    /// Also does what `other` would do, for as long.
+    pub(super) fn absorb(&mut self, other: &Self) {
+        self.max_secs = self.max_secs.max(other.max_secs);
+        self.max_iters = self.max_iters.zip(other.max_iters).map(|(ours, its)| ours.max(its));
         let more: Vec<_> = other.mode.iter().filter(|mode| !self.mode.contains(mode)).collect();
         self.mode.extend(more);
     }

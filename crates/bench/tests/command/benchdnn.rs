@@ -46,6 +46,39 @@ fn masks_scales_and_post_ops_pass_on_large_problems_too() {
 }
 
 #[test]
+fn groups_open_tags_and_numeric_masks_pass() {
+    let folder = Folder::new();
+    let text = "--grouped=0:4:5+0+20+8,0:4:0+33+0+0:33 --wtag=any,abc,acb --bia-dt=undef,f32 --stag=ab,ba 33x64:4x64x20\n\
+        --reset --dt=f16:u4:f16 --attr-scales=wei:7:f16:32x1,wei:5,wei:0:2 --grouped=0:2:1+2 3x64:2x64x5\n\
+        --reset --stag=xab,bax,xba --wtag=aby 2x3x4:2x4x5 --reset --stag=nc --wtag=io 3x4:4x5";
+    folder.write("b", text);
+    assert!(folder.run("collect -b b").ends_with(&summary(31, 0)));
+}
+
+#[test]
+fn the_command_lines_filter_holds_and_nothing_measured_is_an_error() {
+    let folder = Folder::new();
+    folder.write("b", "1x1:1x1 --reset 2x1:1x1 --skip-impl=ref 3x1:1x1 --global-impl=spin 4x1:1x1");
+    assert!(folder.run("collect -b b").ends_with(&summary(4, 0)));
+    for filter in ["--skip-impl spinpark", "--impl brg"] {
+        let (out, error) =
+            exits(&mut folder.command(SPINPARK, &format!("collect -b b {filter}")), 2);
+        assert!(out.ends_with(&summary(0, 4)) && error.contains("nothing was measured"), "{out}");
+    }
+    folder.write("b", "--match=none 1x1:1x1");
+    folder.refuses("collect -b b", "--match keeps none");
+}
+
+#[test]
+fn a_files_mode_counts_unless_the_command_line_has_one() {
+    let folder = Folder::new();
+    folder.write("b", "1x1:1x1 --mode=P --reset 1x1:1x1");
+    let out = folder.run("collect -b b --max-secs 0.001");
+    assert!(out.starts_with("0:PASSED") && out.contains("\nsample,"), "{out}");
+    assert!(folder.run("collect -b b --collect corr").contains("\n1:PASSED"));
+}
+
+#[test]
 fn perf_rows_have_five_cells() {
     let folder = Folder::new();
     folder.write("b", "--skip-impl=ref,x64 64x640:640x640n\"a,b\" --dt=f64 1x1:1x1");
@@ -123,6 +156,7 @@ fn an_outside_benchdnn_gets_its_arguments_untouched_and_gives_its_status() {
         run("synth fake -s 2 -b $b;c --impl brg"),
         "--engine=cpu --matmul --mode-modifier=P --impl=brg --batch=$b;c "
     );
+    assert!(run("collect fake -b $b;c --skip-impl ref").contains(" --global-skip-impl=ref "));
     assert_eq!(
         run("collect ./fake -b $b;c --collect perf --engine gpu -n $(x)"),
         "--engine=gpu --matmul --mode=F --cold-cache=all --perf-template=sample,$(x),%prb%,%0Gflops%,%0Gbw% \

@@ -2,8 +2,11 @@
 
 mod bench;
 mod benchdnn;
+mod memory;
+mod outputs;
 mod ranks;
 mod results;
+mod resume;
 mod sweep;
 
 use std::path::PathBuf;

@@ -65,3 +65,30 @@ fn a_rank_without_problems_leaves_no_stale_rows() {
     );
     assert!(folder.column("out_7.csv", "spec").is_empty());
 }
+
+#[test]
+fn only_a_step_that_srun_started_divides_the_problems() {
+    let folder = Folder::new();
+    let job = [("SLURM_JOB_ID", "7"), ("SLURM_PROCID", "0"), ("SLURM_NTASKS", "4")];
+    let run = |step: &[(&str, &str)]| {
+        exits(folder.command(SPINPARK, SAMPLE).envs(job).envs(step.iter().copied()), 0)
+    };
+    for id in ["-5", "4294967291", "4294967290"] {
+        let (out, note) = run(&[("SLURM_STEP_ID", id)]);
+        assert!(out.contains("tests:5 ") && note.is_empty(), "{id}: {out}");
+    }
+    let (out, note) = run(&[("SLURM_STEP_ID", "0"), ("SLURM_STEP_NUM_TASKS", "2")]);
+    assert!(out.contains("tests:3 "), "{out}");
+    assert_eq!(note, "spinpark: rank 0 of 2 takes 3 of 5 problems\n");
+}
+
+#[test]
+fn a_rank_fails_for_want_of_work_only_if_all_do() {
+    let folder = Folder::new();
+    for (batch, status) in [("--dt=f64,f32 1x1:1x1", 0), ("--dt=f64,s8 1x1:1x1", 2)] {
+        folder.write("b", batch);
+        let mut command = folder.command(SPINPARK, "collect -b b");
+        let out = exits(command.envs([("PMI_RANK", "0"), ("PMI_SIZE", "2")]), status).0;
+        assert!(out.contains("tests:1 passed:0 skipped:1 "), "{out}");
+    }
+}

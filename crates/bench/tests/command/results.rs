@@ -29,12 +29,82 @@ fn stored_files_open_whole() {
         );
         assert!(folder.run(&format!("diff {file} {file}")).contains("geometric mean 1.000"));
     }
-    assert!(
-        folder
-            .run("sweep sweep.yaml -o sweep.csv --resume")
-            .starts_with("resuming: 6 of 6 are done")
+    assert_eq!(
+        folder.run("sweep sweep.yaml --dry-run").lines().collect::<Vec<_>>(),
+        folder.column("sweep.csv", "spec")
     );
     assert!(folder.run("collect -b batch.txt").contains("tests:4 passed:4 "));
+}
+
+#[test]
+fn stored_inputs_give_the_stored_results() {
+    let folder = stored();
+    for (arguments, file) in
+        [("sweep checks.yaml", "checks.csv"), ("collect -b options.txt", "options.csv")]
+    {
+        folder.run(&format!("{arguments} -o new.csv"));
+        for column in ["name", "spec", "status", "reason"] {
+            assert_eq!(folder.column("new.csv", column), folder.column(file, column));
+        }
+        assert!(!folder.run(&format!("diff {file} new.csv")).contains("missing"));
+    }
+}
+
+#[test]
+fn a_stored_sweep_resumes_on_its_own_machine() {
+    let folder = stored();
+    let [theirs, ours] = [folder.column("checks.csv", "cpu").remove(0), spinpark_bench::cpu_name()];
+    let rows = folder.read("checks.csv").replace(&theirs, &ours);
+    folder.write("checks.csv", &rows);
+    let out = folder.run("sweep checks.yaml -o checks.csv --resume");
+    assert!(
+        out.starts_with("resuming: 2 of 4 are done") && out.ends_with("skipped: 2 of 4\n"),
+        "{out}"
+    );
+    assert_eq!(folder.read("checks.csv"), rows);
+}
+
+#[test]
+fn a_spreadsheets_file_gives_the_same_page() {
+    let folder = stored();
+    folder.run("report sweep.csv -o clean.html");
+    let text = folder.read("sweep.csv");
+    let (header, last) = (text.lines().next().unwrap(), text.lines().last().unwrap());
+    for saved in [
+        text.replace(',', "\t"),
+        format!("sep=;\n{}", text.replace(',', ";")),
+        text.replace(',', ";").replace('.', ",").replace("0,1,0", "0.1.0"),
+        format!("Monday's runs,,\r,,\r{}", text.replace('\n', ",,\r")),
+        text.replace(last, &format!("{header}\n{last}")),
+    ] {
+        folder.write("saved.csv", &saved);
+        folder.run("report saved.csv");
+        assert!(folder.read("report.html") == folder.read("clean.html"), "{saved}");
+    }
+}
+
+#[test]
+fn diff_says_what_is_not_alike() {
+    let folder = Folder::new();
+    let write =
+        |name, rows| folder.write(name, format!("name,met (ms),spec,status,cpu,threads\n{rows}"));
+    write("a.csv", "x,1,s,RAN,Zen,8\nx,1,t,RAN,Zen,8\nx,1,u,RAN,Zen,8");
+    write("b.csv", "x,1,s,RAN,Arm,2");
+    let out = folder.run("diff a.csv b.csv");
+    for said in [
+        "different cpu: Zen before and Arm after, in 1 of 1 pairs",
+        "different threads: 8 before and 2 after",
+        "missing from b.csv: 2 of 3 rows",
+    ] {
+        assert!(out.contains(said), "{out}");
+    }
+
+    // A faster machine's row hides no regression.
+    write("b.csv", "x,0.5,s,RAN,Arm,2\nx,2,s,RAN,Zen,8");
+    assert!(exits(&mut folder.command(SPINPARK, "diff a.csv b.csv"), 1).0.contains("2.000"));
+
+    write("b.csv", "x,,s,SKIPPED,Zen,8");
+    folder.refuses("diff b.csv b.csv", "no spec was timed or verified");
 }
 
 #[test]
@@ -72,7 +142,9 @@ fn a_bad_file_is_named_and_the_page_is_kept() {
     folder.write("report.html", "kept");
     for (text, cause) in [
         ("", "a.csv: the file is empty"),
-        ("name;met (ms);iters;spec", "comma-separated"),
+        ("name,time,iters,spec", "there is no header"),
+        ("a,1,1,b\nname,met (ms),iters,spec", "line 1 is a result, but comes before"),
+        ("name,met (ms),iters,spec\r\n\r\na,1,5,1,b\r\n", "line 3 has 5 cells"),
         ("name,met (ms),iters,spec\na,1,1,b\na,fast,1,b", "line 3: met (ms) is \"fast\""),
         ("name,met (ms),iters,spec\na,1", "line 2 has 2 cells"),
     ] {

@@ -38,6 +38,7 @@ fn an_interrupted_sweep_keeps_its_rows_and_resumes() {
         folder.read("out.csv").lines().map(|line| format!("{line},mine\n")).collect();
     folder.write("out.csv", kept.concat() + "demo,0.1,");
     folder.run("sweep s.yaml -o out.csv --resume");
+    assert!(folder.read("out.csv.1.bak").ends_with("demo,0.1,"));
     assert!(kept.len() > 1 && folder.read("out.csv").starts_with(&kept.concat()));
     assert_eq!(
         folder.run("sweep s.yaml --dry-run").lines().collect::<Vec<_>>(),
@@ -81,7 +82,7 @@ fn a_bad_file_is_refused_before_anything_runs() {
     }
     folder.write("s.yaml", FILE);
     folder.refuses("sweep s.yaml -o s.yaml", "both an input and the output");
-    folder.refuses("sweep s.yaml -o out.csv --resume", "no column");
+    folder.refuses("sweep s.yaml -o out.csv --resume", "no header");
 }
 
 #[test]
@@ -96,4 +97,33 @@ fn a_mode_that_is_asked_for_is_never_dropped() {
     );
     assert!(folder.run("sweep s.yaml -o out.csv --resume").contains("0 of 1 are done"));
     assert_eq!(folder.column("out.csv", "status"), ["PASSED", "RAN"]);
+}
+
+#[test]
+fn a_sweep_that_skips_everything_fails() {
+    let folder = Folder::new();
+    folder.write("s.yaml", "name: x\nparams: [{shape: 1x2x3, precision: int8}]");
+    folder.refuses("sweep s.yaml -o out.csv", "nothing was measured");
+    assert_eq!(folder.column("out.csv", "status"), ["SKIPPED"]);
+}
+
+#[test]
+fn any_number_of_entries_may_share_an_anchor() {
+    let folder = Folder::new();
+    let entries: String = (2..=150)
+        .map(|m| format!("- {{m: {m}, n: *n, k: 1}}\n- {{<<: *first, m: {m}, k: 2}}\n"))
+        .collect();
+    folder.write(
+        "s.yaml",
+        format!("name: x\nparams:\n- &first {{m: 1, n: &n [1, 2], k: 1}}\n{entries}"),
+    );
+    assert_eq!(folder.run("sweep s.yaml --dry-run").lines().count(), 2 + 4 * 149);
+}
+
+#[test]
+fn combinations_with_one_spec_run_as_long_as_the_longest() {
+    let folder = Folder::new();
+    folder.write("s.yaml", "name: x\nparams: [{shape: 1x2x3, max-secs: 600}]");
+    folder.run("sweep s.yaml --param max-iters=9 --param max-iters=18 -o out.csv");
+    assert_eq!(folder.column("out.csv", "iters"), ["18"]);
 }

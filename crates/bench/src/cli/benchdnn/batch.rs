@@ -1,35 +1,30 @@
 //! Reading a batch file, and those that it includes, into problems.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 
-use anyhow::{Context, Result, bail, ensure};
-use itertools::Itertools;
-use regex::Regex;
+use anyhow::{Context, Result, ensure};
 
 use super::MAX_PROBLEMS;
-use super::case::{Case, KEYS, Shape};
+use super::case::Case;
+use super::state::State;
+use super::tokens::{option, tokens};
 use crate::cli::files;
 
 const MAX_DEPTH: usize = 64;
 const MAX_INCLUDES: usize = 10_000;
+const MAX_PATTERNS: usize = 10_000;
 const MAX_TOTAL_MIB: usize = 256;
 
-/// The options in force.
-#[derive(Clone, Default)]
-struct State {
-    /// By position in `KEYS`.
-    lists: BTreeMap<usize, Rc<[Rc<str>]>>,
-    pattern: Option<Rc<Regex>>,
-}
-
-/// Shapes with the options that were in force, not yet multiplied out.
+/// Valid tokens. They are kept as text, since problems would take many times the memory.
 #[derive(Default)]
-pub(super) struct Batch {
-    entries: Vec<(Rc<State>, Rc<Shape>)>,
-    state: Rc<State>,
+pub(super) struct Batch<'a> {
+    /// The command line's `--impl` and `--skip-impl`.
+    filters: &'a [(&'a str, &'a str)],
+    /// One on each line, with those of included files in their place.
+    tokens: String,
+    state: State,
     problems: usize,
+    patterns: usize,
     /// The files that are being read, outermost first.
     open: Vec<PathBuf>,
     /// Those of all files so far, latest last.
@@ -38,28 +33,11 @@ pub(super) struct Batch {
     bytes: usize,
 }
 
-/// Each token with the number of the line on which it starts.
-fn tokens(text: &str) -> impl Iterator<Item = (usize, String)> {
-    let mut words = (1..)
-        .zip(text.lines())
-        .flat_map(|(number, line)| {
-            line.split_whitespace()
-                .take_while(|word| !word.starts_with('#'))
-                .map(move |word| (number, word))
-        })
-        .peekable();
-    std::iter::from_fn(move || {
-        let (line, first) = words.next()?;
-        let mut token = first.to_owned();
-        while token.ends_with('\\') || words.next_if(|&(_, word)| word == "\\").is_some() {
-            token.truncate(token.trim_end_matches('\\').len());
-            token.extend(words.next().map(|(_, word)| word));
-        }
-        Some((line, token))
-    })
-}
+impl<'a> Batch<'a> {
+    pub(super) fn new(filters: &'a [(&'a str, &'a str)]) -> Self {
+        Self { filters, ..Self::default() }
+    }
 
-impl Batch {
     pub(super) fn read_file(&mut self, path: &Path) -> Result<()> {
         let text = files::read_text(path)?;
         let identity = files::identity(path);
@@ -87,7 +65,7 @@ impl Batch {
             self.bytes <= MAX_TOTAL_MIB << 20,
             "the files are over the limit of {MAX_TOTAL_MIB} MiB in all"
         );
-        for (line, token) in tokens(text).filter(|(_, token)| !token.is_empty()) {
+        for (line, token) in tokens(text) {
             let shown = || token.escape_debug().take(80).collect::<String>().replace("\\\"", "\"");
             self.take(&token).with_context(|| format!("{origin}:{line}: {}", shown()))?;
         }
@@ -95,36 +73,26 @@ impl Batch {
     }
 
     fn take(&mut self, token: &str) -> Result<()> {
-        let Some(option) = token.strip_prefix("--") else { return self.add(Shape::parse(token)?) };
-        let (name, value) =
-            option.split_once('=').map_or((option, None), |(name, value)| (name, Some(value)));
-        let spelling = |name: &str| name.to_ascii_lowercase().replace('_', "-");
-        match (&*spelling(name), value) {
-            ("reset", None) => self.state = Rc::default(),
-            ("matmul", None) => {}
-            ("batch", Some(file)) => self.read_file(&self.find(file))?,
-            ("match", Some(pattern)) => {
-                Rc::make_mut(&mut self.state).pattern = Some(Regex::new(pattern)?.into())
+        match option(token) {
+            Some((name, Some(file))) if name.eq_ignore_ascii_case("batch") => {
+                return self.read_file(&self.find(file));
             }
-            (name, value) => {
-                let same = |(a, b): (u8, u8)| a == b || (a, b) == (b'_', b'-');
-                let found = KEYS.iter().find_position(|key| {
-                    key.name.len() == name.len() && key.name.bytes().zip(name.bytes()).all(same)
-                });
-                let (Some((position, key)), Some(value)) = (found, value) else {
-                    bail!(if found.is_some() {
-                        "expected = and a value"
-                    } else {
-                        "this is no option of matmul batch files"
-                    })
-                };
-                let values = value.split(|letter| key.is_list && letter == ',');
-                values.clone().filter(|value| !value.is_empty()).try_for_each(key.check)?;
-                Rc::make_mut(&mut self.state)
-                    .lists
-                    .insert(position, values.map(Rc::from).collect());
-            }
+            Some((name, _)) if name.eq_ignore_ascii_case("match") => self.patterns += 1,
+            _ => {}
         }
+        ensure!(
+            self.patterns <= MAX_PATTERNS,
+            "there are more patterns than the limit of {MAX_PATTERNS}"
+        );
+        if self.state.take(token)?.is_some() {
+            self.problems = self.problems.saturating_add(self.state.combinations());
+            ensure!(
+                self.problems <= MAX_PROBLEMS,
+                "this makes {} problems, over the limit of {MAX_PROBLEMS}",
+                self.problems
+            );
+        }
+        self.tokens.extend([token, "\n"]);
         Ok(())
     }
 
@@ -143,41 +111,23 @@ impl Batch {
             .unwrap_or_else(|| file.into())
     }
 
-    fn add(&mut self, shape: Shape) -> Result<()> {
-        let combinations =
-            self.state.lists.values().map(|values| values.len()).fold(1, usize::saturating_mul);
-        self.problems = self.problems.saturating_add(combinations);
-        ensure!(
-            self.problems <= MAX_PROBLEMS,
-            "this makes {} problems, over the limit of {MAX_PROBLEMS}",
-            self.problems
-        );
-        self.entries.push((Rc::clone(&self.state), Rc::new(shape)));
-        Ok(())
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+    pub(super) fn has_shapes(&self) -> bool {
+        self.problems > 0
     }
 
     pub(super) fn cases(&self) -> impl Iterator<Item = Case> {
-        self.entries.iter().flat_map(|(state, shape)| {
-            let lists = state.lists.iter().map(|(&position, values)| {
-                values.iter().map(move |value| (KEYS[position].name, Rc::clone(value)))
-            });
-            let cases = lists.multi_cartesian_product().map(|mut options| {
-                options.retain(|(_, value)| !value.is_empty());
-                Case { options, shape: Rc::clone(shape) }
-            });
-            cases.filter(|case| {
-                state.pattern.as_ref().is_none_or(|pattern| pattern.is_match(&case.to_string()))
-            })
-        })
+        let mut state = State::new(self.filters);
+        let cases_of = move |token| {
+            let shape = state.take(token).expect("a token that has passed")?;
+            Some(state.cases(shape))
+        };
+        self.tokens.lines().filter_map(cases_of).flatten()
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use itertools::Itertools;
     use spinpark_gemm::Packer;
     use spinpark_pool::Serial;
 
@@ -187,7 +137,7 @@ mod tests {
     use crate::cli::memory::Budget;
     use crate::verify::check_every_output;
 
-    fn read(text: &str) -> Result<Batch> {
+    fn read(text: &str) -> Result<Batch<'static>> {
         let mut batch = Batch::default();
         batch.read_text("f", text).map(|()| batch)
     }
@@ -213,6 +163,31 @@ mod tests {
     }
 
     #[test]
+    fn masks_multiply_only_a_bias() {
+        let text = "--bia_mask=1,2 1x1:1x1 --bia-dt=undef,f32 2x1:1x1";
+        assert_eq!(
+            lines(text),
+            [
+                "--bia_mask=1 1x1:1x1",
+                "--bia-dt=undef --bia_mask=1 2x1:1x1",
+                "--bia-dt=f32 --bia_mask=1 2x1:1x1",
+                "--bia-dt=f32 --bia_mask=2 2x1:1x1"
+            ]
+        );
+        assert_eq!(read(text).unwrap().problems, 4);
+    }
+
+    #[test]
+    fn a_global_filter_outlives_a_reset_and_overrides_the_others() {
+        let text = "--global-skip-impl=a,b --mode=P --perf-template=%prb%,%time% --reset --impl=c 1x1:1x1 \
+            --global-impl=d 2x1:1x1 --global-impl= 3x1:1x1";
+        assert_eq!(
+            lines(text),
+            ["--skip-impl=a,b 1x1:1x1", "--impl=d 2x1:1x1", "--impl=c 3x1:1x1"]
+        );
+    }
+
+    #[test]
     fn a_backslash_glues_attached_or_alone() {
         assert_eq!(
             lines("--dt=f32,\\\r\n  f16 \\ # why\n\n :f16:f32 1x1:1x1 \\"),
@@ -232,8 +207,10 @@ mod tests {
             ("--colour=red", "no option"),
             ("--stag=aab", "no tag"),
             ("--attr-post-ops=relu+grow", "\"grow\" is no post-op"),
-            ("--attr-scales=wei:common", "no number"),
-            ("--match=(", "regex"),
+            ("--attr-scales=wei:common:f32", "no number"),
+            ("--match=[a", "regex"),
+            ("--mode=fast", "no mode"),
+            ("2x3:1x1x3x4", "the same number of sizes"),
         ];
         for (token, cause) in faults {
             let error = format!("{:#}", read(&format!("1x1:1x1\n\n{token}")).err().unwrap());
@@ -250,9 +227,13 @@ mod tests {
             "--dt=f16:s4:f32,bf16 --stag=acb --wtag=cab,any --dtag=bac --bia-dt=f32 --bia_mask=5 2x3x40:1x40x5n\"a\"",
             "--dt=f32:u8:f16 --attr-scales=wei:per_ocic:f16:32x1 --attr-zero-points=wei:common:3 \\\n 3x64:64x5 # c",
             "--strides=9x1:1x12:7x1 --attr-post-ops=,swish:1+sum --runtime_dims_masks=1:0 --match=x 4x8:8x6 --reset 1x0:0x2",
+            "--global-skip-impl=ref --mode=C -v1 --dt=f16:u4:f16 --wtag=aby --attr-scales=wei:7:f16:32x1 --bia-dt=undef,f16 --grouped=0:3:2+0+1 3x64:3x64x5",
+            "--stag=xba --wtag=io --dtag=bax --dt=f32:s8:f32 --attr-zero-points=wei:0:2 --match=\\(3\\|y\\) 3x4:4x5",
         ];
         for text in mutations(&seeds) {
-            for case in read(&text).iter().flat_map(Batch::cases) {
+            let Ok(batch) = read(&text) else { continue };
+            assert!(batch.patterns > 0 || batch.problems == batch.cases().count(), "{text:?}");
+            for case in batch.cases() {
                 assert_eq!(
                     read(&case.to_string())
                         .unwrap()
@@ -261,7 +242,7 @@ mod tests {
                         .collect_vec(),
                     [case.to_string()]
                 );
-                if let Ok(problem) = lower(&case, "spinpark", Budget::of(1e6)) {
+                if let Ok(problem) = lower(&case, "spinpark", Budget::of(2e6)) {
                     check_every_output(&Serial, &problem, &Packer::new())
                         .unwrap_or_else(|error| panic!("{case}: {error}"));
                 }

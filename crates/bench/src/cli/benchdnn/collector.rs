@@ -1,30 +1,29 @@
 //! Running a batch, on our kernels or with an outside benchdnn.
 
-use std::ffi::OsString;
-use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
-use spinpark_gemm::Packer;
 
 use super::batch::Batch;
+use super::case::Case;
 use super::lower::lower;
+use super::outside::{self, Benchdnn};
 use crate::cli::console::{Progress, say, significant};
 use crate::cli::ranks::Ranks;
-use crate::cli::results::{Writer, as_text_cell, csv_line};
+use crate::cli::results::{Dialect, Writer, as_text_cell};
 use crate::cli::runner::{Method, Runner, Speed, Verdict};
 use crate::cli::settings::{Threads, seconds, timer};
-use crate::cli::{files, info, status};
+use crate::cli::{files, output, status};
 
 #[derive(Args)]
 pub(super) struct Collector {
     /// A benchdnn executable to collect with, instead of our kernels
     #[arg(conflicts_with_all = ["output", "threads", "max_secs"])]
     benchdnn: Option<PathBuf>,
-    /// What to collect [default: corr]
+    /// What to collect [default: what the file's --mode says, or corr]
     #[arg(long, ignore_case = true)]
     collect: Option<Kind>,
     /// benchdnn's engine
@@ -74,16 +73,24 @@ fn name(text: &str) -> Result<String> {
     Ok(text.into())
 }
 
-/// In the working directory, or on the PATH.
-fn find_program(path: &Path) -> Result<PathBuf> {
-    let found = which::which(Path::new(".").join(path)).or_else(|_| which::which(path));
-    found.ok().with_context(|| format!("cannot run {}: there is no such program", path.display()))
-}
-
 #[derive(Clone, Copy)]
 pub(super) enum Input<'a> {
     File(&'a Path),
-    Text(&'a str),
+    /// A sample, each of whose lines has the command line's filters, and the file that holds it.
+    Sample(&'a str, Option<&'a Path>),
+}
+
+impl Input<'_> {
+    fn read<'a>(self, filters: &'a [(&'a str, &'a str)]) -> Result<Batch<'a>> {
+        let mut batch = Batch::new(filters);
+        match self {
+            Self::File(path) => batch.read_file(path)?,
+            Self::Sample(text, _) => batch.read_text("the sample", text)?,
+        }
+        ensure!(batch.has_shapes(), "the batch file has no shape");
+        ensure!(batch.cases().next().is_some(), "--match keeps none of the batch file's problems");
+        Ok(batch)
+    }
 }
 
 impl Collector {
@@ -93,66 +100,64 @@ impl Collector {
 
     /// Finds what would stop `run`, before anything is written.
     pub(super) fn check(&self, batch_file: Option<&Path>) -> Result<()> {
-        self.benchdnn.as_deref().map(find_program).transpose()?;
+        self.benchdnn.as_deref().map(Benchdnn::find).transpose()?;
         let has_engine = self.benchdnn.is_some() || self.engine.eq_ignore_ascii_case("cpu");
         ensure!(has_engine, "--engine is {}, but our kernels run only on cpu", self.engine);
-        if let (Some(input), Some(output)) = (batch_file, &self.output) {
-            files::refuse_overwriting(input, output)?;
-        }
-        Writer::for_rank(self.output.as_deref(), Ranks::from_environment()?).map(drop)
+        let Some(output) = &self.output else { return Ok(()) };
+        let output = Writer::path_for_rank(output, Ranks::from_environment()?);
+        batch_file.iter().try_for_each(|input| files::refuse_overwriting(input, &output))?;
+        output::check_writable(&output)
     }
 
-    pub(super) fn implementations(&self) -> impl Iterator<Item = String> {
+    /// The names of `--impl` and `--skip-impl`, if they are given, with their values.
+    pub(super) fn filters(&self) -> Vec<(&str, &str)> {
         let options = [("impl", &self.only), ("skip-impl", &self.skip_impl)];
         options
             .into_iter()
-            .filter_map(|(option, names)| Some(format!("--{option}={}", names.as_ref()?)))
+            .filter_map(|(option, names)| Some((option, names.as_deref()?)))
+            .collect()
     }
 
     pub(super) fn run(&self, input: Input<'_>) -> Result<ExitCode> {
         match &self.benchdnn {
-            Some(benchdnn) => self.run_outside(benchdnn, input),
-            None => self.run_here(input),
+            Some(path) => self.run_outside(&Benchdnn::find(path)?, input),
+            None => self.run_here(&input.read(&self.filters())?),
         }
     }
 
-    fn read(&self, input: Input<'_>) -> Result<Batch> {
-        let mut batch = Batch::default();
-        self.implementations()
-            .try_for_each(|option| batch.read_text("the command line", &option))?;
-        match input {
-            Input::File(path) => batch.read_file(path)?,
-            Input::Text(text) => batch.read_text("the sample", text)?,
-        }
-        ensure!(!batch.is_empty(), "the batch file has no shape");
-        Ok(batch)
-    }
-
-    fn run_here(&self, input: Input<'_>) -> Result<ExitCode> {
-        let (batch, mut runner) = (self.read(input)?, Runner::new()?);
-        if let Some(output) = &self.output {
-            batch.files.iter().try_for_each(|input| files::refuse_overwriting(input, output))?;
-        }
-        let mut writer = Writer::for_rank(self.output.as_deref(), runner.ranks)?;
-        let perf = self.collect == Some(Kind::Perf);
+    /// `--collect` decides, or else the file's `--mode`.
+    fn method(&self, case: &Case) -> Method {
+        let mode = case.mode().unwrap_or_default().to_ascii_uppercase();
+        let (verify, perf) = match self.collect {
+            Some(kind) => (kind == Kind::Corr, kind == Kind::Perf),
+            None if mode.contains(['P', 'F']) => (mode.contains('C'), true),
+            None => (true, false),
+        };
         let timer = perf.then(|| timer(self.max_secs, None));
-        let method =
-            Method { verify: !perf, timer, cold: perf, threads: self.threads.count(), isa: None };
-        let implementation = format!("spinpark:{}", info::kernels(&Packer::new())?);
+        Method { verify, timer, cold: perf, threads: self.threads.count(), isa: None }
+    }
 
-        let tests = runner.ranks.share(batch.cases()).count();
+    fn run_here(&self, batch: &Batch<'_>) -> Result<ExitCode> {
+        let mut runner = Runner::new()?;
+        let ranks = runner.ranks;
+        if let Some(output) = self.output.as_ref().map(|path| Writer::path_for_rank(path, ranks)) {
+            batch.files.iter().try_for_each(|input| files::refuse_overwriting(input, &output))?;
+        }
+        let mut writer = Writer::for_rank(self.output.as_deref(), ranks)?;
+        let implementation = format!("spinpark:{}", Method::default().kernels()?);
+
+        let tests = ranks.announce_share(batch.cases().count());
         let (progress, mut skipped, mut failed) = (Progress::new(tests), 0, 0);
-        for (index, case) in runner.ranks.share(batch.cases()) {
+        for (index, case) in ranks.share(batch.cases()) {
             let (start, repro) = (Instant::now(), case.to_string());
-            let measurement =
-                runner.measure(lower(&case, &implementation, runner.budget), &method)?;
+            let problem = lower(&case, &implementation, runner.budget);
+            let measurement = runner.measure(problem, &self.method(&case))?;
             skipped += usize::from(matches!(measurement.verdict, Verdict::Skipped(_)));
             failed += usize::from(matches!(measurement.verdict, Verdict::Failed(_)));
-            // Without its dashes, a spreadsheet does not take the spec for a formula.
-            writer
-                .as_mut()
-                .map(|writer| writer.write(&runner.row(&self.name, &repro[2..], &measurement)))
-                .transpose()?;
+            if let Some(writer) = &mut writer {
+                // Without its dashes, a spreadsheet does not take the spec for a formula.
+                writer.write(&runner.row(&self.name, &repro[2..], &measurement))?;
+            }
             progress.step(match &measurement.speed {
                 Some(speed) => self.perf_row(&repro, speed)?,
                 None => format!(
@@ -168,52 +173,39 @@ impl Collector {
         say!(
             "tests:{tests} passed:{passed} skipped:{skipped} mistrusted:0 unimplemented:0 invalid_arguments:0 failed:{failed} listed:0"
         )?;
+        let runs = |case: Case| {
+            runner.would_run(lower(&case, &implementation, runner.budget), &self.method(&case))
+        };
+        ranks.ensure_work(tests - skipped, batch.cases(), runs)?;
         Ok(status(failed))
     }
 
     fn perf_row(&self, problem: &str, speed: &Speed) -> Result<String> {
         let [gflops, gbs] = [speed.operations, speed.bytes]
             .map(|amount| significant(amount / speed.timing.mean() / 1e9, 6));
-        let line = csv_line(["sample", &as_text_cell(&self.name), problem, &gflops, &gbs])?;
-        Ok(String::from_utf8(line)?.trim_end().into())
+        Dialect::OURS.line(["sample", &as_text_cell(&self.name), problem, &gflops, &gbs])
     }
 
-    fn run_outside(&self, benchdnn: &Path, input: Input<'_>) -> Result<ExitCode> {
-        let (ranks, mut temporary) = (Ranks::from_environment()?, tempfile::NamedTempFile::new()?);
-        let mut file = temporary.path().to_owned();
+    fn run_outside(&self, benchdnn: &Benchdnn, input: Input<'_>) -> Result<ExitCode> {
+        let (ranks, filters) = (Ranks::from_environment()?, self.filters());
+        // A file's `--reset` would cancel the plain options.
+        let scope = if matches!(input, Input::File(_)) { "global-" } else { "" };
+        let run = |file: &Path| {
+            let options =
+                filters.iter().map(|(option, names)| format!("--{scope}{option}={names}"));
+            let perf_name = (self.collect == Some(Kind::Perf)).then_some(&*self.name);
+            benchdnn.run(&self.engine, perf_name, options, file)
+        };
         match input {
-            _ if ranks.count > 1 => {
-                for (_, case) in ranks.share(self.read(input)?.cases()) {
-                    writeln!(temporary, "{}", case.to_string().replacen("--matmul", "--reset", 1))?;
-                }
-            }
-            Input::Text(text) => temporary.write_all(text.as_bytes())?,
-            Input::File(path) => {
+            Input::File(path) | Input::Sample(_, Some(path)) if ranks.count == 1 => {
                 ensure!(path.exists(), "cannot read {}: there is no such file", path.display());
-                file = path.into();
+                run(path)
+            }
+            _ => {
+                let batch = input.read(&filters)?;
+                ranks.announce_share(batch.cases().count());
+                run(outside::batch_file(ranks.share(batch.cases()).map(|(_, case)| case))?.path())
             }
         }
-        let mut command = Command::new(find_program(benchdnn)?);
-        command.args([&format!("--engine={}", self.engine), "--matmul"]);
-        if self.collect == Some(Kind::Perf) {
-            let template = format!("--perf-template=sample,{},%prb%,%0Gflops%,%0Gbw%", self.name);
-            command.args([
-                "--mode=F",
-                "--cold-cache=all",
-                &template,
-                "--memory-kind=usm_device",
-                "--attr-scratchpad=user",
-            ]);
-        } else {
-            command.arg("--mode-modifier=P");
-        }
-        command
-            .args(self.implementations())
-            .arg(OsString::from_iter(["--batch=".as_ref(), file.as_os_str()]));
-        let status =
-            command.status().with_context(|| format!("cannot run {}", benchdnn.display()))?;
-        let code =
-            status.code().with_context(|| format!("{} ended with {status}", benchdnn.display()))?;
-        Ok(u8::try_from(code).unwrap_or(1).into())
     }
 }

@@ -4,7 +4,8 @@ use anyhow::{Context, Result, ensure};
 use itertools::{Itertools, iproduct};
 
 use super::lower::runs_types;
-use super::values::{self, Tag};
+use super::tag::Tag;
+use super::values;
 
 pub(super) fn layouts(list: &str, rank: usize) -> Result<Vec<String>> {
     let options = |[x, weights, y]: [&str; 3]| format!("--stag={x} --wtag={weights} --dtag={y}");
@@ -55,7 +56,7 @@ pub(super) fn types(list: &str) -> Result<Vec<String>> {
         if !mode.is_empty() {
             values::fpmath(mode)?;
         }
-        Ok(options((values::types(&types.replace('*', source))?, mode)))
+        Ok(options((values::types(&types.replace('*', source).replace("%0", source))?, mode)))
     };
     list.split(',').map(|text| entry(text).with_context(|| format!("the types {text:?}"))).collect()
 }
@@ -106,10 +107,10 @@ mod tests {
     }
 
     #[test]
-    fn a_star_is_the_source() {
+    fn a_star_or_percent_0_is_the_source() {
         assert_eq!(
-            types("F16:s4:*(f16:true), f32").unwrap(),
-            ["--dt=f16:s4:f16 --attr-fpmath=f16:true", "--dt=f32:f32:f32"]
+            types("F16:s4:*(f16:true), f32, bf16:%0:%0").unwrap(),
+            ["--dt=f16:s4:f16 --attr-fpmath=f16:true", "--dt=f32:f32:f32", "--dt=bf16:bf16:bf16"]
         );
     }
 

@@ -5,7 +5,9 @@ use itertools::Itertools;
 use spinpark_gemm::Activation;
 
 use super::case::{Case, Shape};
-use super::values::{self, Quantization, Tag};
+use super::grouped;
+use super::tag::Tag;
+use super::values::{self, Policy, Quantization};
 use crate::cli::memory::Budget;
 use crate::layout::Tensor;
 use crate::matrix::{Parameter, Values};
@@ -90,9 +92,17 @@ pub(super) fn lower(case: &Case, implementation: &str, budget: Budget) -> Result
     ensure!(!y.contains(&0), "the destination is empty");
     let [x_type, weights_type, y_type] = options.parse("dt", values::types)?.unwrap_or(["f32"; 3]);
     let (x_dtype, y_dtype) = (float_type("source", x_type)?, float_type("destination", y_type)?);
-    let (format, values) = weight_format(weights_type, &mut options)?;
-    let matrix =
-        Matrix::new(format, y[rank - 1], x[rank - 1]).experts(product(&weights[..rank - 2]));
+    let (format, values) = weight_format(weights_type, weights.len(), &mut options)?;
+    let matrix = Matrix::new(format, y[rank - 1], x[rank - 1])
+        .experts(product(&weights[..weights.len() - 2]));
+    let groups = options
+        .take("grouped")
+        .map(|text| grouped::rows_by_group(text, &case.shape))
+        .transpose()?;
+    ensure!(
+        groups.is_some() || !case.shape.is_grouped(),
+        "operands of different ranks need --grouped"
+    );
     let epilogue = epilogue(&mut options)?;
     let layouts = layouts(&case.shape, epilogue.bias.is_some(), &mut options)?;
     options.refuse_the_rest()?;
@@ -100,7 +110,9 @@ pub(super) fn lower(case: &Case, implementation: &str, budget: Budget) -> Result
     let plain = Problem::new(Matrix { values, ..matrix }, product(&y[..rank - 1]));
     let mut problem = Problem { x_dtype, y_dtype, epilogue, layouts, ..plain };
     budget.admit(&problem, problem.m)?;
-    if matrix.experts > 1 {
+    if let Some(groups) = groups {
+        problem.ids = (matrix.experts > 1).then(|| grouped::ids(&groups));
+    } else if matrix.experts > 1 {
         // A batch is a stack of experts, and each row's id is its place in a tensor of them.
         let stack =
             Tensor::row_major(&[&weights[..rank - 2], &[1, 1]].concat()).broadcast(&y[..rank - 1]);
@@ -109,12 +121,12 @@ pub(super) fn lower(case: &Case, implementation: &str, budget: Budget) -> Result
     Ok(problem)
 }
 
-fn weight_format(name: &str, options: &mut Pending<'_>) -> Result<(Format, Values)> {
+fn weight_format(name: &str, rank: usize, options: &mut Pending<'_>) -> Result<(Format, Values)> {
     let Some((bits, signed)) = integer_type(name) else {
         return Ok((Format::dense(float_type("weights", name)?), Values::Noise));
     };
-    let (scale, scale_group) = parameter(options, "attr-scales", 1.0)?;
-    let (zero, zero_group) = parameter(options, "attr-zero-points", 0.0)?;
+    let (scale, scale_group) = parameter(options, "attr-scales", 1.0, rank)?;
+    let (zero, zero_group) = parameter(options, "attr-zero-points", 0.0, rank)?;
     let groups = scale_group.into_iter().chain(zero_group).dedup().at_most_one();
     let group =
         groups.ok().context("scales and zero points in different groups are not supported")?;
@@ -129,6 +141,7 @@ fn parameter(
     options: &mut Pending<'_>,
     name: &str,
     default: f32,
+    rank: usize,
 ) -> Result<(Parameter, Option<usize>)> {
     let Some(text) = options.take(name) else {
         return Ok((Parameter::Common(default.to_bits()), None));
@@ -139,18 +152,30 @@ fn parameter(
         .exactly_one()
         .ok()
         .filter(|given| given.operand == "wei");
-    let Quantization { policy, value, dtype, groups, .. } = given.with_context(unsupported)?;
+    let Quantization { policy, dtype, groups, .. } = given.with_context(unsupported)?;
     let is_scale = name == "attr-scales";
     let dtype = if is_scale { float_type("scales", dtype.unwrap_or("f32"))? } else { Dtype::F32 };
     let is_usable = |value: f32| {
         (value == 0.0 || (1e-6..=1e4).contains(&value.abs())) && (is_scale || value.fract() == 0.0)
     };
-    match (&*policy, value, &groups[..]) {
-        ("common", Some(value), []) if is_usable(value) => {
-            Ok((Parameter::Common(dtype.round(value).to_bits()), None))
+    // Each matrix of a batch has its own anyway, so only the bits of K and N matter.
+    let (along_n, along_k_and_n) = (0b10, 0b11);
+    let axes = match policy {
+        Policy::Common(value) => {
+            let value = value.unwrap_or(default);
+            ensure!(is_usable(value) && groups.is_empty(), unsupported());
+            return Ok((Parameter::Common(dtype.round(value).to_bits()), None));
         }
-        ("per_oc", _, []) => Ok((Parameter::PerOutput, None)),
-        ("per_ocic", _, &[group @ (32 | 64 | 128), 1]) => Ok((Parameter::PerGroup, Some(group))),
+        Policy::Mask(mask) => mask >> (rank - 2),
+        Policy::Named(name) if ["per_oc", "per_dim_1"].contains(&&*name) => along_n,
+        Policy::Named(name) if ["per_ocic", "per_tensor"].contains(&&*name) => along_k_and_n,
+        Policy::Named(_) => bail!(unsupported()),
+    };
+    match groups[..] {
+        [] if axes == along_n => Ok((Parameter::PerOutput, None)),
+        [group @ (32 | 64 | 128), 1] if axes == along_k_and_n => {
+            Ok((Parameter::PerGroup, Some(group)))
+        }
         _ => bail!(unsupported()),
     }
 }
@@ -201,13 +226,16 @@ fn layouts(shape: &Shape, has_bias: bool, options: &mut Pending<'_>) -> Result<L
 
     let mask = options.parse("bia_mask", values::whole)?.unwrap_or(2);
     ensure!(!has_bias || mask >> rank == 0, "--bia_mask={mask} does not fit {rank} axes");
+    // Groups have a bias for each matrix, as the kernels do.
+    ensure!(!has_bias || !shape.is_grouped() || mask == 2, "--grouped needs --bia_mask=2");
     let bias_dims =
         shape.y.iter().enumerate().map(|(axis, &dim)| if mask >> axis & 1 == 1 { dim } else { 1 });
     Ok(Layouts {
         x: Some(x.broadcast(&shape.y[..rank - 2])),
         y: y?,
         weights: weights.map(Tensor::transposed),
-        bias: has_bias.then(|| Tensor::row_major(&bias_dims.collect_vec()).broadcast(&shape.y)),
+        bias: (has_bias && !shape.is_grouped())
+            .then(|| Tensor::row_major(&bias_dims.collect_vec()).broadcast(&shape.y)),
     })
 }
 
@@ -226,12 +254,13 @@ fn tensor(dims: &[usize], tag: &str, strides: Option<Vec<usize>>) -> Result<Opti
             Some(Tensor { dims: dims.into(), strides })
         }
         (_, Some(_)) => bail!("the tag {tag} and strides exclude each other"),
-        (Tag::RowMajor, None) => Some(Tensor::row_major(dims)),
-        (Tag::Order(order), None) => {
-            ensure!(order.len() == rank, "the tag {tag} does not fit {rank} axes");
+        (Tag::Other, None) => bail!("the tag {tag} is not supported"),
+        (plain, None) => {
+            let order = plain
+                .order(rank)
+                .with_context(|| format!("the tag {tag} does not fit {rank} axes"))?;
             Some(Tensor::ordered(dims, order.into_iter()))
         }
-        (Tag::Other, None) => bail!("the tag {tag} is not supported"),
     })
 }
 
@@ -247,7 +276,7 @@ mod tests {
     use crate::data::Array;
 
     fn problem(line: &str) -> Result<Problem> {
-        let mut batch = Batch::default();
+        let mut batch = Batch::new(&[]);
         batch.read_text("", line).unwrap();
         lower(&batch.cases().next().unwrap(), "spinpark:portable", Budget::of(1e9))
     }
@@ -275,6 +304,31 @@ mod tests {
     }
 
     #[test]
+    fn a_numeric_mask_is_the_policy_of_its_axes() {
+        for (mask, policy, shape) in [
+            ("0:2", "common:2", "2x64:64x4"),
+            ("0", "common:1", "2x64:64x4"),
+            ("2", "per_oc", "2x64:64x4"),
+            ("3:f16:32x1", "per_ocic:f16:32x1", "2x64:64x4"),
+            ("4", "per_oc", "3x2x64:3x64x4"),
+            ("7:f16:64x1", "per_tensor:f16:64x1", "3x2x64:3x64x4"),
+        ] {
+            let [by_mask, by_name] = [mask, policy].map(|policy| {
+                problem(&format!("--dt=f16:s4:f16 --attr-scales=wei:{policy} {shape}"))
+                    .unwrap()
+                    .matrix
+            });
+            assert_eq!(by_mask, by_name, "{mask}");
+        }
+    }
+
+    #[test]
+    fn each_group_of_rows_meets_its_own_matrix() {
+        let problem = problem("--grouped=0:3:1+0+2:2 --wtag=acb 3x5:3x5x4").unwrap();
+        assert_eq!((problem.matrix.experts, problem.ids), (3, Some(vec![0, 2, 2])));
+    }
+
+    #[test]
     fn what_cannot_be_run_gives_its_reason() {
         let reasons = [
             ("--dt=u8:s8:f32", "u8 is not supported for the source"),
@@ -288,6 +342,15 @@ mod tests {
             ("--attr-scales=wei:per_oc", "--attr-scales"),
             ("--dt=f32:s8:f32 --attr-zero-points=src:common:1", "--attr-zero-points"),
             ("--bia-dt=f32 --bia_mask=4", "--bia_mask"),
+            ("--dt=f32:s8:f32 --attr-scales=wei:1", "--attr-scales"),
+            ("--dt=f32:s8:f32 --attr-scales=wei:6", "--attr-scales"),
+            ("--dt=f16:u2:f16", "u2 is not supported for the weights"),
+            ("--attr-post-ops=mul_inplace:f32", "mul_inplace"),
+            ("--engine=gpu --reset", "--engine=gpu"),
+            ("--grouped=1:2:1+2", "only along M"),
+            ("--grouped=0:2:1+1", "needs a shape MxK:GxKxN"),
+            ("--grouped=0:2:1+2 2x3:2x3x4", "the groups have 3 rows"),
+            ("2x3:2x3x4", "need --grouped"),
             ("--attr-dropout=0.5", "--attr-dropout"),
             ("--runtime_dims_masks=3:3", "need a tag"),
             ("--skip-impl=ref,spinpark", "--skip-impl"),

@@ -3,9 +3,16 @@
 mod batch;
 mod case;
 mod collector;
+mod grouped;
 mod kinds;
 mod lower;
+mod options;
+mod outside;
+mod pattern;
 mod region;
+mod state;
+mod tag;
+mod tokens;
 mod values;
 
 use std::io::{Write, stdout};
@@ -16,13 +23,15 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum, value_parser};
 use itertools::{Itertools, iproduct};
 
-use super::files;
+use super::output;
 use super::ranks::Ranks;
 use collector::{Collector, Input};
 use region::Region;
 
 /// For a sample, and for a batch file with all that it includes.
 const MAX_PROBLEMS: usize = 1_000_000;
+
+const SAMPLE_START: &str = "#### Sampled by spinpark ";
 
 #[derive(Args)]
 pub(super) struct Collect {
@@ -54,7 +63,7 @@ pub(super) struct Synth {
     /// `all`, or a comma list of stag:wtag:dtag
     #[arg(short, long, default_value = "all")]
     layouts: String,
-    /// `all`, `native` for those that we run, or a comma list of src:wei:dst[(fpmath)]; * is src
+    /// `all`, `native` for those that we run, or a comma list of src:wei:dst[(fpmath)]; * or %0 is src
     #[arg(short, long, default_value = "all")]
     types: String,
     /// The same seed gives the same problems
@@ -83,17 +92,15 @@ impl Synth {
         let (text, ranks) = (self.sample()?, Ranks::from_environment()?);
         match &self.batch_file {
             _ if !ranks.is_first() => {}
-            Some(path) => files::replace(path, text.as_bytes())?,
+            Some(path) => output::replace(path, &text, SAMPLE_START)?,
             None if self.collector.is_wanted() => {}
             None => stdout().write_all(text.as_bytes())?,
         }
-        match &self.batch_file {
-            _ if !self.collector.is_wanted() => Ok(ExitCode::SUCCESS),
-            Some(path) if ranks.count == 1 && path.is_file() => {
-                self.collector.run(Input::File(path))
-            }
-            _ => self.collector.run(Input::Text(&text)),
+        if !self.collector.is_wanted() {
+            return Ok(ExitCode::SUCCESS);
         }
+        let file = self.batch_file.as_deref().filter(|path| !output::names_stream(path));
+        self.collector.run(Input::Sample(&text, file))
     }
 
     fn sample(&self) -> Result<String> {
@@ -116,16 +123,14 @@ impl Synth {
             .skip(1)
             .map(|word| word.to_string_lossy().escape_debug().to_string())
             .join(" ");
-        let mut text = format!(
-            "#### Sampled by spinpark {}\n#### spinpark {command}\n",
-            env!("CARGO_PKG_VERSION")
-        );
-        let reset =
-            ["--reset".into()].into_iter().chain(self.collector.implementations()).join(" ");
+        let mut text =
+            format!("{SAMPLE_START}{}\n#### spinpark {command}\n", env!("CARGO_PKG_VERSION"));
+        let filters = self.collector.filters();
+        let filters = filters.iter().map(|(option, names)| format!(" --{option}={names}")).join("");
         for (shape, (layout, types)) in
             self.region.sample(lines, &mut rng)?.iter().zip(kinds.iter().cycle())
         {
-            text += &format!("{reset} {layout} {types} {shape}\n");
+            text += &format!("--reset{filters} {layout} {types} {shape}\n");
         }
         Ok(text)
     }

@@ -3,7 +3,8 @@
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 
-const TYPES: &str = "f64 f32 f16 bf16 f8_e5m2 f8_e4m3 f4_e2m1 f4_e3m0 e8m0 s64 s32 s8 u8 s4 u4";
+const TYPES: &str =
+    "f64 f32 f16 bf16 f8_e5m2 f8_e4m3 f4_e2m1 f4_e3m0 e8m0 s64 s32 s8 u8 s4 u4 u3 s2 u2";
 const ELEMENTWISE: &str = "abs clip clip_v2 elu exp gelu_erf gelu_tanh hardsigmoid hardswish linear log logistic mish pow relu \
     round soft_relu sqrt square swish tanh";
 const BINARY: &str = "add div eq ge gt le lt max min mul ne sub";
@@ -43,6 +44,12 @@ pub(super) fn flag(text: &str) -> Result<()> {
     one_of("true false 1 0", "truth value", text).map(drop)
 }
 
+pub(super) fn mode(text: &str) -> Result<()> {
+    let is_mode = |letter: char| "CPFSBRIL".contains(letter.to_ascii_uppercase());
+    ensure!(text.chars().all(is_mode), "{text:?} is no mode, expected letters such as C or P");
+    Ok(())
+}
+
 pub(super) fn fpmath(text: &str) -> Result<()> {
     let (mode, on_integers) = text.split_once(':').unwrap_or((text, "false"));
     one_of("strict tf32 bf16 f16 any", "fpmath mode", mode).and(flag(on_integers))
@@ -63,38 +70,6 @@ pub(super) fn strides(text: &str) -> Result<[Option<Vec<usize>>; 3]> {
     parts.try_into().ok().context("expected src:wei:dst, each empty or strides such as 64x1")
 }
 
-#[derive(Debug, PartialEq)]
-pub(super) enum Tag {
-    Any,
-    RowMajor,
-    /// The axes, from the outermost to the innermost.
-    Order(Vec<usize>),
-    /// Blocked, or otherwise not a plain order.
-    Other,
-}
-
-impl Tag {
-    pub(super) fn parse(text: &str) -> Result<Self> {
-        let lower = text.to_ascii_lowercase();
-        let letters =
-            lower.split(|letter: char| letter.is_ascii_digit()).next().unwrap_or_default();
-        let order: Vec<_> =
-            letters.bytes().map(|letter| usize::from(letter.wrapping_sub(b'a'))).collect();
-        let is_order = !order.is_empty() && order.iter().copied().sorted().eq(0..order.len());
-        let is_word = lower.chars().all(|letter| letter.is_ascii_alphanumeric());
-        match &*lower {
-            "any" => Ok(Self::Any),
-            "abx" => Ok(Self::RowMajor),
-            _ if is_order && letters == lower => Ok(Self::Order(order)),
-            _ if is_word && (is_order || letters.starts_with('a') && letters.contains('x')) => {
-                Ok(Self::Other)
-            }
-            "undef" => Ok(Self::Other),
-            _ => bail!("{text:?} is no tag, expected any, abx or an order of axes such as acb"),
-        }
-    }
-}
-
 #[derive(Debug)]
 pub(super) struct PostOp<'a> {
     pub(super) text: &'a str,
@@ -112,14 +87,21 @@ fn post_op(text: &str) -> Result<PostOp<'_>> {
     let (name, arguments) = lower
         .split_once(':')
         .map_or((&*lower, Vec::new()), |(name, rest)| (name, rest.split(':').collect()));
-    let name =
-        name.trim_start_matches("eltwise_").trim_start_matches("binary_").trim_end_matches("_dst");
+    let name = name
+        .trim_start_matches("eltwise_")
+        .trim_start_matches("binary_")
+        .trim_end_matches("_dst")
+        .trim_end_matches("_inplace");
     let known =
         [ELEMENTWISE, BINARY, "sum prelu select dw"].map(|names| one_of(names, "", name).ok());
     let (name, numbers) = match known {
         [Some(name), ..] => (name, &arguments[..]),
         [_, Some(name), _] => {
-            one_of(TYPES, "type", arguments.first().unwrap_or(&""))?;
+            one_of(
+                TYPES,
+                "type",
+                arguments.first().and_then(|first| first.split('.').next()).unwrap_or(""),
+            )?;
             (name, &[][..])
         }
         [.., Some("sum")] => {
@@ -132,13 +114,21 @@ fn post_op(text: &str) -> Result<PostOp<'_>> {
     Ok(PostOp { text, name, numbers: numbers.iter().map(|number| float(number)).try_collect()? })
 }
 
+/// Along which axes scales or zero points change.
+#[derive(Debug, PartialEq)]
+pub(super) enum Policy {
+    /// One value, which may be given.
+    Common(Option<f32>),
+    /// Bit d stands for axis d.
+    Mask(usize),
+    Named(String),
+}
+
 /// One operand's scales or zero points.
 #[derive(Debug)]
 pub(super) struct Quantization {
     pub(super) operand: String,
-    pub(super) policy: String,
-    /// Given with the policy `common`.
-    pub(super) value: Option<f32>,
+    pub(super) policy: Policy,
     pub(super) dtype: Option<&'static str>,
     pub(super) groups: Vec<usize>,
 }
@@ -149,16 +139,21 @@ pub(super) fn quantizations(text: &str) -> Result<Vec<Quantization>> {
         let mut parts = text.split(':');
         let (operand, policy) =
             parts.next_tuple().context("expected operand:policy, as in wei:per_oc")?;
-        let has_value = policy == "common" || policy == "host_scalar";
-        let known = has_value
-            || policy.starts_with("per_")
-            || ["mx", "dynamic_fp"].contains(&policy)
-            || whole(policy).is_ok();
-        ensure!(known, "{policy:?} is no policy, expected one such as common, per_oc or per_ocic");
+        let policy = match (policy, whole(policy)) {
+            ("common" | "host_scalar", _) | (_, Ok(0)) => {
+                Policy::Common(parts.next().map(float).transpose()?)
+            }
+            (_, Ok(mask)) => Policy::Mask(mask),
+            _ if policy.starts_with("per_") || ["mx", "dynamic_fp"].contains(&policy) => {
+                Policy::Named(policy.into())
+            }
+            _ => bail!(
+                "{policy:?} is no policy, expected a mask, or one such as common, per_oc or per_ocic"
+            ),
+        };
         Ok(Quantization {
             operand: operand.into(),
-            policy: policy.into(),
-            value: has_value.then(|| float(parts.next().unwrap_or_default())).transpose()?,
+            policy,
             dtype: parts.next().map(|name| one_of(TYPES, "type", name)).transpose()?,
             groups: parts.next().map(sizes).transpose()?.unwrap_or_default(),
         })

@@ -3,7 +3,7 @@
 mod charts;
 mod sections;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
@@ -11,9 +11,16 @@ use clap::Args;
 use html_escape::encode_text;
 use itertools::Itertools;
 
-use super::files;
 use super::results::{self, Row};
+use super::{files, output};
 use sections::Section;
+
+const PAGE_START: &str = r#"<!DOCTYPE html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width">
+<title>Spinpark results</title>
+"#;
 
 const STYLE: &str = "body { font: 15px/1.45 system-ui, sans-serif; color: #222; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
 h2 { margin: 2.2rem 0 0.2rem } p { color: #555; margin-top: 0 } svg { max-width: 100%; height: auto }
@@ -36,27 +43,31 @@ pub(super) struct Report {
 
 impl Report {
     pub(super) fn run(self) -> Result<ExitCode> {
-        let mut rows = Vec::new();
-        for input in &self.inputs {
-            files::refuse_overwriting(input, &self.output)?;
-            rows.extend(results::read(input)?);
-        }
+        let rows: Vec<_> =
+            self.inputs.iter().map(|input| results::read(input)).flatten_ok().try_collect()?;
         ensure!(!rows.is_empty(), "the files have no rows");
         let sections = sections::all(&rows)?;
+        self.check(&self.output)?;
         if let Some(folder) = &self.svg {
-            std::fs::create_dir_all(folder)
-                .with_context(|| format!("cannot make {}", folder.display()))?;
-            for (title, chart) in
-                sections.iter().filter_map(|section| Some((section.title, section.chart.as_ref()?)))
-            {
-                files::replace(
-                    &folder.join(title.to_lowercase().replace(' ', "-") + ".svg"),
-                    chart.as_bytes(),
-                )?;
-            }
+            self.write_charts(folder, &sections)?;
         }
-        files::replace(&self.output, page(&sections).as_bytes())?;
+        output::replace(&self.output, &page(&sections), PAGE_START)?;
         Ok(ExitCode::SUCCESS)
+    }
+
+    fn check(&self, output: &Path) -> Result<()> {
+        self.inputs.iter().try_for_each(|input| files::refuse_overwriting(input, output))?;
+        output::check_writable(output)
+    }
+
+    fn write_charts(&self, folder: &Path, sections: &[Section<'_>]) -> Result<()> {
+        std::fs::create_dir_all(folder)
+            .with_context(|| format!("cannot make {}", folder.display()))?;
+        let charts = sections.iter().filter_map(|Section { title, chart, .. }| {
+            Some((folder.join(title.to_lowercase().replace(' ', "-") + ".svg"), chart.as_ref()?))
+        });
+        charts.clone().try_for_each(|(path, _)| self.check(&path))?;
+        charts.into_iter().try_for_each(|(path, chart)| output::replace(&path, chart, "<svg"))
     }
 }
 
@@ -69,8 +80,7 @@ fn page(sections: &[Section<'_>]) -> String {
         )
     });
     format!(
-        "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n<meta name=\"viewport\" content=\"width=device-width\">\n\
-         <title>Spinpark results</title>\n<style>\n{STYLE}\n</style>\n<h1>Spinpark results</h1>\n{}</html>\n",
+        "{PAGE_START}<style>\n{STYLE}\n</style>\n<h1>Spinpark results</h1>\n{}</html>\n",
         body.format("")
     )
 }

@@ -4,7 +4,8 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::charts::{self, Axis, Series};
-use crate::cli::results::*;
+use crate::cli::results::Row;
+use crate::cli::results::columns::*;
 
 /// More would make a chart unreadable. The tables have every row.
 const MAX_BARS: usize = 40;
@@ -201,12 +202,8 @@ fn latency<'a>(rows: &[&'a Row]) -> Result<Section<'a>> {
     });
     let series = Series::group(points, true);
     let names = percentiles.map(|column| column.trim_end_matches(" (us)"));
-    let columns = [
-        &[RANK, SPEC, CALLS, "serial (us)"][..],
-        &percentiles,
-        &["by workers (%)", "pays from (us)"],
-    ]
-    .concat();
+    let columns =
+        [&[RANK, SPEC, CALLS, SERIAL][..], &percentiles, &[BY_WORKERS, PAYS_FROM]].concat();
     Ok(Section {
         caption: format!("The time of one job on the pool.{}", shown(series.len(), rows.len())),
         chart: (!series.is_empty())

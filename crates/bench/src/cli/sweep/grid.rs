@@ -14,6 +14,9 @@ use crate::cli::settings::Settings;
 
 const MAX_COMBINATIONS: usize = 100_000;
 
+/// Keys, values, lists and maps: enough to write every combination as an entry of its own.
+const MAX_NODES: usize = 30 * MAX_COMBINATIONS;
+
 /// These may stand in for `shape`.
 const SIZES: [&str; 3] = ["m", "n", "k"];
 
@@ -88,7 +91,19 @@ fn option_name(key: &str) -> String {
 
 impl Grid {
     pub(super) fn parse(text: &str) -> Result<Self> {
-        Ok(serde_saphyr::from_str(text)?)
+        // The library's defaults would refuse a sweep well within our limit.
+        let mut options = serde_saphyr::options! {
+            budget: serde_saphyr::budget! {
+                enforce_alias_anchor_ratio: false,
+                max_nodes: MAX_NODES,
+                max_events: 2 * MAX_NODES,
+                max_aliases: MAX_NODES,
+                max_anchors: MAX_COMBINATIONS,
+                max_merge_keys: MAX_NODES,
+            },
+        };
+        options.alias_limits.max_total_replayed_events = MAX_NODES;
+        Ok(serde_saphyr::from_str_with_options(text, options)?)
     }
 
     /// Combinations with the same spec count once, with all of their modes.
@@ -97,8 +112,9 @@ impl Grid {
         overrides: &[Assignment],
         filters: &[Assignment],
     ) -> Result<Vec<Settings>> {
+        let overrides = merged(overrides);
         let maps: Vec<_> =
-            self.params.iter().map(|map| with_overrides(map, overrides)).try_collect()?;
+            self.params.iter().map(|map| with_overrides(map, &overrides)).try_collect()?;
         let size =
             |map: &Lists<'_>| map.values().map(|values| values.len() as f64).product::<f64>();
         let count: f64 = maps.iter().map(size).sum();
@@ -121,7 +137,7 @@ impl Grid {
                 if parser.passes(&options, &settings, filters)? {
                     match places.entry(settings.spec()) {
                         Entry::Occupied(place) => {
-                            Settings::add_modes(&mut all[*place.get()], &settings)
+                            Settings::absorb(&mut all[*place.get()], &settings)
                         }
                         Entry::Vacant(place) => {
                             place.insert(all.len());
@@ -151,9 +167,18 @@ type Lists<'a> = BTreeMap<String, &'a [String]>;
 /// Each option with one value. A later one replaces an earlier.
 type Options<'a> = Vec<(&'a str, &'a str)>;
 
+/// An option that is given twice has the values of both.
+fn merged(overrides: &[Assignment]) -> BTreeMap<&str, Vec<String>> {
+    let mut merged = BTreeMap::<_, Vec<_>>::new();
+    for Assignment { option, values } in overrides {
+        merged.entry(&**option).or_default().extend_from_slice(values);
+    }
+    merged
+}
+
 fn with_overrides<'a>(
     map: &'a BTreeMap<String, Values>,
-    overrides: &'a [Assignment],
+    overrides: &'a BTreeMap<&str, Vec<String>>,
 ) -> Result<Lists<'a>> {
     let mut lists = Lists::new();
     for (key, Values(values)) in map {
@@ -163,12 +188,10 @@ fn with_overrides<'a>(
             "{key} is given twice in one entry"
         );
     }
-    if overrides.iter().any(|assignment| assignment.option == "shape") {
+    if overrides.contains_key("shape") {
         lists.retain(|option, _| !SIZES.contains(&option.as_str()));
     }
-    lists.extend(
-        overrides.iter().map(|assignment| (assignment.option.clone(), &*assignment.values)),
-    );
+    lists.extend(overrides.iter().map(|(&option, values)| (option.into(), &**values)));
     Ok(lists)
 }
 
@@ -264,6 +287,10 @@ mod tests {
         assert_eq!(
             specs(&["shape=3x4x5", "dtype:[bf16]", "threads=0"], &[]),
             ["shape=3x4x5/dtype=bf16"]
+        );
+        assert_eq!(
+            specs(&["shape=3x4x5", "dtype=DType.bfloat16", "threads=0", "DTYPE=f32"], &[]),
+            ["shape=3x4x5/dtype=bf16", "shape=3x4x5/dtype=f32"]
         );
         assert_eq!(specs(&["m=7"], &["dtype=affine4"]), ["shape=7x32x64/dtype=affine4"]);
     }

@@ -2,7 +2,6 @@
 
 mod grid;
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -11,8 +10,9 @@ use clap::Args;
 use itertools::Itertools;
 
 use super::console::{Progress, say, time};
-use super::results::{Row, SPEC, Writer};
-use super::runner::Runner;
+use super::results::columns::SPEC;
+use super::results::{Row, Writer};
+use super::runner::{Method, Runner};
 use super::settings::Settings;
 use super::{files, status};
 use grid::{Assignment, Grid};
@@ -27,7 +27,7 @@ pub(super) struct Sweep {
     /// Keep only the combinations that have one of these values; repeat to narrow further
     #[arg(long, value_name = "OPTION=A,B")]
     filter: Vec<Assignment>,
-    /// Use these values instead of the file's; may be repeated
+    /// Use these values instead of the file's; repeat to add options or values
     #[arg(long, value_name = "OPTION=A,B")]
     param: Vec<Assignment>,
     /// Write each result to this CSV file as it finishes
@@ -45,61 +45,81 @@ impl Sweep {
         let (all, name) =
             Grid::parse(&text).and_then(expand).with_context(|| self.file.display().to_string())?;
         let mut runner = Runner::new()?;
-        let share: Vec<_> = runner.ranks.share(all).map(|(_, settings)| settings).collect();
+        runner.ranks.announce_share(all.len());
+        let share = runner.ranks.share(&all).map(|(_, settings)| settings).collect_vec();
         if self.dry_run {
             share.iter().try_for_each(|settings| say!("{}", settings.spec()))?;
             return Ok(ExitCode::SUCCESS);
         }
 
-        let (mut writer, mut rows) = (None, HashMap::new());
-        if let Some(path) = self.output.map(|path| runner.ranks.own_file(&path)) {
-            files::refuse_overwriting(&self.file, &path)?;
-            let (opened, earlier) = if self.resume {
-                Writer::resume(&path)?
-            } else {
-                (Writer::new(&path)?, Vec::new())
-            };
-            rows.extend(earlier.into_iter().map(|row| (row.text(SPEC).to_owned(), row)));
-            writer = Some(opened);
+        if let Some(output) = &self.output {
+            files::refuse_overwriting(&self.file, &Writer::path_for_rank(output, runner.ranks))?;
         }
-        let missing: Vec<_> = share
-            .iter()
-            .filter(|settings| {
-                !rows.get(&settings.spec()).is_some_and(|row| is_done(settings, row))
-            })
-            .collect();
+        let mut writer = Writer::for_rank(self.output.as_deref(), runner.ranks)?;
+        let earlier = writer.as_mut().filter(|_| self.resume).map(Writer::resume).transpose()?;
+        let earlier = earlier.iter().flatten().into_group_map_by(|row| row.text(SPEC));
+        let earlier = |spec: &str| earlier.get(spec).map_or(&[][..], Vec::as_slice);
+
+        let (mut results, mut missing) = (Vec::new(), Vec::new());
+        for &settings in &share {
+            match finished_row(&mut runner, &settings.method(), earlier(&settings.spec()))? {
+                Some(row) => results.push((settings, row.clone())),
+                None => missing.push(settings),
+            }
+        }
         if self.resume {
-            say!("resuming: {} of {} are done", share.len() - missing.len(), share.len())?;
+            say!("resuming: {} of {} are done", results.len(), share.len())?;
         }
         let progress = Progress::new(missing.len());
         for settings in missing {
-            let (spec, measurement) = (
-                settings.spec(),
-                runner.measure(settings.problem(runner.budget), &settings.method())?,
-            );
+            let spec = settings.spec();
+            let measurement =
+                runner.measure(settings.problem(runner.budget), &settings.method())?;
             let row = runner.row(&name, &spec, &measurement);
-            writer.as_mut().map(|writer| writer.write(&row)).transpose()?;
+            let skipped_again = row.skipped() && earlier(&spec).iter().any(|old| old.skipped());
+            if let Some(writer) = writer.as_mut().filter(|_| !skipped_again) {
+                writer.write(&row)?;
+            }
             progress.step(format_args!("{spec}: {measurement}"))?;
-            rows.insert(spec, row);
+            results.push((settings, row));
         }
         drop(progress);
         writer.map(Writer::finish).transpose()?;
-        let results: Vec<_> =
-            share.iter().map(|settings| (settings, &rows[&settings.spec()])).collect();
+
+        let skipped = results.iter().filter(|(_, row)| row.skipped()).count();
+        let runs =
+            |other: &Settings| runner.would_run(other.problem(runner.budget), &other.method());
+        runner.ranks.ensure_work(results.len() - skipped, &all, runs)?;
+        if skipped > 0 {
+            say!("skipped: {skipped} of {}", results.len())?;
+        }
         show_best(&results)?;
         Ok(status(results.iter().filter(|(_, row)| row.failed()).count()))
     }
 }
 
-/// Whether `row` has all that the settings' modes ask for, or never will.
-fn is_done(settings: &Settings, row: &Row) -> bool {
-    let method = settings.method();
-    let complete = (!method.verify || row.has_status("PASSED"))
-        && (method.timer.is_none() || row.seconds().is_some());
-    complete || row.failed() || row.has_status("SKIPPED")
+/// One of a spec's `rows` that spares running it again: a failure, or else the last that was timed,
+/// if between them they have all that `method` asks for. Only those from a machine like this count,
+/// and none that was skipped, since its reason may have passed.
+fn finished_row<'a>(
+    runner: &mut Runner,
+    method: &Method,
+    rows: &[&'a Row],
+) -> Result<Option<&'a Row>> {
+    let mut ran = Vec::new();
+    for &row in rows {
+        if !row.skipped() && runner.would_repeat(row, method)? {
+            ran.push(row);
+        }
+    }
+    let last = |has: fn(&Row) -> bool| ran.iter().copied().rfind(|row| has(row));
+    let timed = last(|row| row.seconds().is_some());
+    let complete = (!method.verify || last(Row::passed).is_some())
+        && (method.timer.is_none() || timed.is_some());
+    Ok(last(Row::failed).or(timed.or(ran.last().copied()).filter(|_| complete)))
 }
 
-fn show_best(results: &[(&Settings, &Row)]) -> Result<()> {
+fn show_best(results: &[(&Settings, Row)]) -> Result<()> {
     let timed = results
         .iter()
         .filter_map(|(settings, row)| Some((settings.shape, (row.seconds()?, row.text(SPEC)))));
@@ -107,7 +127,9 @@ fn show_best(results: &[(&Settings, &Row)]) -> Result<()> {
     if !best.is_empty() {
         say!("\nThe best median for each shape:")?;
     }
-    for shape in timed.map(|(shape, _)| shape).unique() {
+    for shape in
+        timed.map(|(shape, _)| shape).unique().sorted_by_key(|shape| (shape.n, shape.k, shape.m))
+    {
         say!("{:>10}  {}", time(best[&shape].0), best[&shape].1)?;
     }
     Ok(())

@@ -1,0 +1,135 @@
+//! Verifying and timing one problem, for every subcommand that does.
+
+mod measurement;
+mod method;
+mod record;
+mod roofline;
+mod speed;
+
+use anyhow::Result;
+use itertools::Itertools;
+use spinpark_gemm::Isa;
+use spinpark_pool::{Executor, Pool};
+
+use super::memory::Budget;
+use super::ranks::Ranks;
+use super::results::Row;
+use super::results::columns::{CPU, KERNELS, RANK, THREADS, VERSION};
+use crate::verify::check_every_output;
+use crate::{Problem, Trial, VerifyError, cpu_name};
+pub(super) use measurement::{Measurement, Verdict};
+pub(super) use method::Method;
+pub(super) use roofline::Resource;
+use roofline::Roofline;
+pub(super) use speed::Speed;
+
+pub(super) struct Runner {
+    pub(super) ranks: Ranks,
+    pub(super) budget: Budget,
+    cpu: String,
+    /// For the thread count last asked for.
+    pool: (usize, Pool),
+    roofline: Roofline,
+}
+
+impl Runner {
+    pub(super) fn new() -> Result<Self> {
+        Isa::selected()?;
+        let ranks = Ranks::from_environment()?;
+        let (budget, pool) = (Budget::new(ranks), (1, Pool::new(1)));
+        Ok(Self { ranks, budget, cpu: cpu_name(), pool, roofline: Roofline::default() })
+    }
+
+    pub(super) fn pool(&mut self, threads: usize) -> Result<&Pool> {
+        if self.pool.0 != threads {
+            self.pool = (threads, Pool::builder().threads(threads).build()?);
+            // Once it runs, each thread holds address space for a stack and a heap.
+            self.pool.1.broadcast(|_| {});
+            self.budget = Budget::new(self.ranks);
+        }
+        Ok(&self.pool.1)
+    }
+
+    /// Operations or bytes a second, on the current pool, if there is the memory to measure them.
+    pub(super) fn limit(&mut self, resource: Resource) -> Option<f64> {
+        self.roofline.limit(resource, &self.pool.1, self.budget)
+    }
+
+    /// A problem that could not be made, or that the kernels refuse, is skipped.
+    pub(super) fn measure(
+        &mut self,
+        problem: Result<Problem>,
+        method: &Method,
+    ) -> Result<Measurement> {
+        let threads = self.pool(method.threads)?.threads();
+        let mut measurement =
+            Measurement { verdict: Verdict::Ran, speed: None, threads, kernels: "" };
+        if let Err(error) =
+            problem.and_then(|problem| self.try_measure(&problem, method, &mut measurement))
+        {
+            let wrong = matches!(error.downcast_ref(), Some(VerifyError::Wrong { .. }));
+            measurement.verdict =
+                if wrong { Verdict::Failed } else { Verdict::Skipped }(format!("{error:#}"));
+        }
+        Ok(measurement)
+    }
+
+    fn try_measure(
+        &mut self,
+        problem: &Problem,
+        method: &Method,
+        measurement: &mut Measurement,
+    ) -> Result<()> {
+        let (pool, packer, rotated) = (&self.pool.1, method.packer(), method.rotated_bytes());
+        measurement.kernels = method.kernels()?;
+        self.budget.admit_with_copies(problem, rotated)?;
+        if method.verify {
+            check_every_output(pool, problem, &packer)?;
+            measurement.verdict = Verdict::Passed;
+        }
+        if method.only_verifies() {
+            return Ok(());
+        }
+        let mut trial = Trial::new(pool, problem, &packer, rotated)?;
+        trial.try_run(pool)?;
+        let Some(timer) = &method.timer else { return Ok(()) };
+        let timing = timer.time(|| trial.run(pool));
+        drop(trial);
+
+        let (operations, bytes) = (problem.operations(), problem.bytes());
+        let source = if method.cold {
+            Resource::memory()
+        } else {
+            Resource::holding(bytes, pool.concurrency())
+        };
+        let bandwidth = self.limit(source);
+        let peak = self.limit(Resource::Multiplier(problem.precision));
+        measurement.speed = Some(Speed { timing, operations, bytes, peak, bandwidth });
+        Ok(())
+    }
+
+    /// Whether `measure` would start on the problem, and not skip it.
+    pub(super) fn would_run(&self, problem: Result<Problem>, method: &Method) -> bool {
+        let fits = |problem| self.budget.admit_with_copies(&problem, method.rotated_bytes());
+        method.kernels().is_ok() && problem.and_then(fits).is_ok()
+    }
+
+    /// Whether `row` names no other CPU, thread count or kernels than `method` would use now.
+    pub(super) fn would_repeat(&mut self, row: &Row, method: &Method) -> Result<bool> {
+        let threads = self.pool(method.threads)?.threads().to_string();
+        let kernels = method.kernels().unwrap_or_default();
+        let now = [(CPU, &*self.cpu), (THREADS, &threads), (KERNELS, kernels)];
+        Ok(now.into_iter().all(|(column, now)| ["", now].contains(&row.text(column))))
+    }
+
+    pub(super) fn row(&self, name: &str, spec: &str, measurement: &Measurement) -> Row {
+        self.with_machine(record::row(name, spec, measurement), measurement.threads)
+    }
+
+    pub(super) fn with_machine(&self, row: Row, threads: usize) -> Row {
+        row.with_text(THREADS, threads)
+            .with_text(CPU, &self.cpu)
+            .with_text(RANK, self.ranks.rank.iter().join(""))
+            .with_text(VERSION, env!("CARGO_PKG_VERSION"))
+    }
+}
