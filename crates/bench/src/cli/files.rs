@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-const MAX_MIB: u64 = 256;
+pub(super) const MAX_MIB: u64 = 256;
 
 /// UTF-8, or what a byte-order mark says.
 pub(super) fn read_text(path: &Path) -> Result<String> {

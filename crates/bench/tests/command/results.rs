@@ -75,6 +75,8 @@ fn a_spreadsheets_file_gives_the_same_page() {
         format!("sep=;\n{}", text.replace(',', ";")),
         text.replace(',', ";").replace('.', ",").replace("0,1,0", "0.1.0"),
         format!("Monday's runs,,\r,,\r{}", text.replace('\n', ",,\r")),
+        format!("{text}Total,0.125,1{}\n", ",".repeat(16)),
+        text.replace("avx2,2,", "avx2,2.0,"),
         text.replace(last, &format!("{header}\n{last}")),
     ] {
         folder.write("saved.csv", &saved);

@@ -47,11 +47,12 @@ fn an_interrupted_sweep_keeps_its_rows_and_resumes() {
 }
 
 #[test]
-fn windows_files_read_the_same() {
+fn windows_and_pasted_files_read_the_same() {
     let folder = Folder::new();
     folder.write("s.yaml", FILE);
     let clean = folder.run("sweep s.yaml --dry-run");
-    for text in windows_forms(&FILE.to_uppercase()) {
+    let pasted = FILE.replace(' ', "\u{a0}").into_bytes();
+    for text in windows_forms(&FILE.to_uppercase()).into_iter().chain([pasted]) {
         folder.write("s.yaml", text);
         assert_eq!(folder.run("sweep s.yaml --dry-run"), clean);
     }

@@ -32,6 +32,8 @@ pub(in crate::cli) const PERCENTILES: [(&str, f64); 6] = [
     ("max (us)", 100.0),
 ];
 
+pub(super) const COUNTS: [&str; 3] = [CALLS, THREADS, RANK];
+
 /// Those that results are judged by, and that must hold a number or nothing.
 pub(super) fn measures() -> impl Iterator<Item = &'static str> + Clone {
     let percentiles = PERCENTILES.map(|(column, _)| column);
@@ -39,7 +41,7 @@ pub(super) fn measures() -> impl Iterator<Item = &'static str> + Clone {
 }
 
 pub(super) fn numeric() -> impl Iterator<Item = &'static str> + Clone {
-    measures().chain([CALLS, BEST, SERIAL, BY_WORKERS, PAYS_FROM, CLOCK, THREADS, RANK])
+    measures().chain([BEST, SERIAL, BY_WORKERS, PAYS_FROM, CLOCK]).chain(COUNTS)
 }
 
 /// Any other column is the user's own.

@@ -7,6 +7,7 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
 use super::cell::as_text_cell;
 use super::columns;
+use super::header::Header;
 use super::row::Row;
 
 #[derive(Clone, Copy)]
@@ -35,16 +36,15 @@ impl Dialect {
         Ok(line)
     }
 
-    /// With its end. The cells of `header`'s columns that are not ours stay empty.
-    pub(super) fn row(self, row: &Row, header: &[Option<&str>]) -> Result<String> {
+    /// With its end.
+    pub(super) fn row(self, row: &Row, header: &Header) -> Result<String> {
         let cell = |column: &str| match row.text(column) {
             number if columns::numeric().any(|name| name == column) => {
                 number.replace('.', &self.decimal_mark.to_string())
             }
             text => as_text_cell(text),
         };
-        Ok(self.line(header.iter().map(|column| column.map(cell).unwrap_or_default()))?
-            + self.line_end)
+        Ok(self.line(header.cells(cell))? + self.line_end)
     }
 
     /// A file's contents after its mark, as bytes in which ASCII is itself.

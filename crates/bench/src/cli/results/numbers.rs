@@ -50,13 +50,17 @@ pub(super) fn decimal_mark(rows: &[(u64, Row)]) -> Result<char> {
     }
 }
 
-/// Rewrites the row's numbers as we write them.
-pub(super) fn make_plain(row: &mut Row, decimal_mark: char) {
-    for (_, cell) in row.0.iter_mut().filter(|(column, _)| columns::numeric().contains(column)) {
+/// With its numbers as we write them.
+pub(super) fn made_plain(mut row: Row, decimal_mark: char) -> Row {
+    for (column, cell) in row.0.iter_mut().filter(|(column, _)| columns::numeric().contains(column))
+    {
         if let Some(number) = plain(cell, decimal_mark) {
-            *cell = number;
+            // pandas writes 2 as 2.0 in a column that has gaps.
+            let count = number.strip_suffix(".0").filter(|_| columns::COUNTS.contains(column));
+            *cell = count.unwrap_or(&number).into();
         }
     }
+    row
 }
 
 #[cfg(test)]
@@ -65,10 +69,12 @@ mod tests {
 
     fn read(cells: &[&str]) -> Result<Vec<f64>> {
         let row = |cell| Row::default().with_text(columns::MEAN, cell);
-        let mut rows = (1..).zip(cells.iter().map(row)).collect_vec();
+        let rows = (1..).zip(cells.iter().map(row)).collect_vec();
         let mark = decimal_mark(&rows)?;
-        rows.iter_mut().for_each(|(_, row)| make_plain(row, mark));
-        Ok(rows.iter().map(|(_, row)| row.number(columns::MEAN).unwrap()).collect())
+        Ok(rows
+            .into_iter()
+            .map(|(_, row)| made_plain(row, mark).number(columns::MEAN).unwrap())
+            .collect())
     }
 
     #[test]

@@ -10,6 +10,7 @@ use same_file::Handle;
 
 use super::columns::{CALLS, MEAN, NAME, SPEC};
 use super::dialect::Dialect;
+use super::header::Header;
 use super::row::Row;
 use super::sheet::Sheet;
 use crate::cli::console::note;
@@ -30,7 +31,7 @@ pub(in crate::cli) struct Writer {
 
 struct Started {
     dialect: Dialect,
-    header: Vec<Option<&'static str>>,
+    header: Header,
     /// Of the file, after our last row.
     length: u64,
 }
@@ -101,20 +102,22 @@ impl Writer {
     fn start_afresh(&self, file: &File, columns: &[&'static str]) -> Result<Started> {
         let dialect = Dialect::OURS;
         let length = self.rewrite(file, (dialect.line(columns)? + dialect.line_end).as_bytes())?;
-        Ok(Started { dialect, header: columns.iter().copied().map(Some).collect(), length })
+        Ok(Started { dialect, header: Header::of(columns), length })
     }
 
     fn start_after(&self, sheet: Sheet, file: &File, columns: &[&'static str]) -> Result<Started> {
         let (dialect, mut added) = (sheet.dialect, columns.to_vec());
-        added.retain(|&column| !sheet.header.contains(&Some(column)));
+        added.retain(|column| !sheet.header.has(column));
         if let Some(fault) = &sheet.cut_short {
             note(format_args!("{}: {fault}, and is left out", self.path.display()));
         }
         if !added.is_empty() || sheet.cut_short.is_some() {
-            self.rewrite(file, &dialect.encode(&sheet.widened(&added)))?;
+            let text = sheet.widened(&added).with_context(|| cannot_write(&self.path))?;
+            self.rewrite(file, &dialect.encode(&text))?;
         }
         let length = self.append(file, &dialect.encode(sheet.missing_line_end().as_bytes()))?;
-        let header = sheet.header.into_iter().chain(added.into_iter().map(Some)).collect();
+        let mut header = sheet.header;
+        header.extend(&added);
         Ok(Started { dialect, header, length })
     }
 

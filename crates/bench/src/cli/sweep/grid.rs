@@ -103,7 +103,10 @@ impl Grid {
             },
         };
         options.alias_limits.max_total_replayed_events = MAX_NODES;
-        Ok(serde_saphyr::from_str_with_options(text, options)?)
+        // Text that was copied from a web page has no-break spaces, which YAML takes for letters.
+        let text = text.replace('\u{a0}', " ");
+        ensure!(!text.trim().is_empty(), "the file is empty");
+        Ok(serde_saphyr::from_str_with_options(&text, options)?)
     }
 
     /// Combinations with the same spec count once, with all of their modes.
