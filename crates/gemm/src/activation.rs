@@ -61,14 +61,19 @@ fn normal_cdf<S: Simd>(s: S, v: S::F32) -> S::F32 {
         -0.182_231_34,
         0.033_274_144,
     ];
-    let one = s.splat(1.0);
-    let t = s.div(one, s.mul_add(s.abs(v), s.splat(SLOPE), one));
-    let bell = exp(s, s.mul(s.mul(v, s.splat(-0.5)), v));
+    // Further out the tail would be subnormal, which some CPUs take a hundred cycles to make.
+    const END: f32 = 12.75;
+    let (one, end, size) = (s.splat(1.0), s.splat(END), s.abs(v));
+    let near = s.if_less(end, size, end, size);
+    let t = s.div(one, s.mul_add(near, s.splat(SLOPE), one));
+    let bell = exp(s, s.mul(s.mul(near, s.splat(-0.5)), near));
     let tail = s.mul(s.mul(t, polynomial(s, t, P)), bell);
+    let tail = s.if_less(end, size, s.splat(0.0), tail);
     s.if_less(v, s.splat(0.0), tail, s.sub(one, tail))
 }
 
-/// `2ⁿ · exp(r)` with `|r| ≤ ln 2 / 2`. It is 0 below about −87.7 and infinite above about 88.4.
+/// `2ⁿ · exp(r)` with `|r| ≤ ln 2 / 2`. It is infinite above about 88.4, and stops falling at −87,
+/// short of the subnormals.
 #[inline(always)]
 fn exp<S: Simd>(s: S, v: S::F32) -> S::F32 {
     // Adding this rounds to a whole number, and leaves it in the low bits as an f32 exponent.
@@ -78,7 +83,7 @@ fn exp<S: Simd>(s: S, v: S::F32) -> S::F32 {
     // A minimax fit, to a relative error of 3e-9.
     const P: [f32; 7] =
         [1.0, 1.0, 0.499_999_94, 0.166_665_21, 0.041_668_39, 0.008_368_718, 0.001_381_461_2];
-    let (low, high) = (s.splat(-88.0), s.splat(89.0));
+    let (low, high) = (s.splat(-87.0), s.splat(89.0));
     let v = s.if_less(v, low, low, v);
     let v = s.if_less(high, v, high, v);
     let exponent = s.mul_add(v, s.splat(LOG2_E), s.splat(TO_EXPONENT));

@@ -5,7 +5,8 @@ use std::fmt::Debug;
 
 use half::{bf16, f16};
 
-use crate::isa::{LANES, Simd};
+use crate::isa::Simd;
+use crate::line::{LANES, Plain};
 
 /// A type that weights, `x`, `y` and the bias can have: `f32`, [`f16`](struct@f16) or [`bf16`].
 /// Only this crate can implement it.
@@ -20,11 +21,56 @@ mod sealed {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Dtype {
+/// An [`Element`] type, as a value.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Dtype {
+    /// `f32`.
+    #[default]
     F32,
+    /// [`f16`](struct@f16).
     F16,
+    /// [`bf16`].
     Bf16,
+}
+
+impl Dtype {
+    /// Every type.
+    pub const ALL: [Self; 3] = [Self::F32, Self::F16, Self::Bf16];
+
+    /// The size of one element.
+    pub const fn bytes(self) -> usize {
+        match self {
+            Self::F32 => 4,
+            Self::F16 | Self::Bf16 => 2,
+        }
+    }
+}
+
+/// Evaluates an expression with a name for the [`Element`] type that a [`Dtype`] stands for.
+///
+/// ```
+/// use spinpark_gemm::{Dtype, with_dtype};
+///
+/// assert_eq!(with_dtype!(T = Dtype::Bf16 => size_of::<T>()), 2);
+/// ```
+#[macro_export]
+macro_rules! with_dtype {
+    ($name:ident = $dtype:expr => $body:expr) => {
+        match $dtype {
+            $crate::Dtype::F32 => {
+                type $name = f32;
+                $body
+            }
+            $crate::Dtype::F16 => {
+                type $name = $crate::half::f16;
+                $body
+            }
+            $crate::Dtype::Bf16 => {
+                type $name = $crate::half::bf16;
+                $body
+            }
+        }
+    };
 }
 
 #[derive(Clone, Copy)]
@@ -83,6 +129,11 @@ impl Floats<'_> {
         }
     }
 
+    #[inline(always)]
+    pub(crate) fn slice(self, range: std::ops::Range<usize>) -> Self {
+        typed!(Floats(values) = self => sealed::Sealed::erase(&values[range]))
+    }
+
     pub(crate) fn get(self, index: usize) -> f32 {
         typed!(Floats(values) = self => values[index].widen())
     }
@@ -101,7 +152,7 @@ impl Debug for Floats<'_> {
 }
 
 /// Conversions to and from f32. Narrowing rounds to nearest, ties to even.
-pub(crate) trait Float: Element {
+pub(crate) trait Float: Element + Plain {
     fn widen(self) -> f32;
     fn narrow(value: f32) -> Self;
     fn load<S: Simd>(s: S, values: &[Self; LANES]) -> S::F32;

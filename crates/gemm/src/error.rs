@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::Isa;
+use crate::isa::Isa;
 
 /// Why a call was refused. Its outputs are as they were.
 ///

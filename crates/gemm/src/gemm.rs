@@ -2,11 +2,12 @@
 
 use spinpark_pool::Executor;
 
-use crate::driver::{Output, Product};
+use crate::activation::Activation;
+use crate::driver::{Method, Output, Product};
 use crate::element::{Element, Floats, FloatsMut};
-use crate::format::Layout;
+use crate::error::Error;
 use crate::shape::Matrix;
-use crate::{Activation, Error, Weights};
+use crate::weights::Weights;
 
 /// How activations enter the product.
 ///
@@ -29,8 +30,8 @@ pub enum Precision {
     /// dequantized f32 weights.
     #[default]
     F32,
-    /// Rounded to 8 bits and summed in integers: several times as fast. Each block of at most 64
-    /// has its own scale with affine weights, and each row with ternary ones. Dense weights refuse.
+    /// Rounded to 8 bits and summed in integers: several times as fast. Each block of 16 to 128
+    /// has its own step, or each row with [`Ternary`](crate::Ternary) weights. Dense weights refuse.
     Int8,
 }
 
@@ -154,16 +155,19 @@ impl<'a> Gemm<'a> {
         y: FloatsMut<'_>,
     ) -> Result<(), Error> {
         let Self { x, m, weights, bias, activation, accumulate, precision, ids, .. } = *self;
-        let (n, k) = (weights.n(), weights.k());
+        let (n, k, weights) = (weights.n(), weights.k(), weights.panels());
         let rows = self.output_rows()?;
         let y_stride = Matrix { name: "y", rows, columns: n }.check(y_len, self.y_stride)?;
         let x_stride = Matrix { name: "x", rows: m, columns: k }.check(x.len(), self.x_stride)?;
         if let Some(bias) = bias {
-            weights.shape.check("bias", bias.len(), 1, n)?;
+            weights.geometry.shape.check("bias", bias.len(), 1, n)?;
         }
-        if precision == Precision::Int8 && matches!(weights.layout, Layout::Dense(_)) {
-            return Err(Error::invalid("precision", "Int8", "F32, as the weights are dense"));
-        }
+        let method = match precision {
+            Precision::F32 => Method::FLOAT,
+            Precision::Int8 => Method::integer(weights.geometry).ok_or_else(|| {
+                Error::invalid("precision", "Int8", "F32, as the weights are dense")
+            })?,
+        };
         if rows > 0 && n > 0 {
             let y = Output::new(y, y_stride);
             Product {
@@ -173,7 +177,7 @@ impl<'a> Gemm<'a> {
                 experts_per_row: self.experts_per_row,
                 ids,
                 weights,
-                precision,
+                method,
                 bias,
                 activation,
                 accumulate,

@@ -1,48 +1,12 @@
-//! Memory in units of one cache line, which is also one vector.
+//! The memory of packed weights, and making room in vectors without aborting.
 
 use std::mem::MaybeUninit;
 
 use spinpark_pool::{Executor, FloatMode, run_chunks};
 
-use crate::element::Element;
 use crate::error::Error;
-use crate::isa::LANES;
+use crate::line::Line;
 use crate::pages::{HUGE_PAGE, Pages};
-
-/// One 32-bit word for each of 16 output columns.
-#[derive(Clone, Copy, Default)]
-#[repr(C, align(64))]
-pub(crate) struct Line(pub(crate) [u32; LANES]);
-
-impl Line {
-    pub(crate) fn words(lines: &[Self]) -> &[u32] {
-        // SAFETY: a line is 16 words and no padding.
-        unsafe { std::slice::from_raw_parts(lines.as_ptr().cast(), lines.len() * LANES) }
-    }
-
-    pub(crate) fn words_mut(lines: &mut [Self]) -> &mut [u32] {
-        // SAFETY: as for `words`.
-        unsafe { std::slice::from_raw_parts_mut(lines.as_mut_ptr().cast(), lines.len() * LANES) }
-    }
-
-    #[inline(always)]
-    pub(crate) fn elements<T: Element>(&self) -> &[T] {
-        let len = size_of::<Self>() / size_of::<T>();
-        // SAFETY: any bits make a valid float, and a line is aligned for one.
-        unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), len) }
-    }
-
-    pub(crate) fn elements_mut<T: Element>(lines: &mut [Self]) -> &mut [T] {
-        let len = size_of_val(lines) / size_of::<T>();
-        // SAFETY: as for `elements`; floats have no padding to leave behind.
-        unsafe { std::slice::from_raw_parts_mut(lines.as_mut_ptr().cast(), len) }
-    }
-}
-
-pub(crate) fn float_bits(values: &[f32]) -> &[u32] {
-    // SAFETY: the two types have the same layout, and any bits make a valid word.
-    unsafe { std::slice::from_raw_parts(values.as_ptr().cast(), values.len()) }
-}
 
 /// An allocation of lines that is filled in parallel, and reused when it is large enough.
 pub(crate) struct Lines {
@@ -102,13 +66,6 @@ impl std::ops::Deref for Lines {
     }
 }
 
-impl std::ops::DerefMut for Lines {
-    fn deref_mut(&mut self) -> &mut [Line] {
-        // SAFETY: as for `deref`.
-        unsafe { std::slice::from_raw_parts_mut(self.pages.start().cast(), self.len) }
-    }
-}
-
 /// Empties `values`, and makes room for `len` of them.
 #[inline]
 pub(crate) fn clear_for<T>(values: &mut Vec<T>, len: usize) -> Result<(), Error> {
@@ -116,4 +73,15 @@ pub(crate) fn clear_for<T>(values: &mut Vec<T>, len: usize) -> Result<(), Error>
     values
         .try_reserve(len)
         .map_err(|_| Error::OutOfMemory { bytes: len.saturating_mul(size_of::<T>()) })
+}
+
+/// Lengthens `values` to at least `len`. What they held may be lost.
+#[inline]
+pub(crate) fn lengthen<T: Copy + Default>(values: &mut Vec<T>, len: usize) -> Result<(), Error> {
+    if values.len() < len {
+        *values = Vec::new();
+        clear_for(values, len)?;
+        values.resize(len, T::default());
+    }
+    Ok(())
 }

@@ -5,10 +5,10 @@ use std::fmt;
 use spinpark_pool::{Executor, FloatMode, run_chunks};
 
 use crate::element::{Element, Float, Floats, FloatsMut, typed};
-use crate::lines::clear_for;
+use crate::error::Error;
+use crate::format::{Affine, Scheme, check_finite};
+use crate::lines::{clear_for, lengthen};
 use crate::shape::Shape;
-use crate::source::{Scheme, check_finite};
-use crate::{Affine, Error};
 
 /// A task takes about this many weights.
 const WEIGHTS_PER_TASK: usize = 1 << 15;
@@ -103,8 +103,7 @@ impl Quantizer {
 
 fn zeros<T: Copy + Default>(len: usize) -> Result<Vec<T>, Error> {
     let mut values = Vec::new();
-    clear_for(&mut values, len)?;
-    values.resize(len, T::default());
+    lengthen(&mut values, len)?;
     Ok(values)
 }
 

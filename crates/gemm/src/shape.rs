@@ -1,6 +1,6 @@
 //! Shapes, and checking slices against them.
 
-use crate::Error;
+use crate::error::Error;
 
 /// A stack of `experts` matrices, each with `n` outputs and `k` inputs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

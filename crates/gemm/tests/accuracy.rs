@@ -2,9 +2,12 @@
 
 mod common;
 
-use common::{Format, Type, uniform};
+use common::{Float, Layer, uniform};
 use fastrand::Rng;
-use spinpark_gemm::{Gemm, Precision, Quantizer, Ternary, Weights};
+use spinpark_gemm::half::f16;
+use spinpark_gemm::{
+    BlockType, Format, Gemm, Packer, Precision, Quantizer, Ternary, Weights, with_dtype,
+};
 use spinpark_pool::Serial;
 
 const M: usize = 16;
@@ -29,48 +32,90 @@ fn relative_rms<T: Copy + Into<f64>>(actual: &[T], expected: &[f64]) -> f64 {
 
 /// The packed weights, and the values that they hold.
 fn pack(format: Format, floats: &[f32]) -> (Weights, Vec<f32>) {
-    match format {
-        Format::Dense(element) => {
-            let held = element.round(floats);
-            (Weights::dense(&Serial, &held, N, K).unwrap(), held)
-        }
-        Format::Affine { bits, group, .. } => {
+    let weights = match format {
+        Format::Affine { bits, group } => {
             let quantized =
                 Quantizer::new().bits(bits).group(group).quantize(&Serial, floats, N, K).unwrap();
-            let mut held = vec![0.0; N * K];
-            quantized.source().dequantize(&mut held).unwrap();
-            (Weights::pack(&Serial, quantized.source()).unwrap(), held)
+            Weights::pack(&Serial, quantized.source())
         }
-        Format::Ternary => {
-            let scale =
-                (floats.iter().map(|w| f64::from(w.abs())).sum::<f64>() / (N * K) as f64) as f32;
-            let held =
-                floats.iter().map(|w| (w / scale).round_ties_even().clamp(-1.0, 1.0) * scale);
-            (Weights::pack(&Serial, Ternary::from_floats(floats, N, K)).unwrap(), held.collect())
+        Format::Ternary => Weights::pack(&Serial, Ternary::from_floats(floats, N, K)),
+        dense => {
+            with_dtype!(T = dense.dtype().unwrap() => Weights::dense(&Serial, &T::all(floats), N, K))
         }
-    }
+    };
+    let (weights, mut held) = (weights.unwrap(), vec![0.0; N * K]);
+    held.chunks_mut(K).enumerate().for_each(|(row, out)| weights.read_row(row, out).unwrap());
+    assert_eq!(weights.format(), format);
+    (weights, held)
+}
+
+fn error(weights: &Weights, x: &[f32], precision: Precision, expected: &[f64]) -> f64 {
+    let mut y = [0.0f32; M * N];
+    Gemm::new(x, M, weights).precision(precision).run(&Serial, &mut y).unwrap();
+    relative_rms(&y, expected)
 }
 
 #[test]
 fn typical_errors_are_as_documented() {
     let mut rng = Rng::with_seed(1);
     let (x, floats) = (bell(&mut rng, M * K), bell(&mut rng, N * K));
-    let affine = |bits, group| Format::Affine { bits, group, scales: Type::F32 };
-    let dense = common::TYPES.map(Format::Dense);
-    for format in
-        dense.into_iter().chain([affine(8, 64), affine(4, 32), affine(4, 64), Format::Ternary])
-    {
+    let affine = |bits, group| Format::Affine { bits, group };
+    for (format, documented) in [
+        (Format::F32, [0.0, 4.0e-7, 0.0]),
+        (Format::F16, [2.1e-4, 4.1e-7, 0.0]),
+        (Format::Bf16, [1.7e-3, 4.1e-7, 0.0]),
+        (affine(8, 64), [5.3e-3, 4.0e-7, 5.8e-3]),
+        (affine(4, 32), [8.2e-2, 3.9e-7, 5.1e-3]),
+        (affine(4, 64), [8.7e-2, 3.8e-7, 5.7e-3]),
+        (Format::Ternary, [4.9e-1, 3.4e-7, 7.9e-3]),
+    ] {
         let (weights, held) = pack(format, &floats);
         let expected = product_in_f64(&x, &held);
-        print!("{format:?}: format {:.1e}", relative_rms(&expected, &product_in_f64(&x, &floats)));
-        let int8 = (!dense.contains(&format)).then_some((Precision::Int8, 1e-2));
-        for (precision, bound) in [(Precision::F32, 5e-7)].into_iter().chain(int8) {
-            let mut y = [0.0f32; M * N];
-            Gemm::new(&x, M, &weights).precision(precision).run(&Serial, &mut y).unwrap();
-            let error = relative_rms(&y, &expected);
-            print!(", {precision:?} {error:.1e}");
-            assert!(error < bound);
+        let errors = [
+            relative_rms(&expected, &product_in_f64(&x, &floats)),
+            error(&weights, &x, Precision::F32, &expected),
+            if format.dtype().is_none() {
+                error(&weights, &x, Precision::Int8, &expected)
+            } else {
+                0.0
+            },
+        ];
+        println!("{format:?}: {:?}", errors.map(|error| format!("{error:.1e}")));
+        for (error, documented) in errors.into_iter().zip(documented) {
+            assert!((error - documented).abs() <= 0.03 * documented, "{format:?}: {error:.2e}");
         }
-        println!();
+    }
+}
+
+/// `x` as ggml rounds it for a type: in runs of 256 with an f32 step, or of 32 with an f16 one.
+fn as_ggml_rounds(block_type: BlockType, x: &[f32]) -> Vec<f32> {
+    let run = if block_type.block_len() == 256 { 256 } else { 32 };
+    let round_run = |x: &[f32]| {
+        let step = x.iter().fold(0f32, |range, x| range.max(x.abs())) / 127.0;
+        let kept = if run == 32 { f16::from_f32_const(step).to_f32_const() } else { step };
+        Vec::from_iter(x.iter().map(|x| (x / step).round() * kept))
+    };
+    x.chunks(run).flat_map(round_run).collect()
+}
+
+#[test]
+fn int8_is_as_accurate_as_ggml_with_and_without_outliers() {
+    let mut rng = Rng::with_seed(2);
+    let plain = bell(&mut rng, M * K);
+    let outliers = Vec::from_iter(
+        plain.iter().enumerate().map(|(at, x)| if at % K % 331 == 7 { 60.0 * x } else { *x }),
+    );
+    for &block_type in BlockType::ALL {
+        let layer = Layer::random(&mut rng, Format::Blocks(block_type), 1, N, K);
+        let (weights, held) = (layer.pack(&Packer::new()), layer.dequantized());
+        for x in [&plain, &outliers] {
+            let expected = product_in_f64(x, &held);
+            let ours = error(&weights, x, Precision::Int8, &expected);
+            let ggml =
+                relative_rms(&product_in_f64(&as_ggml_rounds(block_type, x), &held), &expected);
+            println!("{block_type}: {ours:.1e}, against {ggml:.1e}");
+            // With equal runs, the two differ only by chance.
+            assert!(ours <= 1.01 * ggml, "{block_type}: {ours} against {ggml}");
+        }
     }
 }

@@ -34,7 +34,7 @@ fn jobs(pool: &Pool) {
 }
 
 fn products(pool: &Pool) {
-    let (mut rng, n, k, experts) = (fastrand::Rng::with_seed(1), 200, 300, 40);
+    let (mut rng, n, k, experts) = (fastrand::Rng::with_seed(1), 200, 512, 40);
     for (format, precision) in methods() {
         let plain = Layer::random(&mut rng, format, 1, n, k).pack(&Packer::new());
         let stack = Layer::random(&mut rng, format, experts, n, k).pack(&Packer::new());

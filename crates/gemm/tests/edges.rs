@@ -2,16 +2,16 @@
 
 mod common;
 
-use common::{ACTIVATIONS, Float, Format, Layer, Type, bits, methods, packers, reference, uniform};
+use common::{ACTIVATIONS, Float, Layer, bits, fit, methods, packers, reference, uniform};
 use fastrand::Rng;
-use spinpark_gemm::{Activation, Gemm, Precision, Weights};
+use spinpark_gemm::{Activation, Dtype, Format, Gemm, Precision, Weights, with_dtype};
 use spinpark_pool::{Pool, Serial};
 
-/// Calls `test` with a random layer for each format, precision and instruction set.
+/// Calls `test` with a random layer for each format, precision and instruction set. Its `k` may be larger.
 fn for_each_path(n: usize, k: usize, test: impl Fn(&mut Rng, &Layer, &Weights, Precision)) {
     let mut rng = Rng::with_seed(k as u64);
     for (format, precision) in methods() {
-        let layer = Layer::random(&mut rng, format, 1, n, k);
+        let layer = Layer::random(&mut rng, format, 1, n, fit(format, k));
         for packer in packers() {
             test(&mut rng, &layer, &layer.pack(&packer), precision);
         }
@@ -20,8 +20,8 @@ fn for_each_path(n: usize, k: usize, test: impl Fn(&mut Rng, &Layer, &Weights, P
 
 #[test]
 fn the_old_y_is_not_read_and_its_gaps_are_not_written() {
-    let (m, n, k, stride) = (7, 17, 40, 20);
-    for_each_path(n, k, |rng, _, weights, precision| {
+    let (m, n, stride) = (7, 17, 20);
+    for_each_path(n, 40, |rng, &Layer { k, .. }, weights, precision| {
         let mut y = vec![f32::NAN; (m - 1) * stride + n];
         Gemm::new(&uniform(rng, m * k), m, weights)
             .precision(precision)
@@ -60,8 +60,8 @@ fn empty_outputs_take_no_time_however_large_the_other_sizes() {
 
 #[test]
 fn a_nan_or_an_infinity_stays_in_its_row() {
-    let (m, n, k) = (8, 20, 100);
-    for_each_path(n, k, |rng, _, weights, precision| {
+    let (m, n) = (8, 20);
+    for_each_path(n, 100, |rng, &Layer { k, .. }, weights, precision| {
         let run = |x: &[f32], activation| {
             let mut y = vec![0.0; m * n];
             Gemm::new(x, m, weights)
@@ -92,12 +92,12 @@ fn a_nan_or_an_infinity_stays_in_its_row() {
 
 #[test]
 fn zero_and_tiny_activation_blocks_give_finite_results() {
-    let (n, k) = (16, 192);
+    let (n, k) = (16, 256);
     for_each_path(n, k, |rng, layer, weights, precision| {
         let x = [
             vec![0.0; k],
             vec![1e-40; k],
-            [vec![0.0; 64], vec![-1e-40; 64], uniform(rng, 64)].concat(),
+            [vec![0.0; 64], vec![-1e-40; 64], uniform(rng, 128)].concat(),
         ]
         .concat();
         let mut y = vec![f32::NAN; 3 * n];
@@ -147,10 +147,9 @@ fn narrowing_y_rounds_to_even_and_keeps_special_values() {
         .chain([f32::MAX, 65_520.0, 6e-8, f32::from_bits(0x7fff_ffff), f32::NEG_INFINITY])
         .collect();
     for packer in packers() {
-        let weights =
-            Layer::random(&mut rng, Format::Dense(Type::F32), 1, v.len(), 0).pack(&packer);
-        for y_type in [Type::F16, Type::Bf16] {
-            with_type!(Y = y_type => {
+        let weights = Layer::random(&mut rng, Format::F32, 1, v.len(), 0).pack(&packer);
+        for y_type in [Dtype::F16, Dtype::Bf16] {
+            with_dtype!(Y = y_type => {
                 let mut y = vec![Y::default(); v.len()];
                 Gemm::new::<f32>(&[], 1, &weights).bias(&v).run(&Serial, &mut y).unwrap();
                 assert!(bits(&y) == bits(&Y::all(&v)), "{weights:?} {y_type:?}");
@@ -191,8 +190,8 @@ mod mapped {
         for (m, n, k) in
             [(1, 17, 64), (7, 5, 192), (3, 33, 576), (2, 15, 37), (7, 19, 21), (2, 9, 1101)]
         {
-            for_each_path(n, k, |rng, _, weights, precision| {
-                with_type!(T = common::TYPES[rng.usize(..3)] => {
+            for_each_path(n, k, |rng, &Layer { k, .. }, weights, precision| {
+                with_dtype!(T = Dtype::ALL[rng.usize(..3)] => {
                     let (x, bias) = (T::all(&uniform(rng, m * k)), T::all(&uniform(rng, n)));
                     let (mut plain, y) = (vec![T::default(); m * n], guarded::<T>(m * n));
                     Gemm::new(&x, m, weights).precision(precision).bias(&bias).accumulate(true).run(&Serial, &mut plain).unwrap();

@@ -2,9 +2,9 @@
 
 mod common;
 
-use common::{Float, Type};
+use common::Float;
 use safetensors::SafeTensors;
-use spinpark_gemm::{Affine, Dense, Gemm, Quantizer, Source, Weights};
+use spinpark_gemm::{Affine, Dense, Dtype, Gemm, Quantizer, Source, Weights, with_dtype};
 use spinpark_pool::Serial;
 
 const EXPERTS: usize = 3;
@@ -33,10 +33,10 @@ fn floats(name: &str) -> Vec<f32> {
 }
 
 /// Each scheme's name, element type, bits and group.
-fn schemes() -> Vec<(String, Type, u32, usize)> {
+fn schemes() -> Vec<(String, Dtype, u32, usize)> {
     let parse = |name: &str| {
         let [element, bits, group] = name.split('.').collect::<Vec<_>>().try_into().unwrap();
-        let element = common::TYPES
+        let element = Dtype::ALL
             .into_iter()
             .find(|t| format!("{t:?}").eq_ignore_ascii_case(element))
             .unwrap();
@@ -51,7 +51,7 @@ fn schemes() -> Vec<(String, Type, u32, usize)> {
 #[test]
 fn quantizing_agrees_code_for_code() {
     for (name, element, bits, group) in schemes() {
-        with_type!(T = element => {
+        with_dtype!(T = element => {
             let quantizer = Quantizer::new().bits(bits).group(group).experts(EXPERTS);
             let ours = quantizer.quantize(&Serial, &T::all(&floats("w")), N, K).unwrap();
             assert_eq!(ours.codes(), words(&format!("{name}.codes")), "{name}");

@@ -3,11 +3,11 @@
 mod common;
 
 use common::{
-    ACTIVATIONS, FORMATS, Float, Format, Layer, TYPES, bits, crowded, methods, packers, reference,
+    ACTIVATIONS, Float, Layer, bits, crowded, fit, formats, methods, packers, reference, round,
     uniform,
 };
 use fastrand::Rng;
-use spinpark_gemm::{Gemm, Packer, Precision, Weights};
+use spinpark_gemm::{Dtype, Format, Gemm, Packer, Precision, Weights, with_dtype};
 use spinpark_pool::{Executor, Pool, Serial};
 
 /// Mostly small, sometimes up to `max`.
@@ -27,7 +27,8 @@ fn products_with_every_option_agree_with_f64() {
     let (mut rng, pool) = (Rng::with_seed(1), crowded(3));
     for (format, precision) in methods() {
         for round in 0..30 {
-            let (m, n, k) = (size(&mut rng, 30), size(&mut rng, 150), size(&mut rng, 700));
+            let (m, n, k) =
+                (size(&mut rng, 30), size(&mut rng, 150), fit(format, size(&mut rng, 700)));
             let (experts, uses) =
                 if round % 3 == 0 { (rng.usize(1..5), rng.usize(1..4)) } else { (1, 1) };
             let layer = Layer::random(&mut rng, format, experts, n, k);
@@ -73,7 +74,8 @@ fn every_instruction_set_follows_the_defined_arithmetic() {
     let mut rng = Rng::with_seed(2);
     for (format, precision) in methods() {
         for _ in 0..8 {
-            let (m, n, k) = (size(&mut rng, 26), size(&mut rng, 90), size(&mut rng, 1100));
+            let (m, n, k) =
+                (size(&mut rng, 26), size(&mut rng, 90), fit(format, size(&mut rng, 1100)));
             let (layer, x) = (Layer::random(&mut rng, format, 1, n, k), uniform(&mut rng, m * k));
             let output =
                 |at: usize| reference::as_defined(&layer, at % n, &x[at / n * k..][..k], precision);
@@ -87,8 +89,8 @@ fn every_instruction_set_follows_the_defined_arithmetic() {
     }
 }
 
-/// At such a k, packed and decoded panels have gaps between them, and `x` may be copied. The narrow
-/// f32 matrix has an edge after its panels, and the last shapes' decoded weights fill the scratch.
+/// At such a k, packed and unpacked panels have gaps between them, and `x` may be copied. The last
+/// shapes' unpacked weights fill the scratch.
 #[test]
 fn a_power_of_two_of_inputs_gives_the_defined_bits() {
     let (mut rng, pool) = (Rng::with_seed(10), crowded(2));
@@ -101,6 +103,7 @@ fn a_power_of_two_of_inputs_gives_the_defined_bits() {
             (75, 64, 512),
             (40, 270, 128),
         ] {
+            let k = fit(format, k);
             let (layer, x) = (Layer::random(&mut rng, format, 1, n, k), uniform(&mut rng, m * k));
             let output =
                 |at: usize| reference::as_defined(&layer, at % n, &x[at / n * k..][..k], precision);
@@ -114,16 +117,13 @@ fn a_power_of_two_of_inputs_gives_the_defined_bits() {
     }
 }
 
-/// Each size of tile is compiled on its own, and writes a plain `y` itself. Dense weights have one
-/// set of tiles for a short k, and another for a long one.
+/// Each size of tile is compiled on its own, and writes a plain `y` itself.
 #[test]
 fn every_tile_writes_its_outputs_and_no_others() {
     let (mut rng, most_rows) = (Rng::with_seed(8), 25);
     for (format, precision) in methods() {
-        let long = if matches!(format, Format::Dense(_)) { 2 } else { 0 };
-        let ends = &[(7, 21), (16, 43), (7, 130), (16, 131)][..2 + long];
-        for (n, k) in (0..8).flat_map(|panels| ends.iter().map(move |(n, k)| (16 * panels + n, *k)))
-        {
+        for n in (0..8).flat_map(|panels| [16 * panels + 7, 16 * panels + 16]) {
+            let k = fit(format, 21 + n % 50);
             let (layer, x) =
                 (Layer::random(&mut rng, format, 1, n, k), uniform(&mut rng, most_rows * k));
             let output = |at: usize| match (at / (n + 1), at % (n + 1)) {
@@ -153,6 +153,7 @@ fn a_row_has_the_same_bits_in_any_batch_on_any_threads() {
     for (format, precision) in methods() {
         // The last is cut into several batches of rows and several spans of k.
         for (m, n, k) in [(40, 333, 600), (130, 40, 70), (250, 70, 4500)] {
+            let k = fit(format, k);
             let (x, bias) = (uniform(&mut rng, m * k), uniform(&mut rng, n));
             let weights = Layer::random(&mut rng, format, 1, n, k).pack(&Packer::new());
             let rows = |first: usize, m: usize| {
@@ -175,8 +176,8 @@ fn a_row_has_the_same_bits_in_any_batch_on_any_threads() {
 #[test]
 fn quantized_weights_in_f32_equal_their_dense_form() {
     let mut rng = Rng::with_seed(4);
-    for format in FORMATS {
-        let (n, k) = (50, 555);
+    for format in formats() {
+        let (n, k) = (50, fit(format, 555));
         let layer = Layer::random(&mut rng, format, 1, n, k);
         let (packed, dense) = (
             layer.pack(&Packer::new()),
@@ -196,12 +197,12 @@ fn quantized_weights_in_f32_equal_their_dense_form() {
 fn half_precision_operands_are_widened_exactly_and_rounded_once() {
     let mut rng = Rng::with_seed(5);
     for (format, precision) in methods() {
-        let (m, n, k) = (7, 37, 150);
+        let (m, n, k) = (7, 37, fit(format, 150));
         let weights = Layer::random(&mut rng, format, 1, n, k).pack(&Packer::new());
-        for (x_type, y_type) in TYPES.into_iter().flat_map(|x| TYPES.map(|y| (x, y))) {
+        for (x_type, y_type) in Dtype::ALL.into_iter().flat_map(|x| Dtype::ALL.map(|y| (x, y))) {
             let (x, bias) =
-                (x_type.round(&uniform(&mut rng, m * k)), x_type.round(&uniform(&mut rng, n)));
-            let old = y_type.round(&uniform(&mut rng, m * n));
+                (round(x_type, &uniform(&mut rng, m * k)), round(x_type, &uniform(&mut rng, n)));
+            let old = round(y_type, &uniform(&mut rng, m * n));
             let mut wide = old.clone();
             Gemm::new(&x, m, &weights)
                 .precision(precision)
@@ -209,7 +210,7 @@ fn half_precision_operands_are_widened_exactly_and_rounded_once() {
                 .accumulate(true)
                 .run(&Serial, &mut wide)
                 .unwrap();
-            with_type!(X = x_type => with_type!(Y = y_type => {
+            with_dtype!(X = x_type => with_dtype!(Y = y_type => {
                 let (x, bias, mut y) = (X::all(&x), X::all(&bias), Y::all(&old));
                 Gemm::new(&x, m, &weights).precision(precision).bias(&bias).accumulate(true).run(&Serial, &mut y).unwrap();
                 assert_eq!(bits(&y), bits(&Y::all(&wide)), "{format:?} {x_type:?} {y_type:?}");
@@ -223,7 +224,7 @@ fn gathered_rows_equal_plain_products_whatever_the_order_of_ids() {
     let (mut rng, pool) = (Rng::with_seed(6), crowded(3));
     for (format, precision) in methods() {
         for (m, uses, k) in [(1, 8, 100), (9, 8, 100), (50, 1, 100), (100, 3, 3000)] {
-            let (experts, n) = (6, 40);
+            let (experts, n, k) = (6, 40, fit(format, k));
             let stack = Layer::random(&mut rng, format, experts, n, k).pack(&Packer::new());
             let x = uniform(&mut rng, m * k);
             let alone = |(row, id): (usize, &u32)| {
@@ -249,7 +250,8 @@ fn gathered_rows_equal_plain_products_whatever_the_order_of_ids() {
 fn products_run_inside_tasks_and_from_several_callers() {
     let (mut rng, pool) = (Rng::with_seed(7), crowded(3));
     let (m, n, k) = (9, 300, 300);
-    let weights = Layer::random(&mut rng, FORMATS[4], 1, n, k).pack(&Packer::new());
+    let weights = Layer::random(&mut rng, Format::Affine { bits: 4, group: 64 }, 1, n, k)
+        .pack(&Packer::new());
     let x = uniform(&mut rng, m * k);
     let gemm = Gemm::new(&x, m, &weights).precision(Precision::Int8);
     let expected = product(gemm, &Serial, m * n);
@@ -291,7 +293,7 @@ fn a_host_may_start_a_product_while_another_waits() {
     product(gemm.max_threads(3), &Reentrant(|tasks| assert!(tasks <= 3)), m * n);
 }
 
-/// Shallow, narrow and deep products each take a path of their own through the driver.
+/// The plan cuts such products by rows, by panels and along k.
 #[test]
 fn extreme_shapes_have_the_defined_bits_on_any_thread_count() {
     let (mut rng, pools) = (Rng::with_seed(7), [crowded(2), crowded(7)]);
@@ -300,7 +302,7 @@ fn extreme_shapes_have_the_defined_bits_on_any_thread_count() {
             [[300, 70, 40], [30, 900, 130], [3, 40, 9000], [13, 20, 5000], [2, 17, 20_000]]
                 .repeat(2)
         {
-            let (m, n, k) = (rng.usize(1..=m), rng.usize(1..=n), rng.usize(k / 4..=k));
+            let (m, n, k) = (rng.usize(1..=m), rng.usize(1..=n), fit(format, rng.usize(k / 4..=k)));
             let (layer, x) = (Layer::random(&mut rng, format, 1, n, k), uniform(&mut rng, m * k));
             let expected: Vec<_> = (0..m * n)
                 .map(|at| reference::as_defined(&layer, at % n, &x[at / n * k..][..k], precision))

@@ -12,7 +12,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use common::{Layer, bits, crowded, methods, uniform};
+use common::{Layer, bits, crowded, fit, methods, uniform};
 use fastrand::Rng;
 use spinpark_gemm::{Gemm, Packer};
 use spinpark_pool::{Pool, Scratch, Serial};
@@ -36,7 +36,7 @@ fn counted(pool: &Pool, tasks: usize, body: impl Fn(usize) + Sync) {
 
 fn product(pool: &Pool, rng: &mut Rng) {
     let (format, precision) = rng.choice(methods()).unwrap();
-    let (m, n, k) = (rng.usize(1..30), rng.usize(1..100), rng.usize(1..1500));
+    let (m, n, k) = (rng.usize(1..30), rng.usize(1..100), fit(format, rng.usize(1..1500)));
     let (weights, x) =
         (Layer::random(rng, format, 1, n, k).pack(&Packer::new()), uniform(rng, m * k));
     let (gemm, mut shared, mut alone) =
@@ -89,13 +89,15 @@ fn round(pool: &Pool, seed: u64) -> usize {
         let mut rng = Rng::with_seed(seed * CALLERS + index);
         std::iter::from_fn(|| (Instant::now() < end).then(|| one_job(pool, &mut rng))).count()
     };
-    thread::scope(|scope| {
+    let jobs = thread::scope(|scope| {
         let hog = scope.spawn(|| while Instant::now() < end {});
         let callers: Vec<_> =
             (0..=seed % CALLERS).map(|index| scope.spawn(move || caller(index))).collect();
         hog.join().unwrap();
         callers.into_iter().map(|caller| caller.join().unwrap()).sum()
-    })
+    });
+    spinpark_gemm::release_workspace();
+    jobs
 }
 
 #[test]

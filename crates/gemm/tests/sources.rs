@@ -2,9 +2,11 @@
 
 mod common;
 
-use common::{FORMATS, Float, Format, Layer, TYPES, Type, crowded, packers, uniform};
+use common::{Float, Layer, crowded, fit, formats, packers, round, uniform};
 use fastrand::Rng;
-use spinpark_gemm::{Affine, Dense, Gemm, Packer, Quantizer, Ternary, Weights};
+use spinpark_gemm::{
+    Affine, Dense, Dtype, Format, Gemm, Packer, Quantizer, Ternary, Weights, with_dtype,
+};
 use spinpark_pool::Serial;
 
 const SHAPES: [(usize, usize, usize); 6] =
@@ -26,15 +28,15 @@ fn dense_weights_pack_from_either_order_with_any_stride() {
     // One value is refilled throughout, so nothing stale may show.
     let mut weights = Weights::dense(&pool, &[f32::NAN; 40_000], 200, 200).unwrap();
     for (experts, n, k) in SHAPES {
-        for element in TYPES {
-            let expected = element.round(&uniform(&mut rng, experts * n * k));
+        for element in Dtype::ALL {
+            let expected = round(element, &uniform(&mut rng, experts * n * k));
             let mut by_n = vec![f32::NAN; experts * n * (k + 3)];
             let mut by_k = vec![f32::NAN; experts * k * (n + 5)];
             for (at, &weight) in expected.iter().enumerate() {
                 by_n[at / k * (k + 3) + at % k] = weight;
                 by_k[(at / k / n * k + at % k) * (n + 5) + at / k % n] = weight;
             }
-            with_type!(T = element => {
+            with_dtype!(T = element => {
                 let (by_n, by_k) = (T::all(&by_n), T::all(&by_k));
                 for source in [Dense::new(&by_n, n, k).stride(k + 3), Dense::new(&by_k, n, k).transposed().stride(n + 5)] {
                     weights.refill(&pool, source.experts(experts)).unwrap();
@@ -50,13 +52,7 @@ fn affine_weights_pack_from_bit_streams_and_from_bytes() {
     let (mut rng, pool) = (Rng::with_seed(2), crowded(3));
     for (experts, n, k) in SHAPES {
         for (bits, group) in [(2, 32), (3, 128), (4, 64), (5, 32), (6, 64), (8, 128)] {
-            let layer = Layer::random(
-                &mut rng,
-                Format::Affine { bits, group, scales: Type::F32 },
-                experts,
-                n,
-                k,
-            );
+            let layer = Layer::random(&mut rng, Format::Affine { bits, group }, experts, n, k);
             // The bits past a row's end are set, and must be ignored.
             let row_bits = (k * bits as usize).next_multiple_of(32);
             let mut stream = vec![u32::MAX; experts * n * row_bits / 32];
@@ -157,18 +153,23 @@ fn floats_become_ternary_as_bitnet_rounds_them() {
 #[test]
 fn packed_weights_are_no_larger_than_their_sources_but_for_small_gaps() {
     let (mut rng, n) = (Rng::with_seed(6), 48);
-    let affine = |bits, scales| Format::Affine { bits, group: 64, scales };
-    for (format, bits_per_weight) in [
-        (Format::Dense(Type::F32), 32.0),
-        (Format::Dense(Type::Bf16), 16.0),
-        (affine(4, Type::F16), 4.5),
-        (affine(4, Type::F32), 5.0),
-        (affine(8, Type::Bf16), 8.5),
-        (Format::Ternary, 2.0),
+    let affine = |bits| Format::Affine { bits, group: 64 };
+    for (format, scale_type, bits_per_weight) in [
+        (Format::F32, Dtype::F32, 32.0),
+        (Format::Bf16, Dtype::F32, 16.0),
+        (affine(2), Dtype::F16, 2.5),
+        (affine(3), Dtype::Bf16, 3.5),
+        (affine(4), Dtype::F16, 4.5),
+        (affine(4), Dtype::F32, 5.0),
+        (affine(5), Dtype::F16, 5.5),
+        (affine(6), Dtype::F16, 6.5),
+        (affine(8), Dtype::Bf16, 8.5),
+        (Format::Ternary, Dtype::F32, 2.0),
     ] {
         for (k, growth) in [(2624, 1.0), (2048, 1.01)] {
-            let bytes =
-                Layer::random(&mut rng, format, 1, n, k).pack(&Packer::new()).packed_bytes();
+            let bytes = Layer { scale_type, ..Layer::random(&mut rng, format, 1, n, k) }
+                .pack(&Packer::new())
+                .packed_bytes();
             let source = bits_per_weight / 8.0 * (n * k) as f64 + 4.0;
             assert!(bytes as f64 <= growth * source, "{format:?} with k = {k}");
         }
@@ -178,11 +179,11 @@ fn packed_weights_are_no_larger_than_their_sources_but_for_small_gaps() {
 #[test]
 fn every_row_reads_back_as_the_weights_that_products_use() {
     let mut rng = Rng::with_seed(9);
-    for (format, packer) in FORMATS
+    for (format, packer) in formats()
         .into_iter()
         .flat_map(|format| packers().into_iter().map(move |packer| (format, packer)))
     {
-        let (n, k) = (rng.usize(1..40), rng.usize(..700));
+        let (n, k) = (rng.usize(1..40), fit(format, rng.usize(..700)));
         let layer = Layer::random(&mut rng, format, 2, n, k);
         let (weights, mut out) = (layer.pack(&packer), vec![f32::NAN; k]);
         for row in 0..2 * n {

@@ -6,17 +6,17 @@ use super::Product;
 use super::output::{Output, Rows};
 use super::plan::Task;
 use super::routing::Order;
-use crate::Activation;
+use crate::activation::Activation;
 use crate::element::{Float, typed};
-use crate::isa::{LANES, Simd};
-use crate::lines::Line;
+use crate::isa::{Simd, vectorised};
+use crate::line::{LANES, Line};
 
 /// A task's rows of `y` are too short for the hardware to prefetch.
 const ROWS_AHEAD: usize = 4;
 
 impl<'a> Product<'a> {
     pub(super) fn columns(&self, task: &Task) -> Range<usize> {
-        task.panels.start * LANES..self.weights.n().min(task.panels.end * LANES)
+        task.panels.start * LANES..self.weights.geometry.shape.n.min(task.panels.end * LANES)
     }
 
     /// `y`, if the sums are its values. In a shallow product, passing them through scratch takes as
@@ -28,34 +28,25 @@ impl<'a> Product<'a> {
             && !self.accumulate
             && self.ids.is_none();
         let Output::F32(y) = &self.y else { return None };
-        (plain && self.weights.k() > 0).then_some(y)
+        (plain && self.weights.geometry.shape.k > 0).then_some(y)
     }
 
     /// # Safety
     /// No other running task has any of this one's outputs.
-    pub(super) unsafe fn finish<S: Simd>(
-        &self,
-        s: S,
-        task: &Task,
-        order: Order<'_>,
-        sums: &mut [Line],
-    ) {
-        let columns = self.columns(task);
+    pub(super) unsafe fn finish(&self, task: &Task, order: Order<'_>, sums: &mut [Line]) {
+        let (cpu, columns) = (self.weights.geometry.cpu, self.columns(task));
         if self.bias.is_some() || self.activation != Activation::Identity {
-            s.enter(
-                #[inline(always)]
-                || self.activate(s, task, columns.clone(), sums),
-            );
+            vectorised!(s = cpu => self.activate(s, task, columns.clone(), sums));
         }
         let store =
             Store { rows: task.rows.clone(), order, columns, sums, accumulate: self.accumulate };
         // SAFETY: tasks share no output.
-        typed!(Output(y) = &self.y => s.enter(#[inline(always)] || unsafe { store.run(s, y) }));
+        typed!(Output(y) = &self.y => vectorised!(s = cpu => unsafe { store.run(s, y) }));
     }
 
     #[inline(always)]
     fn activate<S: Simd>(&self, s: S, task: &Task, columns: Range<usize>, sums: &mut [Line]) {
-        let first_bias = task.expert * self.weights.n();
+        let first_bias = task.expert * self.weights.geometry.shape.n;
         for (column, panel) in columns.clone().step_by(LANES).zip(sums.chunks_mut(task.rows.len()))
         {
             let bias = match self.bias {

@@ -1,36 +1,47 @@
-//! The driver: turns a checked product into tasks. It knows no intrinsics and no bit layouts.
+//! The driver: turns a checked product into tasks. It knows no instruction set and no format.
 //!
 //! Output rows are put in order of expert, and taken a bounded batch at a time. For each batch,
 //! one job prepares the rows of `x` and a second multiplies them.
 
 mod capped;
-mod deep;
 mod epilogue;
 mod method;
 mod output;
 mod plan;
 mod prepare;
-mod ranges;
 mod routing;
-mod small;
+mod walk;
 mod workspace;
 
 use spinpark_pool::{Executor, FloatMode, Serial};
 
+pub(crate) use method::Method;
 pub(crate) use output::Output;
 pub use workspace::release_workspace;
 
+use crate::activation::Activation;
 use crate::element::Floats;
-use crate::format::{BLOCK, Coded, Layout, TernaryFormat, with_format};
-use crate::isa::{Simd, with_simd};
-use crate::kernel::{Strided, Sums, Targets};
-use crate::lines::{Line, clear_for};
-use crate::{Activation, Error, Precision, Weights};
+use crate::encoding::Encoding;
+use crate::error::Error;
+use crate::layout::XRows;
+use crate::line::{LANES, Line, SPAN, cast_mut};
+use crate::lines::{clear_for, lengthen};
+use crate::panels::Panels;
+use crate::ranges::ranges;
+use crate::tile::{Sums, TileSet};
 use capped::Capped;
-use method::{Float, Integer, Method, SCRATCH_LINES};
+use method::Reading;
+use output::Rows;
 use plan::{MAX_TASK_SUMS, Plan, Problem, Task};
 use routing::Order;
+use walk::{SPARE_LINES, Walk};
 use workspace::Workspace;
+
+/// A worker's scratch: a task's sums, and room to unpack weights.
+const SCRATCH_LINES: usize = MAX_TASK_SUMS + SPARE_LINES;
+
+/// Up to this many rows times panels times k, about a microsecond, planning would take as long.
+const MAX_UNPLANNED_WORK: usize = 4096;
 
 /// A product whose arguments agree, and which has at least one output.
 #[derive(Clone, Copy)]
@@ -42,8 +53,8 @@ pub(crate) struct Product<'a> {
     /// How many consecutive rows of `y` share a row of `x`.
     pub(crate) experts_per_row: usize,
     pub(crate) ids: Option<&'a [u32]>,
-    pub(crate) weights: &'a Weights,
-    pub(crate) precision: Precision,
+    pub(crate) weights: Panels<'a>,
+    pub(crate) method: Method,
     pub(crate) bias: Option<Floats<'a>>,
     pub(crate) activation: Activation,
     pub(crate) accumulate: bool,
@@ -51,56 +62,53 @@ pub(crate) struct Product<'a> {
 }
 
 impl Product<'_> {
+    #[inline(always)]
     pub(crate) fn run(&self, executor: &dyn Executor, max_threads: usize) -> Result<(), Error> {
-        with_simd!(s = self.weights.cpu => self.choose_method(s, executor, max_threads))
+        let (geometry, task) = (self.weights.geometry, self.as_one_task());
+        if task.ks.len() <= SPAN
+            && (self.rows * geometry.panels).saturating_mul(task.ks.len()) <= MAX_UNPLANNED_WORK
+            && let Encoding::Dense(_) = geometry.encoding
+            && let (_, Reading::Packed) = self.method.tiles(geometry, self.rows)
+            && let Some((x, y)) = self.x_in_place().zip(self.y_for_sums())
+        {
+            // SAFETY: there is no other task.
+            let last = unsafe { y.as_sums(task.rows.clone(), self.columns(&task)) };
+            Walk {
+                weights: self.weights,
+                method: self.method,
+                task: &task,
+                x,
+                partial: last,
+                last,
+            }
+            .run(&mut []);
+            return Ok(());
+        }
+        self.choose_threads(executor, max_threads)
     }
 
-    fn choose_method<S: Simd>(
-        &self,
-        s: S,
-        executor: &dyn Executor,
-        max_threads: usize,
-    ) -> Result<(), Error> {
-        let base = s.base();
-        let run = |method: &dyn Method| self.choose_threads(base, method, executor, max_threads);
-        match (self.precision, self.weights.layout) {
-            (Precision::Int8, Layout::Affine4(f)) if f.block() == 32 => {
-                run(&Integer::<_, _, 4, 32>(s, f))
-            }
-            (Precision::Int8, Layout::Affine4(f)) => run(&Integer::<_, _, 4, 64>(s, f)),
-            (Precision::Int8, Layout::Affine8(f)) if f.block() == 32 => {
-                run(&Integer::<_, _, 8, 32>(s, f))
-            }
-            (Precision::Int8, Layout::Affine8(f)) => run(&Integer::<_, _, 8, 64>(s, f)),
-            (Precision::Int8, Layout::Ternary) => {
-                run(&Integer::<_, _, 2, 64>(s, TernaryFormat::UNIT))
-            }
-            (_, layout) => {
-                with_format!(format = layout => if self.run_if_small(&Float(base, format)) { Ok(()) } else {
-                    run(&Float(base, format))
-                })
-            }
-        }
+    #[inline(always)]
+    fn as_one_task(&self) -> Task {
+        let geometry = self.weights.geometry;
+        Task { expert: 0, rows: 0..self.rows, panels: 0..geometry.panels, ks: 0..geometry.shape.k }
+    }
+
+    /// Those that a task of all panels takes.
+    fn tiles(&self, rows: usize) -> TileSet {
+        self.method.tiles_suiting(self.weights.geometry, rows, self.weights.geometry.panels).0
     }
 
     #[inline(never)]
-    fn choose_threads<S: Simd>(
-        &self,
-        s: S,
-        method: &dyn Method,
-        executor: &dyn Executor,
-        max_threads: usize,
-    ) -> Result<(), Error> {
-        let kernel = method.traits(self.weights.depth);
-        let mut problem = Problem {
-            copies_x: self.copies_x(&kernel),
-            panels: self.weights.panels(),
-            depth: self.weights.depth,
-            threads: 1,
-            kernel,
+    fn choose_threads(&self, executor: &dyn Executor, max_threads: usize) -> Result<(), Error> {
+        let prepared_rows = match self.x_in_place() {
+            Some(_) => 0,
+            None if self.shares_rows() => self.rows / self.experts_per_row,
+            None => self.rows,
         };
+        let mut problem =
+            Problem::new(self.weights.geometry, self.method, self.rows, prepared_rows);
         let cap = if max_threads == 0 { usize::MAX } else { max_threads };
-        if problem.is_worth_sharing(self.rows, self.weights) {
+        if problem.is_worth_sharing() {
             problem.threads = executor.concurrency().min(executor.threads()).clamp(1, cap);
         }
         let capped = Capped { executor, threads: problem.threads };
@@ -111,7 +119,7 @@ impl Product<'_> {
         };
         Workspace::with(|workspace| {
             self.reserve(executor, &problem, workspace)?;
-            self.run_batches(s, method, executor, &problem, workspace);
+            self.run_batches(executor, &problem, workspace);
             Ok(())
         })
     }
@@ -123,96 +131,151 @@ impl Product<'_> {
         problem: &Problem,
         workspace: &mut Workspace,
     ) -> Result<(), Error> {
+        let geometry = self.weights.geometry;
         if self.ids.is_some() {
-            workspace.routing.reserve(self.rows, self.weights.experts())?;
-            clear_for(&mut workspace.grids, self.rows.min(self.weights.experts()))?;
+            workspace.routing.reserve(self.rows, geometry.shape.experts)?;
+            clear_for(&mut workspace.grids, self.rows.min(geometry.shape.experts))?;
         }
-        if problem.copies_x {
-            let rows = if self.is_deep(problem) {
-                self.rows
-            } else {
-                problem.batches(self.rows).next().map_or(0, |rows| rows.len())
-            };
-            workspace.prepared.reserve(rows.saturating_mul(problem.kernel.row_lines | 1))?;
+        if problem.prepared_rows > 0 {
+            let rows =
+                if self.shares_rows() { problem.prepared_rows } else { problem.batch_rows() };
+            lengthen(&mut workspace.prepared, rows.saturating_mul(problem.prepared_stride()))?;
         }
-        if self.is_deep(problem) {
-            workspace
-                .block_sums
-                .reserve(self.weights.k().div_ceil(BLOCK) * self.rows * problem.panels)?;
+        if self.cuts_k(problem) {
+            lengthen(
+                &mut workspace.span_sums,
+                geometry.depth.div_ceil(SPAN) * self.rows * geometry.panels,
+            )?;
         }
         Ok(workspace.scratch.try_reserve(executor.threads(), SCRATCH_LINES)?)
     }
 
-    fn run_batches<S: Simd>(
-        &self,
-        s: S,
-        method: &dyn Method,
-        executor: &dyn Executor,
-        problem: &Problem,
-        workspace: &mut Workspace,
-    ) {
-        let Workspace { routing, grids, prepared, block_sums, scratch } = workspace;
-        let order = routing.order(self.ids, self.weights.experts());
-        let in_place = self.x_in_place().filter(|_| !problem.copies_x);
-        if self.is_deep(problem) {
-            let x = in_place.unwrap_or_else(|| {
-                self.prepare(method, executor, problem, order, 0..self.rows, prepared)
+    fn cuts_k(&self, problem: &Problem) -> bool {
+        self.ids.is_none() && problem.is_deep()
+    }
+
+    fn run_batches(&self, executor: &dyn Executor, problem: &Problem, workspace: &mut Workspace) {
+        let Workspace { routing, grids, prepared, span_sums, scratch } = workspace;
+        let order =
+            routing.order(self.ids, self.weights.geometry.shape.experts, self.experts_per_row);
+        let (whole_x, prepared) = match self.shares_rows() {
+            true => {
+                let words =
+                    self.prepare(executor, problem, problem.prepared_rows, &|row| row, prepared);
+                (Some(XRows { words, runs: Some(order.sources()) }), &mut [][..])
+            }
+            false => (self.x_in_place(), &mut prepared[..]),
+        };
+        let (product, mode) =
+            (Self { y: self.y.for_threads(problem.threads), ..*self }, FloatMode::current());
+        for rows in ranges(0..self.rows, problem.batch_rows()) {
+            let x = whole_x.map(|x| x.skip(rows.start, 0)).unwrap_or_else(|| {
+                let source = |index: usize| order.source(rows.start + index);
+                XRows {
+                    words: self.prepare(executor, problem, rows.len(), &source, prepared),
+                    runs: None,
+                }
             });
-            return self.run_deep(s, executor, problem.threads, x, block_sums);
-        }
-        if self.ids.is_none() && problem.is_one_task(self.rows) {
-            let task = Task { expert: 0, rows: 0..self.rows, panels: 0..problem.panels };
-            let x = in_place.unwrap_or_else(|| {
-                self.prepare(method, executor, problem, order, 0..self.rows, prepared)
-            });
-            // SAFETY: there is no other task.
-            return scratch.run(&Serial, 1, SCRATCH_LINES, |_, scratch| unsafe {
-                self.run_task(s, method, &task, x, order, scratch)
-            });
-        }
-        for rows in problem.batches(self.rows) {
-            let x = match in_place {
-                Some(x) => x.skip(rows.start, 0),
-                None => self.prepare(method, executor, problem, order, rows.clone(), prepared),
-            };
-            let product = Self { y: self.y.for_threads(problem.threads), ..*self };
-            let plan = Plan::new(order.runs(rows.clone()), problem, grids);
-            let mode = FloatMode::current();
+            if self.ids.is_none() && problem.is_one_task() {
+                // SAFETY: there is no other task.
+                return scratch.run(&Serial, 1, SCRATCH_LINES, |_, scratch| unsafe {
+                    self.run_task(&self.as_one_task(), x, order, scratch)
+                });
+            }
+            let plan = Plan::new(order.runs(rows.clone()), problem, self.cuts_k(problem), grids);
+            let by_span = self
+                .cuts_k(problem)
+                .then(|| Rows::new(cast_mut(span_sums), problem.panels * LANES));
             // All by value: a worker waits for the caller's cache once more for each pointer that it follows.
             scratch.run(executor, plan.tasks(), SCRATCH_LINES, move |index, scratch| {
                 let task = plan.task(index);
                 let x = x.skip(task.rows.start - rows.start, 0);
                 // SAFETY: the executor hands out each index once.
-                mode.run(|| unsafe { product.run_task(s, method, &task, x, order, scratch) });
+                mode.run(|| unsafe {
+                    match &by_span {
+                        None => product.run_task(&task, x, order, scratch),
+                        Some(sums) => product.run_spans(&task, x, sums, scratch),
+                    }
+                });
             });
+        }
+        if self.cuts_k(problem) {
+            self.add_spans(span_sums, scratch);
         }
     }
 
     /// # Safety
     /// No other running task has any of this one's outputs.
-    unsafe fn run_task<S: Simd>(
-        &self,
-        s: S,
-        method: &dyn Method,
-        task: &Task,
-        x: Strided<'_, u32>,
-        order: Order<'_>,
-        scratch: &mut [Line],
-    ) {
-        let (rows, panels) = (task.rows.len(), task.panels.len());
-        let (sums, decoded) = scratch.split_at_mut(MAX_TASK_SUMS);
-        let sums = &mut sums[..rows * panels];
-        let partial = Sums::in_lines(sums, rows, rows, panels);
-        if let Some(y) = self.y_for_sums() {
+    unsafe fn run_task(&self, task: &Task, x: XRows<'_>, order: Order<'_>, scratch: &mut [Line]) {
+        let (sums, spare) = scratch.split_at_mut(MAX_TASK_SUMS);
+        let sums = &mut sums[..task.rows.len() * task.panels.len()];
+        if task.ks.is_empty() {
+            sums.fill(Line::default());
+        } else {
+            let (partial, y) =
+                (Sums::in_lines(sums, task.rows.len(), task.panels.len()), self.y_for_sums());
             // SAFETY: as the caller promises.
-            let last = unsafe { y.as_sums(task.rows.clone(), self.columns(task)) };
-            return method.multiply(self.weights, task, x, Targets { partial, last }, decoded);
-        }
-        match self.weights.k() {
-            0 => sums.fill(Line::default()),
-            _ => method.multiply(self.weights, task, x, Targets::both(partial), decoded),
+            let last =
+                y.map_or(partial, |y| unsafe { y.as_sums(task.rows.clone(), self.columns(task)) });
+            Walk { weights: self.weights, method: self.method, task, x, partial, last }.run(spare);
+            if y.is_some() {
+                return;
+            }
         }
         // SAFETY: as the caller promises.
-        unsafe { self.finish(s, task, order, sums) };
+        unsafe { self.finish(task, order, sums) };
+    }
+
+    /// Leaves each of the task's spans in its own rows of `sums`.
+    ///
+    /// # Safety
+    /// No other running task has the same outputs over any of these spans.
+    unsafe fn run_spans(
+        &self,
+        task: &Task,
+        x: XRows<'_>,
+        sums: &Rows<'_, f32>,
+        scratch: &mut [Line],
+    ) {
+        for ks in ranges(task.ks.clone(), SPAN) {
+            let first = ks.start / SPAN * self.rows;
+            let (rows, columns) = (
+                first + task.rows.start..first + task.rows.end,
+                task.panels.start * LANES..task.panels.end * LANES,
+            );
+            // SAFETY: as the caller promises.
+            let last = unsafe { sums.as_sums(rows, columns) };
+            let task = Task { ks, ..task.clone() };
+            Walk {
+                weights: self.weights,
+                method: self.method,
+                task: &task,
+                x,
+                partial: last,
+                last,
+            }
+            .run(scratch);
+        }
+    }
+
+    /// Adds what `run_spans` has left in order of k, as a task of all k would, and finishes.
+    fn add_spans(&self, span_sums: &[Line], scratch: &mut spinpark_pool::Scratch<Line>) {
+        let task = self.as_one_task();
+        let (rows, panels, spans) = (self.rows, task.panels.len(), task.ks.len().div_ceil(SPAN));
+        scratch.run(&Serial, 1, rows * panels, |_, totals| {
+            for (index, total) in totals.iter_mut().enumerate() {
+                let first = index % rows * panels + index / rows;
+                *total = span_sums[first];
+                for span in 1..spans {
+                    let sum = span_sums[span * rows * panels + first];
+                    for lane in 0..LANES {
+                        total.0[lane] =
+                            (f32::from_bits(total.0[lane]) + f32::from_bits(sum.0[lane])).to_bits();
+                    }
+                }
+            }
+            // SAFETY: there is no other task.
+            unsafe { self.finish(&task, Order::PLAIN, totals) };
+        });
     }
 }

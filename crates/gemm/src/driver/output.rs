@@ -6,7 +6,7 @@ use std::ops::Range;
 use half::{bf16, f16};
 
 use crate::element::{FloatsMut, typed};
-use crate::kernel::Sums;
+use crate::tile::Sums;
 
 /// A `y` of this size that one thread writes is probably in its caches, and prefetching it costs 5%.
 const CACHED_FLOATS: usize = 256 << 10;
@@ -46,7 +46,7 @@ pub(crate) struct Rows<'a, T> {
 unsafe impl<T: Send> Sync for Rows<'_, T> {}
 
 impl<'a, T> Rows<'a, T> {
-    fn new(y: &'a mut [T], stride: usize) -> Self {
+    pub(super) fn new(y: &'a mut [T], stride: usize) -> Self {
         Self { start: y.as_mut_ptr(), len: y.len(), stride, shared: false, borrow: PhantomData }
     }
 

@@ -1,18 +1,12 @@
-//! Gathering a batch's rows of `x` into the form that the kernel reads.
+//! Gathering a batch's rows of `x` into the form that tiles read.
 
-use std::ops::Range;
-
-use spinpark_pool::Executor;
+use spinpark_pool::{Executor, FloatMode, run_chunks};
 
 use super::Product;
-use super::method::Method;
-use super::plan::{KernelTraits, Problem};
-use super::routing::Order;
-use crate::Precision;
+use super::plan::Problem;
 use crate::element::Floats;
-use crate::isa::LANES;
-use crate::kernel::Strided;
-use crate::lines::{Line, Lines, float_bits};
+use crate::layout::{XRows, widen_row};
+use crate::line::{LANES, Line, SPAN, Strided, cast, cast_mut};
 
 /// Rows that are a multiple of this many floats apart crowd into few of L2's sets.
 const CROWDING_STRIDE: usize = 2048;
@@ -26,69 +20,73 @@ const UNCROWDED_PANELS: usize = 4;
 const L1_CROWDING_STRIDE: usize = 1024;
 const L1_UNCROWDED_PANELS: usize = 24;
 
-/// Some rows of `x`, and the zeroed lines that they go to.
-pub(super) struct Unprepared<'a> {
-    pub(super) product: &'a Product<'a>,
-    order: Order<'a>,
-    first: usize,
-    out: &'a mut [Line],
-    stride: usize,
-}
-
-impl<'a> Unprepared<'a> {
-    /// Each row's elements in `x`, with its lines.
-    #[inline(always)]
-    pub(super) fn rows(self) -> impl Iterator<Item = (Range<usize>, &'a mut [Line])> {
-        let Self { product, order, first, out, stride } = self;
-        let (&Product { experts_per_row, x_stride, .. }, k) = (product, product.weights.k());
-        (first..).zip(out.chunks_mut(stride)).map(move |(position, out)| {
-            let start = order.row(position) / experts_per_row * x_stride;
-            (start..start + k, out)
-        })
-    }
-}
-
 impl Product<'_> {
-    /// `x` itself, if the kernel can read it.
+    /// `x` itself, if tiles can read it and a copy is no faster.
     #[inline(always)]
-    pub(super) fn x_in_place(&self) -> Option<Strided<'_, u32>> {
-        let (Floats::F32(x), Precision::F32, None) = (self.x, self.precision, self.ids) else {
+    pub(super) fn x_in_place(&self) -> Option<XRows<'_>> {
+        let (Floats::F32(x), None, None) = (self.x, self.method.quantizing, self.ids) else {
             return None;
         };
-        Some(Strided { data: float_bits(x), stride: self.x_stride })
+        let words = Strided { data: cast(x), stride: self.x_stride };
+        (self.rows <= UNCROWDED_ROWS || !self.is_crowded()).then_some(XRows { words, runs: None })
     }
 
-    /// Whether `x` must be prepared, or is faster as a copy.
-    pub(super) fn copies_x(&self, kernel: &KernelTraits) -> bool {
+    fn is_crowded(&self) -> bool {
+        let geometry = self.weights.geometry;
         let crowds = |stride: usize, panels: usize| {
-            self.x_stride.is_multiple_of(stride) && self.weights.panels() > panels
+            self.x_stride.is_multiple_of(stride) && geometry.panels > panels
         };
-        let is_crowded = crowds(CROWDING_STRIDE, UNCROWDED_PANELS)
-            || self.rows <= kernel.max_tall_rows && crowds(L1_CROWDING_STRIDE, L1_UNCROWDED_PANELS);
-        self.x_in_place().is_none() || self.rows > UNCROWDED_ROWS && is_crowded
+        crowds(CROWDING_STRIDE, UNCROWDED_PANELS)
+            || crowds(L1_CROWDING_STRIDE, L1_UNCROWDED_PANELS)
+                && self.tiles(self.rows).max_rows() > UNCROWDED_ROWS
     }
 
+    /// Whether a row of `x` is prepared once for all of its experts. Float tiles need their rows
+    /// evenly spaced, and copying those costs little.
+    pub(super) fn shares_rows(&self) -> bool {
+        self.method.quantizing.is_some() && self.experts_per_row > 1
+    }
+
+    /// Prepares `count` rows, of which the `index`-th is `x`'s row `source(index)`.
     pub(super) fn prepare<'a>(
-        &'a self,
-        method: &dyn Method,
+        &self,
         executor: &dyn Executor,
         problem: &Problem,
-        order: Order<'_>,
-        rows: Range<usize>,
-        prepared: &'a mut Lines,
+        count: usize,
+        source: &(dyn Fn(usize) -> usize + Sync),
+        prepared: &'a mut [Line],
     ) -> Strided<'a, u32> {
-        // An odd stride spreads the rows over all of a cache's sets.
-        let stride = problem.kernel.row_lines | 1;
-        let task_lines = problem.rows_per_preparing_task() * stride;
-        prepared.fill(executor, rows.len() * stride, task_lines, |first_line, out| {
-            method.prepare(Unprepared {
-                product: self,
-                order,
-                first: rows.start + first_line / stride,
-                out,
-                stride,
-            });
-        });
-        Strided { data: Line::words(prepared), stride: stride * LANES }
+        let (stride, per_task) = (problem.prepared_stride(), problem.rows_per_preparing_task());
+        let (&Self { x, x_stride, method, .. }, geometry, mode) =
+            (self, self.weights.geometry, FloatMode::current());
+        run_chunks(
+            executor,
+            &mut prepared[..count * stride],
+            per_task * stride,
+            move |task, out| {
+                mode.run(|| {
+                    let mut spare = None;
+                    for (index, out) in (task * per_task..).zip(out.chunks_mut(stride)) {
+                        let start = source(index) * x_stride;
+                        let row = x.slice(start..start + geometry.shape.k);
+                        match method.quantizing {
+                            None => widen_row(geometry.cpu, row, out),
+                            Some(quantizing) => {
+                                let spare =
+                                    spare.get_or_insert_with(|| [Line::default(); SPAN / LANES]);
+                                quantizing.quantize_row(
+                                    geometry.cpu,
+                                    row,
+                                    geometry.depth,
+                                    spare,
+                                    cast_mut(out),
+                                );
+                            }
+                        }
+                    }
+                })
+            },
+        );
+        Strided { data: cast(prepared), stride: stride * LANES }
     }
 }

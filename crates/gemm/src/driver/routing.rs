@@ -15,14 +15,16 @@ pub(super) struct Run {
     pub(super) rows: Range<usize>,
 }
 
-/// Each position's expert and output row. Empty for a plain product, whose order is its own.
+/// Each position's expert and output row, and its row of `x`. Empty for a plain product, whose
+/// order is its own.
 #[derive(Clone, Copy)]
-pub(super) struct Order<'a>(&'a [(u32, usize)]);
+pub(super) struct Order<'a>(&'a [(u32, usize)], &'a [usize]);
 
 /// The memory for finding an [`Order`].
 #[derive(Default)]
 pub(super) struct Routing {
     order: Vec<(u32, usize)>,
+    sources: Vec<usize>,
     /// Each expert's next position, while sorting.
     places: Vec<usize>,
 }
@@ -30,13 +32,21 @@ pub(super) struct Routing {
 impl Routing {
     pub(super) fn reserve(&mut self, ids: usize, experts: usize) -> Result<(), Error> {
         clear_for(&mut self.order, ids)?;
+        clear_for(&mut self.sources, ids)?;
         clear_for(&mut self.places, experts.min((ids + 1) * MAX_COUNTED_EXPERTS_PER_ROW))
     }
 
-    pub(super) fn order(&mut self, ids: Option<&[u32]>, experts: usize) -> Order<'_> {
+    pub(super) fn order(
+        &mut self,
+        ids: Option<&[u32]>,
+        experts: usize,
+        experts_per_row: usize,
+    ) -> Order<'_> {
         let Some(ids) = ids else { return Order::PLAIN };
         self.sort(ids, experts);
-        Order(&self.order)
+        self.sources.clear();
+        self.sources.extend(self.order.iter().map(|(_, row)| row / experts_per_row));
+        Order(&self.order, &self.sources)
     }
 
     /// A counting sort: this step is serial, so it must stay at a few cycles a row.
@@ -58,13 +68,22 @@ impl Routing {
     }
 }
 
-impl Order<'_> {
-    pub(super) const PLAIN: Self = Self(&[]);
+impl<'a> Order<'a> {
+    pub(super) const PLAIN: Self = Self(&[], &[]);
 
     /// The output row at `position`. No two positions have the same.
     #[inline(always)]
     pub(super) fn row(self, position: usize) -> usize {
         self.0.get(position).map_or(position, |&(_, row)| row)
+    }
+
+    #[inline(always)]
+    pub(super) fn source(self, position: usize) -> usize {
+        self.1.get(position).copied().unwrap_or(position)
+    }
+
+    pub(super) fn sources(self) -> &'a [usize] {
+        self.1
     }
 
     pub(super) fn runs(self, positions: Range<usize>) -> impl Iterator<Item = Run> + Clone {

@@ -10,7 +10,7 @@ use spinpark_pool::Scratch;
 
 use super::plan::Grid;
 use super::routing::Routing;
-use crate::lines::{Line, Lines};
+use crate::line::Line;
 
 /// Any more products at once allocate for themselves.
 const MAX_KEPT: usize = 512;
@@ -19,8 +19,8 @@ const MAX_KEPT: usize = 512;
 pub(super) struct Workspace {
     pub(super) routing: Routing,
     pub(super) grids: Vec<Grid>,
-    pub(super) prepared: Lines,
-    pub(super) block_sums: Lines,
+    pub(super) prepared: Vec<Line>,
+    pub(super) span_sums: Vec<Line>,
     pub(super) scratch: Scratch<Line>,
 }
 

@@ -7,8 +7,8 @@ use std::mem::{MaybeUninit, transmute};
 
 use half::f16;
 
-use super::simd::{LANES, PairSums, Simd, partwise};
-use crate::lines::Line;
+use super::simd::{PairSums, Simd, partwise};
+use crate::line::{LANES, Line};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Avx2(());
@@ -29,9 +29,11 @@ unsafe impl Simd for Avx2 {
     type Base = Self;
 
     const VECTORS: usize = 8;
-    const FLOAT_TILES: &[usize] = &[4, 2, 2, 1, 1, 1];
-    const INTEGER_TILES: &[usize] = &[2, 2, 1, 1];
-    const TRIMMED_TILES: &[usize] = &[2; 4];
+    const WIDENS_BYTES: bool = true;
+
+    unsafe fn assume() -> Self {
+        Self(())
+    }
 
     fn base(self) -> Self::Base {
         self
@@ -82,78 +84,40 @@ unsafe impl Simd for Avx2 {
         fn splat_word(; word: u32) -> I32 { _mm256_set1_epi32(word as i32) }
         fn add_words(a: I32, b: I32) -> I32 { _mm256_add_epi32(a, b) }
         fn and(a: I32, b: I32) -> I32 { _mm256_and_si256(a, b) }
+        fn or(a: I32, b: I32) -> I32 { _mm256_or_si256(a, b) }
         fn shift_left(a: I32; bits: u32) -> I32 { _mm256_sllv_epi32(a, _mm256_set1_epi32(bits as i32)) }
         fn shift_right(a: I32; bits: u32) -> I32 { _mm256_srlv_epi32(a, _mm256_set1_epi32(bits as i32)) }
         fn max_word(a: I32, b: I32) -> I32 { _mm256_max_epu32(a, b) }
         fn to_float(a: I32) -> F32 { _mm256_cvtepi32_ps(a) }
-        fn look_up(index: I32; table: [f32; 4]) -> F32 {
-            _mm256_permutevar_ps(_mm256_loadu2_m128(table.as_ptr(), table.as_ptr()), index)
+        fn look_up(bytes: I32; table: [u8; 16]) -> I32 {
+            _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(table.as_ptr().cast())), bytes)
         }
 
-        fn dot_total<const BITS>(sum: I32) -> I32 {
-            if BITS < 8 { _mm256_madd_epi16(sum, _mm256_set1_epi16(1)) } else { sum }
+        fn dot_total<const WIDE>(sum: I32) -> I32 {
+            if WIDE { sum } else { _mm256_madd_epi16(sum, _mm256_set1_epi16(1)) }
         }
     }
 
     #[inline(always)]
-    fn dot<const BITS: u32>(self, sum: Self::I32, codes: Self::I32, zero: u8, x: u32) -> Self::I32 {
+    fn dot<const WIDE: bool>(self, sum: Self::I32, bytes: Self::I32, x: [u32; 2]) -> Self::I32 {
         // SAFETY: the token proves that the CPU has the instructions.
         unsafe {
-            let x = _mm256_set1_epi32(x as i32);
-            if BITS == 8 {
+            let (x, odd_x) = (_mm256_set1_epi32(x[0] as i32), _mm256_set1_epi32(x[1] as i32));
+            if WIDE {
                 return [
-                    dot_bytes(sum[0], codes[0], zero, x),
-                    dot_bytes(sum[1], codes[1], zero, x),
+                    dot_wide(sum[0], bytes[0], x, odd_x),
+                    dot_wide(sum[1], bytes[1], x, odd_x),
                 ];
             }
             let [low, high] =
-                together([_mm256_maddubs_epi16(codes[0], x), _mm256_maddubs_epi16(codes[1], x)]);
+                together([_mm256_maddubs_epi16(bytes[0], x), _mm256_maddubs_epi16(bytes[1], x)]);
             [_mm256_add_epi16(sum[0], low), _mm256_add_epi16(sum[1], high)]
         }
     }
 
     #[inline(always)]
-    fn dot_seed<const BITS: u32>(zero: u8, x: PairSums) -> u32 {
-        if BITS < 8 { x.seed_i16(zero) } else { 0 }
-    }
-
-    /// In pieces of 8, 4, 2 and 1, because AMD's masked stores are slow.
-    #[inline(always)]
-    unsafe fn store_short<const R: usize>(
-        self,
-        mut rows: [Self::F32; R],
-        mut to: *mut f32,
-        stride: usize,
-        lanes: usize,
-    ) {
-        macro_rules! piece {
-            ($len:literal, |$to:ident, $low:ident, $high:pat_param| $store:expr, $rest:expr) => {
-                if lanes & $len != 0 {
-                    for r in 0..R {
-                        let ($to, [$low, $high]) = (to.wrapping_add(r * stride), rows[r]);
-                        // SAFETY: the CPU has the instructions, and the pieces add up to `lanes`.
-                        unsafe {
-                            $store;
-                            rows[r][0] = $rest;
-                        }
-                    }
-                    to = to.wrapping_add($len);
-                }
-            };
-        }
-        piece!(8, |to, low, high| _mm256_storeu_ps(to, low), high);
-        piece!(
-            4,
-            |to, low, _| _mm_storeu_ps(to, _mm256_castps256_ps128(low)),
-            _mm256_permute2f128_ps::<1>(low, low)
-        );
-        piece!(
-            2,
-            |to, low, _| _mm_storeu_si64(to.cast(), _mm_castps_si128(_mm256_castps256_ps128(low))),
-            _mm256_permute_ps::<0b1110>(low)
-        );
-        piece!(1, |to, low, _| *to = _mm256_cvtss_f32(low), low);
-        _ = to;
+    fn dot_seed(wide: bool, zero: u8, x: PairSums) -> u32 {
+        if wide { x.seed_i32(zero) } else { x.seed_i16(zero) }
     }
 
     #[inline(always)]
@@ -230,11 +194,12 @@ fn together([mut low, mut high]: [__m256i; 2]) -> [__m256i; 2] {
     [low, high]
 }
 
-/// Two products of whole bytes could saturate. Centred, with the sign moved to x, they cannot.
+/// Two products of wide bytes could saturate `maddubs`. Moving their signs to `x` would prevent
+/// that in as many instructions, but on AMD's cores more of those share the multiplier's pipes.
 #[inline]
 #[target_feature(enable = "avx2")]
-fn dot_bytes(sum: __m256i, codes: __m256i, zero: u8, x: __m256i) -> __m256i {
-    let centred = _mm256_sub_epi8(codes, _mm256_set1_epi8(zero as i8));
-    let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(centred), _mm256_sign_epi8(x, centred));
-    _mm256_add_epi32(sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
+fn dot_wide(sum: __m256i, bytes: __m256i, even_x: __m256i, odd_x: __m256i) -> __m256i {
+    let even = _mm256_madd_epi16(_mm256_and_si256(bytes, _mm256_set1_epi16(0xff)), even_x);
+    let odd = _mm256_madd_epi16(_mm256_srli_epi16::<8>(bytes), odd_x);
+    _mm256_add_epi32(pin(_mm256_add_epi32(sum, even)), odd)
 }

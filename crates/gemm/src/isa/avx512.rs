@@ -7,7 +7,8 @@ use std::mem::transmute;
 use half::f16;
 
 use super::avx2::{align_stack, prefetch_to_write};
-use super::simd::{LANES, PairSums, Simd, partwise};
+use super::simd::{PairSums, Simd, partwise};
+use crate::line::LANES;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Avx512<const VNNI: bool>(());
@@ -31,18 +32,12 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
     type Base = Avx512<false>;
 
     const VECTORS: usize = 32;
-    const SPEED: usize = 2;
-    const FLOAT_TILES: &[usize] = &[4, 4, 4, 4, 4, 4, 2, 2, 2, 2, 2, 2];
-    const INTEGER_TILES: &[usize] = &[4, 4, 4, 2, 2, 2];
     const MASKS_STORES: bool = true;
-    const MAX_WIDE_ROWS: usize = 4;
-    const MIN_DOT_SUMS: usize = if VNNI { 10 } else { 0 };
-    const MAX_DECODING_ROWS: usize = 24;
-    // Intel's cores widen on the two pipes that multiply, and an f16 takes them twice as long.
-    const MAX_F16_ROWS: usize = 36;
-    const MAX_BF16_ROWS: usize = 72;
-    const DECODING_TILE_ROWS: usize = 6;
-    const STREAM_LEADS: &[usize] = &[64, 32, 32, 32, 32, 32];
+    const WIDENS_BYTES: bool = !VNNI;
+
+    unsafe fn assume() -> Self {
+        Self(())
+    }
 
     fn base(self) -> Self::Base {
         Avx512(())
@@ -107,40 +102,35 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
         fn splat_word(; word: u32) -> I32 { _mm512_set1_epi32(word as i32) }
         fn add_words(a: I32, b: I32) -> I32 { _mm512_add_epi32(a, b) }
         fn and(a: I32, b: I32) -> I32 { _mm512_and_si512(a, b) }
+        fn or(a: I32, b: I32) -> I32 { _mm512_or_si512(a, b) }
         fn shift_left(a: I32; bits: u32) -> I32 { _mm512_sllv_epi32(a, _mm512_set1_epi32(bits as i32)) }
         fn shift_right(a: I32; bits: u32) -> I32 { _mm512_srlv_epi32(a, _mm512_set1_epi32(bits as i32)) }
         fn max_word(a: I32, b: I32) -> I32 { _mm512_max_epu32(a, b) }
         fn to_float(a: I32) -> F32 { _mm512_cvtepi32_ps(a) }
-        fn look_up(index: I32; table: [f32; 4]) -> F32 {
-            _mm512_permutevar_ps(_mm512_broadcast_f32x4(_mm_loadu_ps(table.as_ptr())), index)
+        fn look_up(bytes: I32; table: [u8; 16]) -> I32 {
+            _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(table.as_ptr().cast())), bytes)
         }
 
-        fn dot<const BITS>(sum: I32, codes: I32; zero: u8, x: u32) -> I32 {
-            let x = _mm512_set1_epi32(x as i32);
+        fn dot<const WIDE>(sum: I32, bytes: I32; x: [u32; 2]) -> I32 {
+            let (x, odd_x) = (_mm512_set1_epi32(x[0] as i32), _mm512_set1_epi32(x[1] as i32));
             if VNNI {
-                _mm512_dpbusd_epi32(sum, codes, x)
-            } else if BITS < 8 {
-                _mm512_add_epi16(sum, _mm512_maddubs_epi16(codes, x))
+                _mm512_dpbusd_epi32(sum, bytes, x)
+            } else if WIDE {
+                let even = _mm512_madd_epi16(_mm512_and_si512(bytes, _mm512_set1_epi16(0xff)), x);
+                let odd = _mm512_madd_epi16(_mm512_srli_epi16::<8>(bytes), odd_x);
+                _mm512_add_epi32(_mm512_add_epi32(sum, even), odd)
             } else {
-                // As on AVX2: centred, with the sign moved to x, two products cannot saturate.
-                let centred = _mm512_sub_epi8(codes, _mm512_set1_epi8(zero as i8));
-                let x = _mm512_mask_sub_epi8(x, _mm512_movepi8_mask(centred), _mm512_setzero_si512(), x);
-                let pairs = _mm512_maddubs_epi16(_mm512_abs_epi8(centred), x);
-                _mm512_add_epi32(sum, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)))
+                _mm512_add_epi16(sum, _mm512_maddubs_epi16(bytes, x))
             }
         }
-        fn dot_total<const BITS>(sum: I32) -> I32 {
-            if VNNI || BITS == 8 { sum } else { _mm512_madd_epi16(sum, _mm512_set1_epi16(1)) }
+        fn dot_total<const WIDE>(sum: I32) -> I32 {
+            if VNNI || WIDE { sum } else { _mm512_madd_epi16(sum, _mm512_set1_epi16(1)) }
         }
     }
 
     #[inline(always)]
-    fn dot_seed<const BITS: u32>(zero: u8, x: PairSums) -> u32 {
-        match (VNNI, BITS) {
-            (true, _) => x.seed_i32(zero),
-            (false, 8) => 0,
-            (false, _) => x.seed_i16(zero),
-        }
+    fn dot_seed(wide: bool, zero: u8, x: PairSums) -> u32 {
+        if VNNI || wide { x.seed_i32(zero) } else { x.seed_i16(zero) }
     }
 
     #[inline(always)]

@@ -10,12 +10,13 @@ mod portable;
 mod simd;
 
 use std::fmt;
-use std::str::FromStr;
-use std::sync::OnceLock;
 
-pub(crate) use simd::{LANES, PairSums, Simd};
-
-use crate::Error;
+#[cfg(target_arch = "aarch64")]
+pub(crate) use neon::Neon;
+pub(crate) use portable::Portable;
+pub(crate) use simd::{MAX_NARROW_REACH, PairSums, Simd};
+#[cfg(target_arch = "x86_64")]
+pub(crate) use {avx2::Avx2, avx512::Avx512};
 
 /// An instruction set that kernels can use. All give the same bits.
 ///
@@ -41,22 +42,7 @@ pub enum Isa {
 
 impl Isa {
     /// From the least preferred to the most.
-    const ALL: [Self; 4] = [Self::Portable, Self::Avx2, Self::Avx512, Self::Neon];
-
-    /// The one that packing uses by default: the one that `SPINPARK_ISA` names, or else the best
-    /// that this CPU has. The variable is read once.
-    pub fn selected() -> Result<Self, Error> {
-        static SELECTED: OnceLock<Result<Isa, Error>> = OnceLock::new();
-        let select = || {
-            let name = std::env::var_os("SPINPARK_ISA").unwrap_or_default();
-            let isa = match name.to_string_lossy().trim() {
-                "" => Self::available().last().unwrap_or(Self::Portable),
-                name => Self::parse("SPINPARK_ISA", name)?,
-            };
-            Cpu::new(isa, true).map(|_| isa)
-        };
-        SELECTED.get_or_init(select).clone()
-    }
+    pub(crate) const ALL: [Self; 4] = [Self::Portable, Self::Avx2, Self::Avx512, Self::Neon];
 
     /// Those that this CPU can run, from the slowest to the fastest.
     pub fn available() -> impl Iterator<Item = Self> {
@@ -65,23 +51,16 @@ impl Isa {
 
     /// Whether this CPU can run it.
     pub fn is_available(self) -> bool {
-        Cpu::new(self, true).is_ok()
+        Cpu::new(self, true).is_some()
     }
 
-    fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Portable => "portable",
             Self::Avx2 => "avx2",
             Self::Avx512 => "avx512",
             Self::Neon => "neon",
         }
-    }
-
-    fn parse(origin: &str, name: &str) -> Result<Self, Error> {
-        let known = Self::ALL.into_iter().find(|isa| isa.name().eq_ignore_ascii_case(name));
-        let unknown =
-            || Error::invalid(origin, format!("{name:?}"), "portable, avx2, avx512 or neon");
-        known.ok_or_else(unknown)
     }
 }
 
@@ -91,50 +70,52 @@ impl fmt::Display for Isa {
     }
 }
 
-impl FromStr for Isa {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        Self::parse("the instruction set", name)
-    }
-}
-
 /// Any one token.
 #[derive(Clone, Copy)]
 pub(crate) enum Cpu {
-    Portable(portable::Portable),
+    Portable(Portable),
     #[cfg(target_arch = "x86_64")]
-    Avx2(avx2::Avx2),
+    Avx2(Avx2),
     #[cfg(target_arch = "x86_64")]
-    Avx512(avx512::Avx512<false>),
+    Avx512(Avx512<false>),
     #[cfg(target_arch = "x86_64")]
-    Avx512Vnni(avx512::Avx512<true>),
+    Avx512Vnni(Avx512<true>),
     #[cfg(target_arch = "aarch64")]
-    Neon(neon::Neon<false>),
+    Neon(Neon<false>),
     #[cfg(target_arch = "aarch64")]
-    NeonDot(neon::Neon<true>),
+    NeonDot(Neon<true>),
 }
 
 impl Cpu {
     /// `extensions` allows the optional dot-product instructions.
-    pub(crate) fn new(isa: Isa, extensions: bool) -> Result<Self, Error> {
-        let cpu = Self::detect(isa, extensions).or_else(|| Self::detect(isa, false));
-        cpu.ok_or(Error::Unavailable(isa))
+    pub(crate) fn new(isa: Isa, extensions: bool) -> Option<Self> {
+        Self::detect(isa, extensions).or_else(|| Self::detect(isa, false))
+    }
+
+    #[inline(always)]
+    pub(crate) fn base(self) -> Self {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512Vnni(token) => Self::Avx512(token.base()),
+            #[cfg(target_arch = "aarch64")]
+            Self::NeonDot(token) => Self::Neon(token.base()),
+            base => base,
+        }
     }
 
     fn detect(isa: Isa, extended: bool) -> Option<Self> {
         match (isa, extended) {
-            (Isa::Portable, _) => Some(Self::Portable(portable::Portable)),
+            (Isa::Portable, _) => Some(Self::Portable(Portable)),
             #[cfg(target_arch = "x86_64")]
-            (Isa::Avx2, _) => avx2::Avx2::detect().map(Self::Avx2),
+            (Isa::Avx2, _) => Avx2::detect().map(Self::Avx2),
             #[cfg(target_arch = "x86_64")]
-            (Isa::Avx512, true) => avx512::Avx512::detect().map(Self::Avx512Vnni),
+            (Isa::Avx512, true) => Avx512::detect().map(Self::Avx512Vnni),
             #[cfg(target_arch = "x86_64")]
-            (Isa::Avx512, false) => avx512::Avx512::detect().map(Self::Avx512),
+            (Isa::Avx512, false) => Avx512::detect().map(Self::Avx512),
             #[cfg(target_arch = "aarch64")]
-            (Isa::Neon, true) => neon::Neon::detect().map(Self::NeonDot),
+            (Isa::Neon, true) => Neon::detect().map(Self::NeonDot),
             #[cfg(target_arch = "aarch64")]
-            (Isa::Neon, false) => neon::Neon::detect().map(Self::Neon),
+            (Isa::Neon, false) => Neon::detect().map(Self::Neon),
             _ => None,
         }
     }
@@ -159,3 +140,29 @@ macro_rules! with_simd {
     };
 }
 pub(crate) use with_simd;
+
+/// As `with_simd`, without the optional extensions, so that `$body` is compiled once for both.
+macro_rules! with_base {
+    ($token:ident = $cpu:expr => $body:expr) => {
+        match $cpu.base() {
+            $crate::isa::Cpu::Portable($token) => $body,
+            #[cfg(target_arch = "x86_64")]
+            $crate::isa::Cpu::Avx2($token) => $body,
+            #[cfg(target_arch = "x86_64")]
+            $crate::isa::Cpu::Avx512($token) => $body,
+            #[cfg(target_arch = "aarch64")]
+            $crate::isa::Cpu::Neon($token) => $body,
+            #[allow(unreachable_patterns)]
+            _ => unreachable!("a base has no extensions"),
+        }
+    };
+}
+pub(crate) use with_base;
+
+/// As `with_base`, in a function that is compiled for the instruction set.
+macro_rules! vectorised {
+    ($token:ident = $cpu:expr => $body:expr) => {
+        $crate::isa::with_base!($token = $cpu => $token.enter(#[inline(always)] || $body))
+    };
+}
+pub(crate) use vectorised;

@@ -6,7 +6,8 @@ use std::mem::transmute;
 
 use half::f16;
 
-use super::simd::{LANES, PairSums, Simd, partwise};
+use super::simd::{PairSums, Simd, partwise};
+use crate::line::LANES;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Neon<const DOT: bool>(());
@@ -27,8 +28,10 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
     type Base = Neon<false>;
 
     const VECTORS: usize = 8;
-    const FLOAT_TILES: &[usize] = &[4, 2, 1, 1, 1, 1];
-    const INTEGER_TILES: &[usize] = if DOT { &[2, 2, 1, 1] } else { &[2, 1, 1, 1] };
+
+    unsafe fn assume() -> Self {
+        Self(())
+    }
 
     fn base(self) -> Self::Base {
         Neon(())
@@ -75,21 +78,19 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
         fn splat_word(; word: u32) -> I32 { vdupq_n_u32(word) }
         fn add_words(a: I32, b: I32) -> I32 { vaddq_u32(a, b) }
         fn and(a: I32, b: I32) -> I32 { vandq_u32(a, b) }
+        fn or(a: I32, b: I32) -> I32 { vorrq_u32(a, b) }
         fn shift_left(a: I32; bits: u32) -> I32 { vshlq_u32(a, vdupq_n_s32(bits as i32)) }
         fn shift_right(a: I32; bits: u32) -> I32 { vshlq_u32(a, vdupq_n_s32(-(bits as i32))) }
         fn max_word(a: I32, b: I32) -> I32 { vmaxq_u32(a, b) }
         fn to_float(a: I32) -> F32 { vcvtq_f32_s32(vreinterpretq_s32_u32(a)) }
-        fn look_up(index: I32; table: [f32; 4]) -> F32 {
-            let entry = vandq_u32(index, vdupq_n_u32(3));
-            let bytes = vmlaq_n_u32(vdupq_n_u32(0x0302_0100), entry, 0x0404_0404);
-            vreinterpretq_f32_u8(vqtbl1q_u8(vld1q_u8(table.as_ptr().cast()), vreinterpretq_u8_u32(bytes)))
+        fn look_up(bytes: I32; table: [u8; 16]) -> I32 {
+            vreinterpretq_u32_u8(vqtbl1q_u8(vld1q_u8(table.as_ptr()), vreinterpretq_u8_u32(bytes)))
         }
 
-        fn dot<const BITS>(sum: I32, codes: I32; zero: u8, x: u32) -> I32 {
-            // Both sides are signed here. Narrow codes already fit, and whole bytes do once centred.
-            let centre = vdupq_n_s8(if BITS == 8 { zero as i8 } else { 0 });
-            let codes = vsubq_s8(vreinterpretq_s8_u32(codes), centre);
-            let x = vreinterpretq_s8_u32(vdupq_n_u32(x));
+        fn dot<const WIDE>(sum: I32, bytes: I32; x: [u32; 2]) -> I32 {
+            // Both sides are signed here. Narrow bytes already fit, and wide ones do once centred.
+            let codes = veorq_s8(vreinterpretq_s8_u32(bytes), vdupq_n_s8(if WIDE { i8::MIN } else { 0 }));
+            let x = vreinterpretq_s8_u32(vdupq_n_u32(x[0]));
             if DOT {
                 sdot(sum, codes, x)
             } else {
@@ -100,8 +101,8 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
     }
 
     #[inline(always)]
-    fn dot_seed<const BITS: u32>(zero: u8, x: PairSums) -> u32 {
-        if BITS == 8 { 0 } else { x.seed_i32(zero) }
+    fn dot_seed(wide: bool, zero: u8, x: PairSums) -> u32 {
+        if wide { 0 } else { x.seed_i32(zero) }
     }
 
     #[inline(always)]

@@ -4,18 +4,17 @@ use std::mem::transmute_copy;
 
 use half::f16;
 
-use crate::lines::Line;
+use crate::line::{LANES, Line};
 
-/// Every vector has 16 lanes, one for each output column of a panel, whether that takes one
-/// register or four. So a packed layout and an order of operations serve all instruction sets.
-pub(crate) const LANES: usize = 16;
+/// The most that a dot product's length, times its narrow bytes' distance from zero, may be.
+pub(crate) const MAX_NARROW_REACH: usize = 2 * i16::MAX as usize / 127;
 
 /// A token that exists only if the CPU has an instruction set. Every operation gives the same
 /// bits as the portable one, NaN payloads aside.
 ///
 /// # Safety
 /// `F32` and `I32` are 16 lanes in order, with no padding and no invalid values.
-pub(crate) unsafe trait Simd: Copy + Send + Sync {
+pub(crate) unsafe trait Simd: Copy + Send + Sync + 'static {
     type F32: Copy;
     type I32: Copy;
     /// The same without optional dot-product instructions, so that float code is compiled once.
@@ -23,40 +22,16 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync {
 
     /// How many vectors the registers hold.
     const VECTORS: usize;
-    /// Roughly how many times as much as AVX2 it loads and multiplies in a cycle.
-    const SPEED: usize = 1;
-    /// The tiles whose sums fit in registers: for 1 row, 2 rows and so on, how many panels (1, 2
-    /// or 4) go side by side. Several read memory faster than one, and hide the multiplier's latency.
-    const FLOAT_TILES: &[usize];
-    /// The same for the integer kernel, which needs more registers for other things.
-    const INTEGER_TILES: &[usize];
-
-    /// The same for a panel and a half, which the last two are if at most 8 of their last columns
-    /// exist. Empty if half a vector would be no cheaper than a whole one.
-    const TRIMMED_TILES: &[usize] = &[];
 
     /// Whether `store_short` is as fast as a plain store.
     const MASKS_STORES: bool = false;
 
-    /// Up to this many rows, five or six dense panels make one tile: two would wait for the multiplier.
-    const MAX_WIDE_ROWS: usize = 0;
+    /// Whether `dot` multiplies wide bytes as 16-bit numbers, and so takes `x` in that form.
+    const WIDENS_BYTES: bool = false;
 
-    /// With fewer sums, a long block waits for `dot`'s latency, so its tile keeps each sum in two halves.
-    /// 0 if `dot`'s lanes may wrap.
-    const MIN_DOT_SUMS: usize = 0;
-
-    /// Up to this many rows, decoding codes anew in each tile beats decoding them once into scratch.
-    const MAX_DECODING_ROWS: usize = 6;
-    /// The same for halves. There is no limit if they widen on pipes that multiplying leaves idle.
-    const MAX_F16_ROWS: usize = usize::MAX;
-    const MAX_BF16_ROWS: usize = usize::MAX;
-
-    /// The most rows in the tile that decodes into scratch. It needs registers for decoding too.
-    const DECODING_TILE_ROWS: usize = 4;
-
-    /// How many lines ahead a tile that has all of a task's rows prefetches, by its panels. One stream
-    /// must cover memory's latency by itself; several get help from the hardware's prefetcher.
-    const STREAM_LEADS: &[usize] = &[64, 16, 8, 8];
+    /// # Safety
+    /// The CPU has the instruction set.
+    unsafe fn assume() -> Self;
 
     fn name(self) -> &'static str;
 
@@ -100,6 +75,7 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync {
     /// Wraps.
     fn add_words(self, a: Self::I32, b: Self::I32) -> Self::I32;
     fn and(self, a: Self::I32, b: Self::I32) -> Self::I32;
+    fn or(self, a: Self::I32, b: Self::I32) -> Self::I32;
     fn shift_left(self, a: Self::I32, bits: u32) -> Self::I32;
     /// Shifts zeros in.
     fn shift_right(self, a: Self::I32, bits: u32) -> Self::I32;
@@ -112,21 +88,21 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync {
     fn low_bytes(self, a: Self::I32) -> [u32; LANES / 4];
     /// Unsigned.
     fn largest_lane(self, a: Self::I32) -> u32;
-    /// `table[index & 3]`.
-    fn look_up(self, index: Self::I32, table: [f32; 4]) -> Self::F32;
+    /// Replaces each byte, which is below 16, with its entry in `table`.
+    fn look_up(self, bytes: Self::I32, table: [u8; 16]) -> Self::I32;
 
-    /// The word that a block's dot product starts from in every lane.
+    /// The word that a dot product starts from in every lane.
     ///
-    /// A dot product is `Σ (code − zero) · x` over one block, exactly. Each instruction set picks
-    /// its own way there: it may subtract `zero` in `dot` or, through the seed, beforehand. Codes
-    /// have `BITS` bits and `x` is within ±127. With 4 bits a block is at most 64 long; with 2, it
-    /// is at most 256 long and the codes are 0, 1 or 2.
-    fn dot_seed<const BITS: u32>(zero: u8, x: PairSums) -> u32;
-    /// Adds four products to each lane: its four bytes of `codes` by the four signed bytes of `x`.
-    fn dot<const BITS: u32>(self, sum: Self::I32, codes: Self::I32, zero: u8, x: u32) -> Self::I32;
+    /// A dot product is `Σ (byte − zero) · x`, exactly, with `x` within ±127. `WIDE` bytes have any
+    /// value, and a `zero` of 128. Others are below 128, and so few and so near `zero` that either
+    /// half of the sum fits 16 bits: see [`MAX_NARROW_REACH`].
+    fn dot_seed(wide: bool, zero: u8, x: PairSums) -> u32;
+    /// Adds four products to each lane: its four `bytes` by the four signed bytes of `x[0]`. If
+    /// they are widened, `x` has the first and third as 16-bit numbers, and then the other two.
+    fn dot<const WIDE: bool>(self, sum: Self::I32, bytes: Self::I32, x: [u32; 2]) -> Self::I32;
     /// The finished dot products, as signed integers.
     #[inline(always)]
-    fn dot_total<const BITS: u32>(self, sum: Self::I32) -> Self::I32 {
+    fn dot_total<const WIDE: bool>(self, sum: Self::I32) -> Self::I32 {
         sum
     }
 
@@ -156,11 +132,10 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync {
         self.as_float(self.and(self.as_words(a), self.splat_word(u32::MAX >> 1)))
     }
 
-    /// The upper lanes are 0.
+    /// The field of `len` bits that starts at `bit` in each lane.
     #[inline(always)]
-    fn lower_floats(self, values: &[f32; LANES / 2]) -> Self::F32 {
-        // SAFETY: as for `floats`.
-        unsafe { transmute_copy(&[*values, [0.0; LANES / 2]]) }
+    fn field(self, a: Self::I32, bit: u32, len: u32) -> Self::I32 {
+        self.and(self.shift_right(a, bit), self.splat_word(u32::MAX >> (32 - len)))
     }
 
     #[inline(always)]
@@ -250,17 +225,17 @@ impl PairSums {
     }
 }
 
-/// Defines operations that do the same to each of a vector's `$parts` (registers, or lanes).
+/// Defines operations that do the same to each of a vector's `$parts`, which are registers.
 /// Inside a body, the vector arguments before the `;` stand for one part.
 macro_rules! partwise {
     ($parts:tt $(
-        fn $name:ident $(<const $bits:ident>)?
+        fn $name:ident $(<const $flag:ident>)?
             ($($vector:ident: $type:ident),* $(; $($scalar:ident: $scalar_type:ty),*)?)
             -> $result:ident $body:block
     )*) => {$(
         #[inline(always)]
         #[allow(unused_unsafe)]
-        fn $name $(<const $bits: u32>)?
+        fn $name $(<const $flag: bool>)?
             (self, $($vector: Self::$type,)* $($($scalar: $scalar_type),*)?) -> Self::$result
         {
             // SAFETY: the token proves that the CPU has the instructions.

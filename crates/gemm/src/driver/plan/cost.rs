@@ -1,11 +1,10 @@
 //! A rough model of what work costs, and the sizes of batches and tasks that follow from it.
 
-use std::ops::Range;
-
-use crate::Weights;
-use crate::driver::ranges::{Cut, ranges};
-use crate::kernel::Tiling;
-use crate::lines::Line;
+use crate::driver::method::{Method, Reading};
+use crate::line::{LINE_BYTES, SPAN};
+use crate::panels::Geometry;
+use crate::ranges::Cut;
+use crate::tile::TileSet;
 
 /// A task's sums, one line for each row of each panel, fill at most 128 KiB of L2.
 pub(crate) const MAX_TASK_SUMS: usize = 2048;
@@ -49,68 +48,139 @@ const MAX_STREAMED_ROWS: usize = 48;
 /// Prepared rows of `x` take this much for each thread, or one task's rows if that is more.
 const BATCH_BYTES_PER_THREAD: usize = 1 << 20;
 
-/// What planning needs to know about a kernel.
-#[derive(Clone, Copy)]
-pub(crate) struct KernelTraits {
-    /// Without tall tiles, so that few rows can still be shared among threads.
-    pub(crate) tiling: Tiling,
-    /// The size of a prepared row of `x`.
-    pub(crate) row_lines: usize,
-    /// The most rows in a task.
-    pub(crate) max_rows: usize,
-    /// The most rows that take tall tiles.
-    pub(crate) max_tall_rows: usize,
-    /// Roughly, for one row and one panel.
-    pub(crate) cycles_per_8_k: usize,
-    /// From L2. This, not the multiplier, limits one row against f32 weights.
-    pub(crate) bytes_per_cycle: usize,
-}
+/// Unpacking the weights to f32 takes more rows to hide, and so does starting a shallow task.
+const MAX_LONG_TASK_ROWS: usize = 132;
+const MAX_SHALLOW_DEPTH: usize = 128;
 
+/// Unpacking a weight to f32 takes about as long as multiplying it by this many rows.
+const UNPACKING_ROWS: usize = 2;
+
+/// With more rows or panels, those can be shared among the threads instead of k, whose sums one
+/// thread must add up.
+const MAX_DEEP_ROWS: usize = 12;
+const MAX_DEEP_PANELS: usize = 16;
+
+/// A product's sizes and costs.
 pub(crate) struct Problem {
-    pub(crate) panels: usize,
-    pub(crate) depth: usize,
     pub(crate) threads: usize,
-    pub(crate) copies_x: bool,
-    pub(crate) kernel: KernelTraits,
+    pub(crate) panels: usize,
+    /// How many rows of `x` must be prepared.
+    pub(crate) prepared_rows: usize,
+    pub(super) k: usize,
+    rows: usize,
+    /// The most that any rows can go to.
+    experts: usize,
+    /// Without the tall ones, so that few rows can still be shared among threads.
+    tiles: TileSet,
+    max_task_rows: usize,
+    /// The size of a prepared row.
+    row_lines: usize,
+    /// For one panel: to multiply a row, to unpack its weights, and to read them from L2 or beyond.
+    row_cycles: usize,
+    unpacking_cycles: usize,
+    near_cycles: usize,
+    far_cycles: usize,
 }
 
 impl Problem {
-    pub(crate) fn is_worth_sharing(&self, rows: usize, weights: &Weights) -> bool {
+    /// On one thread.
+    #[inline(always)]
+    pub(crate) fn new(
+        weights: &Geometry,
+        method: Method,
+        rows: usize,
+        prepared_rows: usize,
+    ) -> Self {
+        let (tuning, experts) = (weights.cpu.tuning(), rows.min(weights.shape.experts));
+        let (tiles, reading) = method.tiles(weights, rows);
+        let span_cycles =
+            if method.quantizing.is_some() { tuning.integer_cycles } else { tuning.float_cycles };
+        let (row_cycles, panel_bytes) =
+            (weights.depth * span_cycles / SPAN, weights.panel_lines * LINE_BYTES);
+        let is_long = reading == Reading::Floats || weights.depth <= MAX_SHALLOW_DEPTH;
+        Self {
+            threads: 1,
+            panels: weights.panels,
+            prepared_rows,
+            k: weights.shape.k,
+            rows,
+            experts,
+            tiles: tiles.short(),
+            max_task_rows: if is_long { MAX_LONG_TASK_ROWS } else { tuning.task_rows },
+            row_lines: if prepared_rows > 0 { method.x_lines(weights) } else { 0 },
+            row_cycles,
+            unpacking_cycles: if reading == Reading::Floats {
+                UNPACKING_ROWS * row_cycles
+            } else {
+                0
+            },
+            near_cycles: panel_bytes / tuning.near_bytes_per_cycle,
+            far_cycles: panel_bytes / tuning.far_bytes_per_cycle,
+        }
+    }
+
+    pub(crate) fn is_worth_sharing(&self) -> bool {
         // One thread prepares each row, so the first is never shared.
-        let preparing = self.preparing_cycles(rows - 1);
-        let multiplying = self.cycles(rows.saturating_add(rows.min(weights.experts())) - 1);
-        let unpadded_bytes = weights.n() * weights.panel_lines * size_of::<u32>();
-        let fetching = unpadded_bytes / self.kernel.bytes_per_cycle;
-        multiplying.max(fetching).saturating_add(preparing)
-            >= MIN_SHARED_CYCLES + self.moving_cycles(rows)
+        let preparing = self.preparing_cycles(self.prepared_rows.saturating_sub(1));
+        let multiplying = self.rows.saturating_mul(self.row_cycles + EPILOGUE_CYCLES);
+        let unpacking = self.experts.saturating_mul(self.row_cycles + self.unpacking_cycles);
+        let per_panel = multiplying
+            .saturating_add(unpacking)
+            .max(self.experts.saturating_mul(self.near_cycles));
+        per_panel.saturating_mul(self.panels).saturating_add(preparing)
+            >= MIN_SHARED_CYCLES + self.moving_cycles()
     }
 
-    fn moving_cycles(&self, rows: usize) -> usize {
-        let cycles =
-            rows.saturating_mul(self.kernel.row_lines).saturating_mul(CYCLES_PER_MOVED_LINE);
-        if self.copies_x { cycles.clamp(MIN_MOVING_CYCLES, MAX_MOVING_CYCLES) } else { 0 }
+    fn moving_cycles(&self) -> usize {
+        match self.prepared_rows.saturating_mul(self.row_lines) {
+            0 => 0,
+            lines => lines
+                .saturating_mul(CYCLES_PER_MOVED_LINE)
+                .clamp(MIN_MOVING_CYCLES, MAX_MOVING_CYCLES),
+        }
     }
 
-    pub(super) fn preparing_cycles(&self, rows: usize) -> usize {
-        rows.saturating_mul(if self.copies_x { self.depth / 2 } else { 0 })
+    fn preparing_cycles(&self, rows: usize) -> usize {
+        rows.saturating_mul(self.k / 2)
     }
 
     pub(crate) fn rows_per_preparing_task(&self) -> usize {
         (MIN_TASK_CYCLES / (self.preparing_cycles(1) + EPILOGUE_CYCLES)).max(1)
     }
 
-    /// Whether a plain product needs no plan.
-    pub(crate) fn is_one_task(&self, rows: usize) -> bool {
-        self.threads == 1 && rows <= self.kernel.max_rows && rows * self.panels <= MAX_TASK_SUMS
+    /// In lines. An odd one spreads the rows over all of a cache's sets.
+    pub(crate) fn prepared_stride(&self) -> usize {
+        self.row_lines | 1
     }
 
-    /// Cuts `rows` rows into batches of nearly equal size.
-    pub(crate) fn batches(&self, rows: usize) -> impl Iterator<Item = Range<usize>> + use<> {
-        let row_lines = if self.copies_x { self.kernel.row_lines } else { 0 };
-        let row_bytes = (row_lines + 1) * size_of::<Line>();
-        let tasks =
-            (self.threads * BATCH_BYTES_PER_THREAD / row_bytes / self.kernel.max_rows).max(1);
-        ranges(0..rows, self.even_rows(rows, tasks * self.kernel.max_rows))
+    /// Whether a plain product needs no plan.
+    pub(crate) fn is_one_task(&self) -> bool {
+        self.threads == 1
+            && self.rows <= self.max_task_rows
+            && self.rows * self.panels <= MAX_TASK_SUMS
+    }
+
+    /// Whether a plain product has too few outputs for its threads, and a long enough k to share.
+    pub(crate) fn is_deep(&self) -> bool {
+        self.threads > 1
+            && self.rows <= MAX_DEEP_ROWS
+            && self.k >= 2 * SPAN
+            && self.panels <= MAX_DEEP_PANELS.min(2 * self.threads)
+            && self.panels < self.tiles.width(self.rows) * self.threads
+    }
+
+    pub(super) fn cut_k(&self, tasks: usize) -> Cut {
+        Cut { len: self.k, unit: SPAN, parts: tasks.min(self.k.div_ceil(SPAN)) }
+    }
+
+    /// The size of all batches but the last, which is nearly as large.
+    pub(crate) fn batch_rows(&self) -> usize {
+        if self.rows <= self.max_task_rows {
+            return self.rows;
+        }
+        let row_bytes = (self.row_lines + 1) * LINE_BYTES;
+        let tasks = (self.threads * BATCH_BYTES_PER_THREAD / row_bytes / self.max_task_rows).max(1);
+        self.even_rows(self.rows, tasks * self.max_task_rows)
     }
 
     /// A size of about `limit` or less that cuts `rows` evenly, into whole tiles.
@@ -118,7 +188,7 @@ impl Problem {
         if rows <= limit {
             return rows;
         }
-        rows.div_ceil(rows.div_ceil(limit)).next_multiple_of(self.kernel.tiling.max_rows())
+        rows.div_ceil(rows.div_ceil(limit)).next_multiple_of(self.tiles.max_rows())
     }
 
     /// How many tasks a batch of so many cycles should have.
@@ -133,15 +203,14 @@ impl Problem {
     /// Cuts an expert's rows into bands, for its `share` of the batch's `tasks`. Cutting panels
     /// reads the weights only once, so rows are cut only if they are too many or panels run out.
     pub(super) fn cut_rows(&self, rows: usize, share: f64, tasks: f64) -> Cut {
-        let KernelTraits { tiling, max_rows, .. } = self.kernel;
-        let (tile, threads) = (tiling.max_rows(), whole(share * self.threads as f64));
+        let max_rows = self.max_task_rows;
+        let (tile, threads) = (self.tiles.max_rows(), whole(share * self.threads as f64));
         if rows < 2 * tile {
             return Cut { len: rows, unit: 1, parts: 1 };
         }
-        let is_streamed =
-            self.depth <= MAX_STREAMED_DEPTH && rows * self.panels >= MIN_STREAMED_SUMS;
+        let is_streamed = self.k <= MAX_STREAMED_DEPTH && rows * self.panels >= MIN_STREAMED_SUMS;
         let max_rows = if is_streamed { max_rows.min(MAX_STREAMED_ROWS) } else { max_rows };
-        let narrowest = MAX_UNCUT_PANELS.max(MIN_ROW_DEPTH / self.depth.max(1));
+        let narrowest = MAX_UNCUT_PANELS.max(MIN_ROW_DEPTH / self.k.max(1));
         let pieces = (self.panels / narrowest).max(1);
         let needed = if pieces < 2 * threads { threads.min(rows / tile) } else { 1 };
         let most = needed.max(rows / tile / TILES_PER_BAND);
@@ -158,8 +227,7 @@ impl Problem {
 
     /// Cuts the panels into whole strips, for a band with a `share` of the batch's `tasks`.
     pub(super) fn cut_panels(&self, rows: usize, share: f64, tasks: f64) -> Cut {
-        let (mut width, threads) =
-            (self.kernel.tiling.panels(rows), whole(share * self.threads as f64));
+        let (mut width, threads) = (self.tiles.width(rows), whole(share * self.threads as f64));
         let mut most = self.panels.div_ceil(width);
         if share * self.threads as f64 <= 1.0 && self.panels <= MAX_UNCUT_PANELS {
             most = 1;
@@ -172,12 +240,12 @@ impl Problem {
         Cut { len: self.panels, unit: width, parts: count.min(most).max(fewest) }
     }
 
-    /// Fetching and decoding the weights costs about as much as one more row.
+    /// What one expert takes with so many rows.
     pub(super) fn cycles(&self, rows: usize) -> usize {
-        let multiplying = self.depth.div_ceil(8) * self.kernel.cycles_per_8_k;
-        let per_panel =
-            rows.saturating_mul(multiplying + EPILOGUE_CYCLES).saturating_add(multiplying);
-        per_panel.saturating_mul(self.panels)
+        let multiplying = rows.saturating_mul(self.row_cycles + EPILOGUE_CYCLES);
+        multiplying
+            .saturating_add(self.unpacking_cycles + self.far_cycles)
+            .saturating_mul(self.panels)
     }
 }
 

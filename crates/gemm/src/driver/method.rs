@@ -1,0 +1,91 @@
+//! Which tiles a product uses, and what must happen to its weights before they can read them.
+
+use crate::element::Dtype;
+use crate::encoding::{Encoding, Scaling};
+use crate::isa::{Simd, with_simd};
+use crate::layout::Quantizing;
+use crate::line::LANES;
+use crate::panels::Geometry;
+use crate::tile::TileSet;
+
+/// A precision, for some weights.
+#[derive(Clone, Copy)]
+pub(crate) struct Method {
+    /// For `Int8`.
+    pub(super) quantizing: Option<Quantizing>,
+}
+
+/// What tiles read. Unpacking into scratch costs a pass, and saves each tile of rows doing it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reading {
+    Packed,
+    Bytes,
+    Floats,
+}
+
+impl Method {
+    pub(crate) const FLOAT: Self = Self { quantizing: None };
+
+    /// `None` if the weights have no codes.
+    #[inline]
+    pub(crate) fn integer(weights: &Geometry) -> Option<Self> {
+        fn widens<S: Simd>(_: S) -> bool {
+            S::WIDENS_BYTES
+        }
+        let Encoding::Coded(coding) = weights.encoding else { return None };
+        let (wide, by_row) = (coding.codes.is_wide(), matches!(coding.scaling, Scaling::Matrix));
+        let widened = wide && with_simd!(s = weights.cpu => widens(s));
+        Some(Self {
+            quantizing: Some(Quantizing {
+                block: coding.block,
+                by_row,
+                zero: coding.zero,
+                wide,
+                widened,
+            }),
+        })
+    }
+
+    /// The words that the first `depth` values take in a row of `x`, as tiles read it.
+    #[inline(always)]
+    pub(super) fn x_words(&self, depth: usize) -> usize {
+        self.quantizing.map_or(depth, |quantizing| quantizing.words(depth))
+    }
+
+    #[inline(always)]
+    pub(super) fn x_lines(&self, weights: &Geometry) -> usize {
+        self.x_words(weights.depth).div_ceil(LANES)
+    }
+
+    /// For a task of so many rows and panels.
+    #[inline(always)]
+    pub(super) fn tiles_suiting(
+        &self,
+        weights: &Geometry,
+        rows: usize,
+        panels: usize,
+    ) -> (TileSet, Reading) {
+        let (tiles, reading) = self.tiles(weights, rows);
+        let widens =
+            reading == Reading::Packed && !matches!(weights.encoding, Encoding::Dense(Dtype::F32));
+        (tiles.suiting(rows, panels, widens), reading)
+    }
+
+    #[inline(always)]
+    pub(super) fn tiles(&self, weights: &Geometry, rows: usize) -> (TileSet, Reading) {
+        let cpu = weights.cpu;
+        match (&weights.encoding, self.quantizing) {
+            (&Encoding::Dense(dtype), _)
+                if dtype == Dtype::F32 || rows <= cpu.tuning().max_widening_rows =>
+            {
+                (cpu.float_tiles(dtype), Reading::Packed)
+            }
+            (Encoding::Coded(coding), Some(quantizing)) => match cpu.code_tiles(coding.codes, rows)
+            {
+                Some(tiles) => (tiles, Reading::Packed),
+                None => (cpu.byte_tiles(quantizing.wide), Reading::Bytes),
+            },
+            _ => (cpu.float_tiles(Dtype::F32), Reading::Floats),
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! One task's loops: *stretches* of k that keep `x` in L2, then strips of panels, then spans.
+
+use std::ops::Range;
+
+use super::method::{Method, Reading};
+use super::plan::Task;
+use crate::element::Dtype;
+use crate::encoding::Encoding;
+use crate::layout::{Block, Coded, MAX_SMALL_SCALES, XRows, dense_to_floats};
+use crate::line::{LANES, Line, SPAN, Strided};
+use crate::panels::{Panels, spaced};
+use crate::ranges::ranges;
+use crate::tile::{Fetch, IntegerOperands, Strip, Sums, TileSet};
+
+/// A task keeps this much of `x` in L2 while the weights stream past: half of a small L2.
+const X_WORDS_IN_L2: usize = 64 << 10;
+
+/// A strip has several tiles' width while a span of it has fewer lines than this.
+const STRIP_LINES: usize = 512;
+
+/// The most panels in a strip of codes, whose scales may need room.
+const MAX_CODED_PANELS: usize = 16;
+
+/// Few rows read unpacked weights as fast as they are written, so those must stay in L1.
+const L1_LINES: usize = 256;
+const MAX_L1_ROWS: usize = 12;
+
+/// The widest tile's span in f32, and half as much again for a last strip.
+const UNPACKED_LINES: usize = 6 * spaced(SPAN);
+const SCALE_LINES: usize = 2 * MAX_CODED_PANELS * MAX_SMALL_SCALES;
+pub(super) const SPARE_LINES: usize = SCALE_LINES + UNPACKED_LINES;
+
+/// Trimming the last half panel takes a strip of its own, which pays from this many rows times k.
+const MIN_TRIMMED_WORK: usize = 1024;
+
+/// Fewer rows wait for the multiplier's latency, which trimming does not shorten.
+const MIN_TRIMMED_ROWS: usize = 3;
+
+/// Weights of at most this many lines are taken to be in L2, from their last use or from packing.
+const CACHED_LINES: usize = 4096;
+
+pub(super) struct Walk<'a> {
+    pub(super) weights: Panels<'a>,
+    pub(super) method: Method,
+    pub(super) task: &'a Task,
+    /// From k = 0.
+    pub(super) x: XRows<'a>,
+    /// Where the sums go between spans, and after the last.
+    pub(super) partial: Sums<'a>,
+    pub(super) last: Sums<'a>,
+}
+
+impl Walk<'_> {
+    /// Writes all of the task's sums. Tiles that read dense weights as packed need no `spare`.
+    pub(super) fn run(&self, spare: &mut [Line]) {
+        let (geometry, Task { rows, panels, ks, .. }) = (self.weights.geometry, self.task);
+        let (tiles, reading) = self.method.tiles_suiting(geometry, rows.len(), panels.len());
+        let (whole, trimmed) = self.trim(reading);
+        let (tile, width) = (tiles.width(rows.len()), self.strip_width(&tiles, reading));
+        for stretch in ranges(ks.clone(), self.stretch_len()) {
+            let mut start = panels.start;
+            while start < panels.end {
+                let (len, tiles) = match whole - start {
+                    0 => (2, &trimmed),
+                    // The last strip must not be left with half a tile or less.
+                    left if left <= width + tile / 2 => (left, &tiles),
+                    _ => (width, &tiles),
+                };
+                for span in ranges(stretch.clone(), SPAN) {
+                    let fetch = self.upcoming(start..start + len, &span, &stretch);
+                    self.multiply(start..start + len, span, (tiles, reading), fetch, spare);
+                }
+                start += len;
+            }
+        }
+    }
+
+    /// Where the whole panels end, and the tiles for the last two if they are better taken as one and a half.
+    #[inline(always)]
+    fn trim(&self, reading: Reading) -> (usize, TileSet) {
+        let (geometry, Task { rows, panels, ks, .. }) = (self.weights.geometry, self.task);
+        let (Encoding::Dense(dtype), Reading::Packed) = (geometry.encoding, reading) else {
+            return (panels.end, geometry.cpu.trimmed_tiles(Dtype::F32));
+        };
+        let tiles = geometry.cpu.trimmed_tiles(dtype);
+        let pays = tiles.max_rows() > 0
+            && panels.end * LANES >= geometry.shape.n + LANES / 2
+            && rows.len() >= MIN_TRIMMED_ROWS
+            && (panels.len() == 2 || panels.len() > 2 && rows.len() * ks.len() >= MIN_TRIMMED_WORK);
+        (panels.end - if pays { 2 } else { 0 }, tiles)
+    }
+
+    #[inline(always)]
+    fn strip_width(&self, tiles: &TileSet, reading: Reading) -> usize {
+        let (geometry, tile) = (self.weights.geometry, tiles.width(self.task.rows.len()));
+        let depth = SPAN.min(geometry.depth);
+        let lines = match reading {
+            Reading::Packed => geometry.span_stride.min(geometry.panel_lines),
+            Reading::Bytes | Reading::Floats => depth,
+        };
+        let width = tile * (STRIP_LINES >> (tile * lines).next_power_of_two().ilog2()).max(1);
+        match geometry.encoding {
+            Encoding::Dense(_) => width,
+            Encoding::Coded(_) => width.min(MAX_CODED_PANELS),
+        }
+    }
+
+    #[inline(always)]
+    fn stretch_len(&self) -> usize {
+        let (rows, k) = (self.task.rows.len(), self.task.ks.len());
+        match rows * self.method.x_words(k) {
+            ..=X_WORDS_IN_L2 => k,
+            _ => (X_WORDS_IN_L2 / (rows * self.method.x_words(SPAN))).max(1) * SPAN,
+        }
+    }
+
+    /// What to prefetch during one span of a strip: the next that is multiplied. A short span
+    /// leaves no time to fetch what follows it, so the one before it does.
+    #[inline(always)]
+    fn upcoming(&self, strip: Range<usize>, span: &Range<usize>, stretch: &Range<usize>) -> Fetch {
+        let (Panels { geometry, lines: all, .. }, Task { expert, panels, ks, .. }) =
+            (self.weights, self.task);
+        let (panel, k) = if span.end + SPAN / 2 <= stretch.end {
+            (strip.start, span.end)
+        } else if strip.end < panels.end || stretch.end == ks.end {
+            (strip.end, stretch.start)
+        } else {
+            (panels.start, stretch.end)
+        };
+        // Past the last panel there may be no memory, and each prefetch would walk the page tables.
+        let offset = self.weights.offset(*expert, panel.min(geometry.panels - strip.len()), k);
+        let lines =
+            geometry.span_stride.min(geometry.panel_lines - k / SPAN * geometry.span_stride);
+        Fetch {
+            start: all.as_ptr().wrapping_add(offset),
+            panel_stride: geometry.panel_stride,
+            lines: if all.len() <= CACHED_LINES { 0 } else { lines },
+        }
+    }
+
+    #[inline(always)]
+    fn multiply(
+        &self,
+        panels: Range<usize>,
+        span: Range<usize>,
+        (tiles, reading): (&TileSet, Reading),
+        fetch: Fetch,
+        spare: &mut [Line],
+    ) {
+        let (geometry, task) = (self.weights.geometry, self.task);
+        let (scales, unpacked) = spare.split_at_mut(SCALE_LINES.min(spare.len()));
+        let (block, coded) = self.weights.span(task.expert, panels.clone(), span.start, scales);
+        let integer =
+            coded.zip(self.method.quantizing).map(|(weights, x)| IntegerOperands { weights, x });
+        let (partial, last) = (
+            self.partial.panels(panels.start - task.panels.start, panels.len()),
+            self.last.panels(panels.start - task.panels.start, panels.len()),
+        );
+        let mut strip = Strip {
+            x: self.x.skip(0, self.method.x_words(span.start)),
+            rows: task.rows.len(),
+            weights: block.weights,
+            panels: panels.len(),
+            depth: if integer.is_some() {
+                span.len().next_multiple_of(crate::layout::CODE_RUN)
+            } else {
+                span.len()
+            },
+            integer: integer.as_ref(),
+            begun: None,
+            earlier: (span.start > task.ks.start).then_some(&partial),
+            out: if span.end == task.ks.end { &last } else { &partial },
+            fetch,
+        };
+        match (reading, coded) {
+            (Reading::Packed, _) => {}
+            (Reading::Bytes, Some(coded)) => {
+                let stride = spaced(strip.depth / 4);
+                coded.to_bytes(geometry.cpu, block, strip.depth, unpacked, stride);
+                strip.weights = Strided { data: unpacked, stride };
+            }
+            _ => return self.multiply_unpacked(&strip, (block, coded), tiles, unpacked),
+        }
+        strip.multiply(tiles);
+    }
+
+    /// Multiplies a strip by way of f32 weights in `spare`.
+    fn multiply_unpacked(
+        &self,
+        strip: &Strip<'_>,
+        (block, coded): (Block<'_>, Option<Coded<'_>>),
+        tiles: &TileSet,
+        spare: &mut [Line],
+    ) {
+        let geometry = self.weights.geometry;
+        let is_chunked = strip.rows <= MAX_L1_ROWS && strip.panels * strip.depth > L1_LINES;
+        let chunk = if is_chunked {
+            (L1_LINES >> strip.panels.ilog2()).max(crate::layout::CODE_RUN)
+        } else {
+            SPAN
+        };
+        let (begun, floats) =
+            spare.split_at_mut(if is_chunked { strip.rows * strip.panels } else { 0 });
+        let begun =
+            if is_chunked { Sums::in_lines(begun, strip.rows, strip.panels) } else { *strip.out };
+        let (mut fetch, chunks) = (strip.fetch, (strip.depth + chunk - 1) >> chunk.ilog2());
+        fetch.lines = fetch.lines.div_ceil(chunks);
+        for ks in ranges(0..strip.depth, chunk) {
+            let padded = ks.start..geometry.encoding.depth(ks.end);
+            let stride = spaced(padded.len());
+            if let Encoding::Dense(dtype) = geometry.encoding {
+                dense_to_floats(geometry.cpu, dtype, block, padded, floats, stride);
+            } else if let Some(coded) = coded {
+                coded.to_floats(geometry.cpu, block, padded, floats, stride);
+            }
+            let is_last = ks.end == strip.depth;
+            Strip {
+                x: strip.x.skip(0, ks.start),
+                weights: Strided { data: floats, stride },
+                depth: ks.len(),
+                begun: (ks.start > 0).then_some(&begun),
+                earlier: strip.earlier.filter(|_| is_last),
+                out: if is_last { strip.out } else { &begun },
+                fetch,
+                ..*strip
+            }
+            .multiply(tiles);
+            fetch.start = fetch.start.wrapping_add(fetch.lines);
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! A packed format as data: which layouts its codes and scales have. Kernels need no more.
+//!
+//! A panel is a run of spans. Each has a header, with the span's scales, and then its weights.
+
+use crate::element::Dtype;
+use crate::isa::MAX_NARROW_REACH;
+use crate::layout::{CODE_RUN, Codes, ScaleLayout, Scales, SmallScales};
+use crate::line::SPAN;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Encoding {
+    Dense(Dtype),
+    Coded(Coding),
+}
+
+/// Weights that are `scale · code + bias`, or without biases `scale · (code − zero)`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Coding {
+    pub(crate) codes: Codes,
+    /// `Int8` multiplies `code − zero`, so with biases this is the middle of the codes.
+    pub(crate) zero: u8,
+    pub(crate) scaling: Scaling,
+    /// How many k `Int8` sums in integers at a time.
+    pub(crate) block: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Scaling {
+    /// One scale for the matrix, kept beside its panels. A row of `x` then has one step too.
+    Matrix,
+    /// Floats, which tiles read where they lie.
+    Floats(ScaleLayout),
+    Small(SmallScales),
+}
+
+impl Scaling {
+    /// As tiles read the scales.
+    #[inline(always)]
+    pub(crate) const fn layout(self) -> ScaleLayout {
+        match self {
+            Self::Matrix => Scales::NONE.layout,
+            Self::Floats(layout) => layout,
+            Self::Small(small) => small.decoded(),
+        }
+    }
+}
+
+impl Coding {
+    /// With the longest block, up to `max_block`, that one scale and 16-bit sums allow.
+    pub(crate) const fn new(codes: Codes, zero: u8, scaling: Scaling, max_block: usize) -> Self {
+        assert!(!codes.is_wide() || zero == 128);
+        let mut block = max_block;
+        while block > scaling.layout().group
+            || !codes.is_wide() && block * codes.reach(zero) > MAX_NARROW_REACH
+        {
+            block /= 2;
+        }
+        Self { codes, zero, scaling, block }
+    }
+}
+
+impl Encoding {
+    /// `k` with its padding.
+    pub(crate) fn depth(&self, k: usize) -> usize {
+        k.next_multiple_of(match self {
+            Self::Dense(dtype) => 4 / dtype.bytes(),
+            Self::Coded(_) => CODE_RUN,
+        })
+    }
+
+    /// The lines of a span's header, and then of its weights, if it has `depth` values of k.
+    #[inline(always)]
+    pub(crate) fn span_lines(&self, depth: usize) -> (usize, usize) {
+        match self {
+            Self::Dense(dtype) => (0, depth * dtype.bytes() / 4),
+            Self::Coded(Coding { codes, scaling, .. }) => {
+                let header = match scaling {
+                    Scaling::Matrix => 0,
+                    Scaling::Floats(layout) => layout.lines(depth),
+                    Scaling::Small(small) => small.lines(depth).0 + small.lines(depth).1,
+                };
+                (header, codes.lines(depth))
+            }
+        }
+    }
+
+    /// The lines of a panel of `depth` values of k.
+    pub(crate) fn lines(&self, depth: usize) -> usize {
+        let of_span = |depth: usize| self.span_lines(depth).0 + self.span_lines(depth).1;
+        depth / SPAN * of_span(SPAN) + of_span(depth % SPAN)
+    }
+}

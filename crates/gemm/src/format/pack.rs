@@ -1,0 +1,107 @@
+//! What a format must do to be packed, and the part of it that all formats of codes share.
+
+use std::ops::Range;
+
+use super::Format;
+use crate::element::{Floats, typed};
+use crate::encoding::{Coding, Encoding, Scaling};
+use crate::error::Error;
+use crate::layout::{Codes, DenseLayout, MAX_SMALL_SCALES, pack_codes};
+use crate::line::{LANES, Line, SPAN, cast_mut};
+use crate::panels::Geometry;
+use crate::ranges::ranges;
+use crate::shape::Shape;
+
+/// For the columns past the edge. As a power, 0 would be subnormal, and so slow.
+const PADDING_SCALES: Line = Line([0x8080_8080; LANES]);
+
+pub(crate) trait Pack: Sync {
+    /// Finds every fault, so that nothing can fail once packing has begun.
+    fn check(&self) -> Result<(Shape, Format, Encoding), Error>;
+
+    /// An expert's scale, where the encoding has one for each matrix.
+    fn scale(&self, _expert: usize) -> f32 {
+        1.0
+    }
+
+    fn pack(&self, panel: Panel<'_>);
+}
+
+/// One panel to be filled.
+pub(crate) struct Panel<'a> {
+    pub(crate) geometry: &'a Geometry,
+    pub(crate) expert: usize,
+    /// Its outputs: 16, or fewer at the edge.
+    pub(crate) columns: Range<usize>,
+    /// From [`Pack::scale`].
+    pub(crate) scale: f32,
+    /// Zeroed.
+    pub(crate) lines: &'a mut [Line],
+}
+
+/// One output's weights over a span, for a format to fill in.
+pub(super) struct Column<'a> {
+    /// One in each byte. Those past the row's end meet zeros, and may be anything.
+    pub(super) codes: &'a mut [u8; SPAN],
+    pub(super) small_scales: &'a mut [u8; MAX_SMALL_SCALES],
+    header: &'a mut [Line],
+    lane: usize,
+}
+
+impl Column<'_> {
+    /// Sets the `index`-th float of the header. A group's bias follows its scale.
+    #[inline(always)]
+    pub(super) fn set_float<T: DenseLayout>(&mut self, index: usize, value: T) {
+        cast_mut(self.header)[T::position(index, self.lane)] = value;
+    }
+}
+
+impl Panel<'_> {
+    /// Fills the panel from `read(output, ks, column)`, for each output and each span's k.
+    pub(super) fn pack_codes(self, read: &dyn Fn(usize, Range<usize>, &mut Column<'_>)) {
+        let &Geometry { cpu, shape, encoding, depth, span_stride, .. } = self.geometry;
+        let Encoding::Coded(Coding { codes: layout, scaling, .. }) = encoding else {
+            unreachable!("dense weights have no codes")
+        };
+        let (mut codes, mut quads) = ([0; SPAN], [Line::default(); SPAN / 4]);
+        let (mut small_scales, mut scale_quads) =
+            ([0; MAX_SMALL_SCALES], [PADDING_SCALES; MAX_SMALL_SCALES / 4]);
+        for (span, lines) in ranges(0..depth, SPAN).zip(self.lines.chunks_mut(span_stride)) {
+            let (header, lines) = lines.split_at_mut(encoding.span_lines(span.len()).0);
+            for (lane, output) in self.columns.clone().enumerate() {
+                let mut column =
+                    Column { codes: &mut codes, small_scales: &mut small_scales, header, lane };
+                read(output, span.start..span.end.min(shape.k), &mut column);
+                set_lane(&mut quads[..span.len() / 4], lane, &codes);
+                if let Scaling::Small(_) = scaling {
+                    set_lane(&mut scale_quads, lane, &small_scales);
+                }
+            }
+            pack_codes(cpu, layout, &quads, lines);
+            if let Scaling::Small(small) = scaling {
+                pack_codes(
+                    cpu,
+                    Codes::Bits(small.bits()),
+                    &scale_quads,
+                    &mut header[small.lines(span.len()).0..],
+                );
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn set_lane(quads: &mut [Line], lane: usize, bytes: &[u8]) {
+    for (quad, four) in quads.iter_mut().zip(bytes.as_chunks().0) {
+        quad.0[lane] = u32::from_le_bytes(*four);
+    }
+}
+
+/// An infinite scale would make NaNs of the padding, and is a sign of a damaged file anyway.
+pub(crate) fn check_finite(name: &str, values: Floats<'_>) -> Result<(), Error> {
+    let any_bad = typed!(Floats(values) = values => values.iter().fold(false, |bad, value| bad | !value.is_finite()));
+    match any_bad.then(|| (0..values.len()).find(|&at| !values.get(at).is_finite())).flatten() {
+        Some(at) => Err(Error::invalid(format!("{name}[{at}]"), values.get(at), "a finite number")),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,76 @@
+//! What turns codes into weights: `scale · code + bias`, or without biases `scale · (code − zero)`.
+//!
+//! Each group of k has a scale for each column and then, if there are any, a bias for each. They
+//! lie as one or two k of dense weights do.
+
+use crate::element::Dtype;
+use crate::isa::Simd;
+use crate::layout::dense::DenseLayout;
+use crate::line::{LANES, Line, Strided};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ScaleLayout {
+    /// bf16 needs biases, to fill its words.
+    pub(crate) dtype: Dtype,
+    pub(crate) biased: bool,
+    /// How many k share a scale: a power of two from 16 to a span.
+    pub(crate) group: usize,
+}
+
+impl ScaleLayout {
+    #[inline(always)]
+    pub(crate) const fn group_bytes(self) -> usize {
+        (LANES * self.dtype.bytes()) << self.biased as u32
+    }
+
+    /// The lines that hold the scales of `depth` values of k.
+    #[inline(always)]
+    pub(crate) const fn lines(self, depth: usize) -> usize {
+        let groups = (depth + self.group - 1) >> self.group.trailing_zeros();
+        (groups * self.group_bytes()).div_ceil(size_of::<Line>())
+    }
+
+    /// The scales and the biases at `group`. The biases are 0 if there are none.
+    ///
+    /// # Safety
+    /// `group_bytes` can be read there, at a multiple of that from the start of a line.
+    #[inline(always)]
+    pub(crate) unsafe fn read<S: Simd>(self, s: S, group: *const u8) -> (S::F32, S::F32) {
+        let (first, none) = (group.cast(), s.splat(0.0));
+        // SAFETY: as the caller promises.
+        unsafe {
+            crate::with_dtype!(T = self.dtype => {
+                (T::read(s, first, 0), if self.biased { T::read(s, first, 1) } else { none })
+            })
+        }
+    }
+}
+
+/// The scales of some panels, from the start of a span.
+#[derive(Clone, Copy)]
+pub(crate) struct Scales<'a> {
+    pub(crate) panels: Strided<'a, Line>,
+    pub(crate) layout: ScaleLayout,
+}
+
+impl Scales<'_> {
+    /// For dense weights.
+    pub(crate) const NONE: Self = Self {
+        panels: Strided::EMPTY,
+        layout: ScaleLayout { dtype: Dtype::F32, biased: false, group: crate::line::SPAN },
+    };
+
+    #[inline(always)]
+    pub(crate) fn hold(&self, panels: usize, depth: usize) -> bool {
+        let ScaleLayout { dtype, biased, .. } = self.layout;
+        (biased || dtype != Dtype::Bf16) && self.panels.holds(panels, self.layout.lines(depth))
+    }
+
+    /// Where the scales of one panel's `k`-th weights are.
+    #[inline(always)]
+    pub(crate) fn at(&self, panel: usize, k: usize) -> *const u8 {
+        let first = self.panels.data.as_ptr().wrapping_add(panel * self.panels.stride);
+        let group = k >> self.layout.group.trailing_zeros();
+        first.cast::<u8>().wrapping_add(group * self.layout.group_bytes())
+    }
+}

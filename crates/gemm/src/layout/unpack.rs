@@ -1,0 +1,142 @@
+//! From one layout to another: codes to bytes or floats for the tiles that share them, and bytes
+//! to codes for packing. Each is compiled once for a layout and an instruction set.
+
+use std::ops::Range;
+
+use super::codes::{CodeLayout, Codes, with_codes};
+use super::dense::DenseLayout;
+use super::scales::Scales;
+use crate::element::Dtype;
+use crate::isa::{Cpu, Simd, vectorised};
+use crate::line::{Line, Strided};
+use crate::unroll::unroll;
+
+/// Some panels over one span.
+#[derive(Clone, Copy)]
+pub(crate) struct Block<'a> {
+    /// From the start of the span's codes or floats.
+    pub(crate) weights: Strided<'a, Line>,
+    pub(crate) panels: usize,
+}
+
+/// What a [`Block`]'s codes mean.
+#[derive(Clone, Copy)]
+pub(crate) struct Coded<'a> {
+    pub(crate) codes: Codes,
+    /// The value that dot products take as zero.
+    pub(crate) zero: u8,
+    pub(crate) scales: Scales<'a>,
+}
+
+impl Coded<'_> {
+    /// Writes the values of `depth` codes of each panel as bytes, to runs of `stride` lines.
+    pub(crate) fn to_bytes(
+        &self,
+        cpu: Cpu,
+        block: Block<'_>,
+        depth: usize,
+        out: &mut [Line],
+        stride: usize,
+    ) {
+        let table = self.codes.table();
+        with_codes!(C = self.codes => vectorised!(s = cpu => for panel in 0..block.panels {
+            to_bytes::<_, C>(s, block.weights.run(panel), table, &mut out[panel * stride..][..depth / 4]);
+        }));
+    }
+
+    /// Writes each panel's weights at `ks` as f32, to runs of `stride` lines.
+    pub(crate) fn to_floats(
+        &self,
+        cpu: Cpu,
+        block: Block<'_>,
+        ks: Range<usize>,
+        out: &mut [Line],
+        stride: usize,
+    ) {
+        assert!(self.scales.hold(block.panels, ks.end));
+        let weights = block.weights.skip(0, self.codes.lines(ks.start));
+        with_codes!(C = self.codes => vectorised!(s = cpu => for panel in 0..block.panels {
+            let (lines, out) = (weights.run(panel), &mut out[panel * stride..][..ks.len()]);
+            // SAFETY: the panel has scales for these k, as checked.
+            unsafe { self.panel_to_floats::<_, C>(s, lines, (panel, ks.start), out) };
+        }));
+    }
+
+    /// # Safety
+    /// `panel` has scales for each k of `out`, which starts at `first_k`.
+    #[inline(always)]
+    unsafe fn panel_to_floats<S: Simd, C: CodeLayout>(
+        &self,
+        s: S,
+        lines: &[Line],
+        (panel, first_k): (usize, usize),
+        out: &mut [Line],
+    ) {
+        let (Self { codes, scales, .. }, zero) = (*self, s.splat(self.zero.into()));
+        let runs = lines.chunks_exact(C::LINES).zip(out.chunks_exact_mut(4 * C::QUADS));
+        for (run, (lines, out)) in runs.enumerate() {
+            unroll!(half in 2 below C::QUADS / 4 => {
+                let group = scales.at(panel, first_k + 4 * C::QUADS * run + 16 * half);
+                // SAFETY: as the caller promises.
+                let (scale, mut bias) = unsafe { scales.layout.read(s, group) };
+                // Exact, and one step less for each weight. A table's scales may be too large for it.
+                if !scales.layout.biased && !C::LOOKS_UP {
+                    bias = s.sub(bias, s.mul(scale, zero));
+                }
+                unroll!(index in 4 => {
+                    let quad = 4 * half + index;
+                    // SAFETY: `lines` has the layout's length.
+                    let bytes = s.pin(unsafe { C::read(s, lines.as_ptr(), quad, codes.table()) });
+                    unroll!(byte in 4 => {
+                        let code = s.to_float(s.field(bytes, 8 * byte as u32, 8));
+                        let code = if C::LOOKS_UP { s.sub(code, zero) } else { code };
+                        out[4 * quad + byte] = s.to_line(s.mul_add(scale, code, bias));
+                    });
+                });
+            });
+        }
+    }
+}
+
+#[inline(always)]
+fn to_bytes<S: Simd, C: CodeLayout>(s: S, lines: &[Line], table: &[u8; 16], out: &mut [Line]) {
+    for (lines, out) in lines.chunks_exact(C::LINES).zip(out.chunks_exact_mut(C::QUADS)) {
+        unroll!(quad in 8 below C::QUADS => {
+            // SAFETY: `lines` has the layout's length.
+            out[quad] = s.to_line(s.as_float(s.pin(unsafe { C::read(s, lines.as_ptr(), quad, table) })));
+        });
+    }
+}
+
+/// As [`Coded::to_floats`], for dense weights. `ks` starts at a whole line.
+pub(crate) fn dense_to_floats(
+    cpu: Cpu,
+    dtype: Dtype,
+    block: Block<'_>,
+    ks: Range<usize>,
+    out: &mut [Line],
+    stride: usize,
+) {
+    crate::with_dtype!(T = dtype => vectorised!(s = cpu => for panel in 0..block.panels {
+        let lines = &block.weights.run(panel)[ks.start / T::PER_LINE..];
+        let out = &mut out[panel * stride..][..ks.len().next_multiple_of(T::PER_LINE)];
+        for (line, out) in lines.iter().zip(out.chunks_exact_mut(T::PER_LINE)) {
+            unroll!(k in 2 below T::PER_LINE => {
+                // SAFETY: a line has so many k.
+                out[k] = s.to_line(s.as_float(s.pin(s.as_words(unsafe { T::read(s, line, k) }))));
+            });
+        }
+    }));
+}
+
+/// Fills the zeroed `out` from `quads`, which have a code in each byte.
+pub(crate) fn pack_codes(cpu: Cpu, codes: Codes, quads: &[Line], out: &mut [Line]) {
+    with_codes!(C = Codes::Bits(codes.bits()) => vectorised!(s = cpu => {
+        if const { C::BITS == 8 } {
+            return out.copy_from_slice(&quads[..out.len()]);
+        }
+        for (quads, out) in quads.chunks_exact(C::QUADS).zip(out.chunks_exact_mut(C::LINES)) {
+            unroll!(quad in 8 below C::QUADS => { C::write(s, out, quad, s.words(&quads[quad])); });
+        }
+    }));
+}

@@ -1,0 +1,223 @@
+//! Rows of `x` as tiles read them: f32 for float tiles, and quantized blocks for integer ones.
+
+use crate::element::{Float, Floats, typed};
+use crate::isa::{Cpu, PairSums, Simd, vectorised, with_simd};
+use crate::line::{LANES, Line, SPAN, Strided, cast, cast_mut};
+
+/// Adding this rounds to even, and leaves the whole number in the low bits, in two's complement.
+const ROUND: f32 = 12_582_912.0;
+
+/// The rows that a task multiplies.
+#[derive(Clone, Copy)]
+pub(crate) struct XRows<'a> {
+    pub(crate) words: Strided<'a, u32>,
+    /// Each row's run of `words`, where several share one. Only integer tiles take that.
+    pub(crate) runs: Option<&'a [usize]>,
+}
+
+impl XRows<'_> {
+    /// Leaves out the first `rows` rows, and the first `words` of the others.
+    #[inline(always)]
+    pub(crate) fn skip(self, rows: usize, words: usize) -> Self {
+        match self.runs {
+            Some(runs) => Self { words: self.words.skip(0, words), runs: Some(&runs[rows..]) },
+            None => Self { words: self.words.skip(rows, words), runs: None },
+        }
+    }
+}
+
+/// Writes `x` as f32 to the start of `out`, and pads it with zeros to a whole line.
+pub(crate) fn widen_row(cpu: Cpu, x: Floats<'_>, out: &mut [Line]) {
+    typed!(Floats(x) = x => vectorised!(s = cpu => {
+        let (whole, rest) = x.as_chunks();
+        for (values, out) in whole.iter().zip(&mut *out) {
+            *out = s.to_line(Float::load(s, values));
+        }
+        if !rest.is_empty() {
+            out[whole.len()] = s.to_line(Float::load_padded(s, rest));
+        }
+    }));
+}
+
+/// What precedes each block of quantized activations.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct XHeader {
+    /// See [`Simd::dot_seed`].
+    pub(crate) seed: u32,
+    pub(crate) step: f32,
+    /// Of the activations before they were quantized.
+    pub(crate) sum: f32,
+}
+
+impl XHeader {
+    pub(crate) const WORDS: usize = 3;
+}
+
+/// How rows are quantized for some weights: into blocks, each an [`XHeader`] and then its k.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Quantizing {
+    /// A power of two from 16 to 256.
+    pub(crate) block: usize,
+    /// Whether a whole row has one step, as BitNet b1.58 is trained.
+    pub(crate) by_row: bool,
+    /// Of the weights' codes.
+    pub(crate) zero: u8,
+    pub(crate) wide: bool,
+    /// Whether each k takes 16 bits instead of 8.
+    pub(crate) widened: bool,
+}
+
+impl Quantizing {
+    /// The words that hold `depth` activations.
+    #[inline(always)]
+    pub(crate) fn words(self, depth: usize) -> usize {
+        let blocks = (depth + self.block - 1) >> self.block.trailing_zeros();
+        blocks * XHeader::WORDS + (depth / 4 << u32::from(self.widened))
+    }
+
+    /// Writes the `words` of `x`, padded with zeros to `depth`. `spare` holds a span.
+    pub(crate) fn quantize_row(
+        self,
+        cpu: Cpu,
+        x: Floats<'_>,
+        depth: usize,
+        spare: &mut [Line],
+        out: &mut [u32],
+    ) {
+        let starts = (0..x.len()).step_by(SPAN);
+        let row_range = self.by_row.then(|| {
+            // As BitNet b1.58 was trained.
+            const SMALLEST: f32 = 1e-5;
+            starts.clone().fold(SMALLEST.to_bits(), |range, start| {
+                let span = span_as_f32(cpu, x, start, depth, spare);
+                range.max(vectorised!(s = cpu => largest_magnitude(s, span)))
+            })
+        });
+        for (start, out) in starts.zip(out.chunks_mut(self.words(SPAN))) {
+            let span = span_as_f32(cpu, x, start, depth, spare);
+            with_simd!(s = cpu => s.enter(#[inline(always)] || self.quantize_span(s, span, row_range, out)));
+        }
+    }
+
+    #[inline(always)]
+    fn quantize_span<S: Simd>(
+        self,
+        s: S,
+        x: &[[f32; LANES]],
+        row_range: Option<u32>,
+        out: &mut [u32],
+    ) {
+        // Any smaller, and the multiplier could overflow.
+        const SMALLEST: f32 = 127.0 * f32::MIN_POSITIVE;
+        let (blocks, block_words) = (x.chunks(self.block / LANES), self.words(self.block));
+        // The steps come first and together, so that no block waits for its own.
+        let mut ranges = [Line([row_range.unwrap_or(0); LANES]); SPAN / LANES / LANES];
+        if row_range.is_none() {
+            for (range, block) in cast_mut::<_, u32>(&mut ranges).iter_mut().zip(blocks.clone()) {
+                *range = largest_magnitude(s, block);
+            }
+        }
+        let (mut steps, mut multipliers) = (ranges, ranges);
+        for line in 0..(x.len() * LANES).div_ceil(self.block * LANES).min(ranges.len()) {
+            let range =
+                s.as_float(s.max_word(s.words(&ranges[line]), s.splat_word(SMALLEST.to_bits())));
+            // A step of NaN makes the row NaN, whatever its codes are.
+            let step = s.if_less(
+                range,
+                s.splat(f32::INFINITY),
+                s.div(range, s.splat(127.0)),
+                s.splat(f32::NAN),
+            );
+            (steps[line], multipliers[line]) =
+                (s.to_line(step), s.to_line(s.div(s.splat(127.0), range)));
+        }
+        let factors = cast::<_, u32>(&steps).iter().zip(cast::<_, f32>(&multipliers));
+        for ((block, out), (&step, &multiplier)) in
+            blocks.zip(out.chunks_mut(block_words)).zip(factors)
+        {
+            let (header, codes) = out.split_at_mut(XHeader::WORDS);
+            let (seed, sum) = self.quantize_block(s, block, multiplier, codes);
+            header.copy_from_slice(&[seed, step, sum.to_bits()]);
+        }
+    }
+
+    /// Returns the block's seed and sum.
+    #[inline(always)]
+    fn quantize_block<S: Simd>(
+        self,
+        s: S,
+        x: &[[f32; LANES]],
+        multiplier: f32,
+        out: &mut [u32],
+    ) -> (u32, f32) {
+        let (mut sum, mut code_sum, out) = (s.splat(0.0), s.splat_word(0), out.as_chunks_mut().0);
+        for (index, values) in x.iter().enumerate() {
+            let values = s.floats(values);
+            let rounded = s.as_words(s.add(s.mul(values, s.splat(multiplier)), s.splat(ROUND)));
+            if S::WIDENS_BYTES && self.widened {
+                let quads = s.low_bytes(rounded);
+                (out[2 * index], out[2 * index + 1]) =
+                    (every_other(quads, 0), every_other(quads, 1));
+            } else {
+                out[index] = s.low_bytes(rounded);
+            }
+            (sum, code_sum) = (s.add(sum, values), s.add_words(code_sum, rounded));
+        }
+        let sum = fold_to_four(s.to_array(sum), |a, b| a + b);
+        let code_sum = fold_to_four(s.to_line(s.as_float(code_sum)).0, u32::wrapping_add);
+        // Half a block's codes sum within 16 bits, and `ROUND` leaves those alone.
+        let pair = |at: usize| i32::from(code_sum[at].wrapping_add(code_sum[at + 1]) as i16);
+        let pairs = PairSums { first_two: pair(0), last_two: pair(2) };
+        (S::dot_seed(self.wide, self.zero, pairs), (sum[0] + sum[2]) + (sum[1] + sum[3]))
+    }
+}
+
+/// The span from `start` on, padded with zeros as far as `depth`.
+#[inline(always)]
+fn span_as_f32<'a>(
+    cpu: Cpu,
+    x: Floats<'a>,
+    start: usize,
+    depth: usize,
+    spare: &'a mut [Line],
+) -> &'a [[f32; LANES]] {
+    let (end, lines) = (depth.min(start + SPAN), SPAN.min(depth - start) / LANES);
+    match x {
+        Floats::F32(x) if end <= x.len() => x[start..end].as_chunks().0,
+        _ => {
+            let x = x.slice(start..end.min(x.len()));
+            spare[x.len() / LANES..lines].fill(Line::default());
+            widen_row(cpu, x, spare);
+            cast(&spare[..lines]).as_chunks().0
+        }
+    }
+}
+
+/// As a bit pattern, among which a NaN is the largest and so is never lost.
+#[inline(always)]
+fn largest_magnitude<S: Simd>(s: S, x: &[[f32; LANES]]) -> u32 {
+    let mut largest = s.splat_word(0);
+    for values in x {
+        largest = s.max_word(largest, s.as_words(s.abs(s.floats(values))));
+    }
+    s.largest_lane(s.pin(largest))
+}
+
+/// Each word's first and third, or second and fourth, signed bytes as 16-bit numbers.
+#[inline(always)]
+fn every_other(mut quads: [u32; 4], first: u32) -> [u32; 4] {
+    for half in cast_mut::<_, u16>(&mut quads) {
+        *half = ((*half << (8 - 8 * first)) as i16 >> 8) as u16;
+    }
+    quads
+}
+
+#[inline(always)]
+fn fold_to_four<T: Copy>(lanes: [T; LANES], add: impl Fn(T, T) -> T) -> [T; 4] {
+    let mut four = [lanes[0]; 4];
+    for i in 0..4 {
+        four[i] = add(add(lanes[i], lanes[i + 8]), add(lanes[i + 4], lanes[i + 12]));
+    }
+    four
+}

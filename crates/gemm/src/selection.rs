@@ -1,0 +1,39 @@
+//! Choosing an instruction set by name.
+
+use std::str::FromStr;
+use std::sync::OnceLock;
+
+use crate::error::Error;
+use crate::isa::Isa;
+
+impl Isa {
+    /// The one that packing uses by default: the one that `SPINPARK_ISA` names, or else the best
+    /// that this CPU has. The variable is read once.
+    pub fn selected() -> Result<Self, Error> {
+        static SELECTED: OnceLock<Result<Isa, Error>> = OnceLock::new();
+        let select = || {
+            let name = std::env::var_os("SPINPARK_ISA").unwrap_or_default();
+            let isa = match name.to_string_lossy().trim() {
+                "" => Self::available().last().unwrap_or(Self::Portable),
+                name => Self::parse("SPINPARK_ISA", name)?,
+            };
+            if isa.is_available() { Ok(isa) } else { Err(Error::Unavailable(isa)) }
+        };
+        SELECTED.get_or_init(select).clone()
+    }
+
+    fn parse(origin: &str, name: &str) -> Result<Self, Error> {
+        let known = Self::ALL.into_iter().find(|isa| isa.name().eq_ignore_ascii_case(name));
+        let unknown =
+            || Error::invalid(origin, format!("{name:?}"), "portable, avx2, avx512 or neon");
+        known.ok_or_else(unknown)
+    }
+}
+
+impl FromStr for Isa {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        Self::parse("the instruction set", name)
+    }
+}

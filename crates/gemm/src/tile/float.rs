@@ -1,0 +1,89 @@
+//! The float kernel: one fused multiply-add for each weight, in order of k.
+
+use std::marker::PhantomData;
+
+use super::step::{MAX_RUNS, Runs, accumulate, as_floats, as_words, opaque, zeros};
+use super::strip::{Strip, Tiles};
+use super::{Kernel, Reads};
+use crate::isa::Simd;
+use crate::layout::DenseLayout;
+use crate::line::Line;
+use crate::unroll::unroll;
+
+/// The k in one turn of the inner loop.
+const TURN: usize = 4;
+
+/// For weights of the type `T`. If `TRIMMED`, the last panel's upper half is left out.
+pub(crate) struct FloatKernel<T, const TRIMMED: bool = false>(PhantomData<T>);
+
+pub(crate) type Trimmed<T> = FloatKernel<T, true>;
+
+impl<T: DenseLayout, const TRIMMED: bool> Kernel for FloatKernel<T, TRIMMED> {
+    const READS: Reads = Reads { bits: 8 * size_of::<T>(), turn: TURN, quantized_x: false };
+
+    #[inline(always)]
+    unsafe fn multiply<S: Simd, const R: usize, const P: usize>(s: S, tiles: &Tiles<'_>) {
+        let Strip { x, weights, depth, .. } = *tiles.strip;
+        tiles.for_each::<R, P>(#[inline(always)] |place, mut prefetch| {
+            let rows = |first: usize| Runs::new(x.words.data.as_ptr().wrapping_add(first * x.words.stride), x.words.stride);
+            let (mut upper, mut lower) = (rows(place.row), rows(place.row + MAX_RUNS));
+            let first_panel = weights.data.as_ptr().wrapping_add(place.panel * weights.stride);
+            let mut panels = Runs::new(first_panel, weights.stride);
+            let mut sums = as_floats(s, zeros::<S, R, P>(s));
+            tiles.strip.out.prefetch::<S, R, P>(s, place);
+            // SAFETY: the loops walk no further than `depth`, and the strip holds the tile.
+            unsafe {
+                if const { T::PER_LINE == 1 } && let Some(begun) = tiles.strip.begun {
+                    begun.load(s, place, &mut sums, #[inline(always)] |begun, _| begun);
+                }
+                let mut sums = as_words(s, sums);
+                for _ in 0..opaque(depth / TURN) {
+                    prefetch.turn(s, P, TURN / T::PER_LINE);
+                    let operands = ([upper.all(), lower.all()], panels.all());
+                    unroll!(k in 4 below TURN => { Self::add::<S, R, P>(s, &mut sums, &operands, k); });
+                    upper.advance(TURN);
+                    lower.advance(TURN);
+                    panels.advance(TURN / T::PER_LINE);
+                }
+                let operands = ([upper.all(), lower.all()], panels.all());
+                for k in 0..opaque(depth % TURN) {
+                    Self::add::<S, R, P>(s, &mut sums, &operands, k);
+                }
+                tiles.strip.finish(s, place, as_floats(s, sums));
+            }
+        });
+    }
+}
+
+/// Where a tile is in each of its rows, and in each of its panels.
+type Operands = ([[*const u32; MAX_RUNS]; 2], [*const Line; MAX_RUNS]);
+
+impl<T: DenseLayout, const TRIMMED: bool> FloatKernel<T, TRIMMED> {
+    /// Adds the products `k` places on.
+    ///
+    /// # Safety
+    /// `R` rows and `P` panels reach that far.
+    #[inline(always)]
+    unsafe fn add<S: Simd, const R: usize, const P: usize>(
+        s: S,
+        sums: &mut [[S::I32; P]; R],
+        (rows, panels): &Operands,
+        k: usize,
+    ) {
+        // SAFETY: as the caller promises.
+        unsafe {
+            accumulate(
+                s,
+                TRIMMED,
+                sums,
+                #[inline(always)]
+                |p| T::read(s, panels[p], k),
+                #[inline(always)]
+                |sum, weights, r| {
+                    let x = s.splat(*rows[r / MAX_RUNS][r % MAX_RUNS].add(k).cast());
+                    s.as_words(s.mul_add(x, weights, s.as_float(sum)))
+                },
+            );
+        }
+    }
+}

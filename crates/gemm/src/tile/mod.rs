@@ -1,0 +1,124 @@
+//! The inner loops. A *tile* is a few rows by a few panels, whose sums stay in registers over a
+//! span of k. Tiles know the operand layouts, and no format.
+
+mod float;
+mod integer;
+mod step;
+mod strip;
+mod sums;
+
+pub(crate) use float::{FloatKernel, Trimmed};
+pub(crate) use integer::IntegerKernel;
+pub(crate) use strip::{Fetch, IntegerOperands, Strip};
+pub(crate) use sums::Sums;
+
+use crate::isa::Simd;
+use strip::Tiles;
+
+/// A tile of more rows is *tall*. It has two panels.
+const MAX_SHORT_ROWS: usize = 6;
+
+/// Under tall tiles an odd panel is slow, which takes this many panels to make up for.
+const MIN_ODD_PANELS: usize = 9;
+
+/// A loop over one operand layout, for any instruction set and size of tile.
+pub(crate) trait Kernel: 'static {
+    const READS: Reads;
+
+    /// Multiplies tiles of `R` rows by `P` panels.
+    ///
+    /// # Safety
+    /// The strip holds what `READS` describes, for each of the tiles.
+    unsafe fn multiply<S: Simd, const R: usize, const P: usize>(s: S, tiles: &Tiles<'_>);
+}
+
+/// What a kernel takes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Reads {
+    /// Of one weight.
+    bits: usize,
+    /// The k in one turn of the inner loop.
+    turn: usize,
+    quantized_x: bool,
+}
+
+/// A kernel, compiled for one instruction set and one size.
+#[derive(Clone, Copy)]
+pub(crate) struct Tile {
+    panels: usize,
+    multiply: unsafe fn(&Tiles<'_>),
+}
+
+impl Tile {
+    /// # Safety
+    /// The tile is used only where the CPU has `S`.
+    pub(crate) const unsafe fn new<S: Simd, K: Kernel, const R: usize, const P: usize>() -> Self {
+        unsafe fn multiply<S: Simd, K: Kernel, const R: usize, const P: usize>(tiles: &Tiles<'_>) {
+            // SAFETY: as the callers of `new` and of this function promise.
+            unsafe {
+                let s = S::assume();
+                s.enter(
+                    #[inline(always)]
+                    move || K::multiply::<S, R, P>(s, tiles),
+                );
+            }
+        }
+        Self { panels: P, multiply: multiply::<S, K, R, P> }
+    }
+}
+
+/// A kernel's tiles on one instruction set.
+#[derive(Clone, Copy)]
+pub(crate) struct TileSet {
+    pub(crate) reads: Reads,
+    /// For 1 row, 2 rows and so on, from the widest tile to the narrowest. Where none is narrow
+    /// enough, shorter ones take the rows.
+    pub(crate) by_rows: &'static [&'static [Tile]],
+}
+
+impl TileSet {
+    #[inline(always)]
+    pub(crate) fn max_rows(&self) -> usize {
+        self.by_rows.len()
+    }
+
+    /// Without the tall tiles.
+    #[inline(always)]
+    pub(crate) fn short(self) -> Self {
+        Self { by_rows: &self.by_rows[..MAX_SHORT_ROWS.min(self.max_rows())], ..self }
+    }
+
+    /// Tall tiles load more for each multiplication. So they must save a second pass over the
+    /// weights, or widening them again, or there must be too few panels for the wide tiles.
+    #[inline(always)]
+    pub(crate) fn suiting(self, rows: usize, panels: usize, widens: bool) -> Self {
+        let saves = rows <= self.max_rows() || widens;
+        let fits = panels.is_multiple_of(2) || panels >= MIN_ODD_PANELS;
+        if panels <= 2 || saves && fits { self } else { self.short() }
+    }
+
+    /// The panels to walk side by side under `rows` rows: those of their shortest tile.
+    #[inline(always)]
+    pub(crate) fn width(&self, rows: usize) -> usize {
+        let height = match self.max_rows() {
+            tallest if rows <= tallest => rows,
+            tallest if rows < 2 * tallest => rows / 2,
+            tallest => tallest,
+        };
+        self.by_rows[height - 1][0].panels
+    }
+}
+
+/// The [`TileSet`] of a kernel on the instruction set of a token: `[rows => panels..., ...]`.
+macro_rules! tiles {
+    ($token:ident: $simd:ty, $kernel:ty, [$($rows:literal => $($panels:literal)+),*]) => {{
+        let _: $simd = $token;
+        // SAFETY: the token proves that the CPU has the instruction set.
+        #[allow(unused_unsafe)]
+        const { unsafe { $crate::tile::TileSet {
+            reads: <$kernel as $crate::tile::Kernel>::READS,
+            by_rows: &[$(&[$(const { $crate::tile::Tile::new::<$simd, $kernel, $rows, $panels>() }),+]),*],
+        } } }
+    }};
+}
+pub(crate) use tiles;

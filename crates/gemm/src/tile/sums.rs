@@ -1,0 +1,174 @@
+//! Where a tile leaves its sums: a worker's scratch, or `y` itself.
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+
+use super::step::opaque;
+use crate::isa::Simd;
+use crate::line::{LANES, Line};
+
+/// Where a tile lies in its strip.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub(super) row: usize,
+    pub(super) panel: usize,
+}
+
+/// Row `r` of panel `p` starts at `r · row_stride + p · panel_stride`. The last panel may be short.
+#[derive(Clone, Copy)]
+pub(crate) struct Sums<'a> {
+    start: *mut f32,
+    rows: usize,
+    columns: usize,
+    row_stride: usize,
+    panel_stride: usize,
+    /// Whether the lines may be in memory or with another core.
+    far: bool,
+    borrow: PhantomData<&'a [Cell<f32>]>,
+}
+
+impl<'a> Sums<'a> {
+    /// Row `r` of panel `p` is line `p · rows + r`.
+    #[inline(always)]
+    pub(crate) fn in_lines(lines: &'a mut [Line], rows: usize, panels: usize) -> Self {
+        Self {
+            start: lines[..panels * rows].as_mut_ptr().cast(),
+            rows,
+            columns: panels * LANES,
+            row_stride: LANES,
+            panel_stride: rows * LANES,
+            far: false,
+            borrow: PhantomData,
+        }
+    }
+
+    /// # Safety
+    /// For `'a`, nothing else uses `columns` floats in each of `rows` rows that are `row_stride` apart.
+    #[inline(always)]
+    pub(crate) unsafe fn in_rows(
+        start: *mut f32,
+        rows: usize,
+        columns: usize,
+        row_stride: usize,
+        far: bool,
+    ) -> Self {
+        Self { start, rows, columns, row_stride, panel_stride: LANES, far, borrow: PhantomData }
+    }
+
+    /// Only `count` panels, from `first` on.
+    #[inline(always)]
+    pub(crate) fn panels(self, first: usize, count: usize) -> Self {
+        assert!((first + count - 1) * LANES < self.columns);
+        let columns = (count * LANES).min(self.columns - first * LANES);
+        Self { start: self.start.wrapping_add(first * self.panel_stride), columns, ..self }
+    }
+
+    #[inline(always)]
+    pub(super) fn hold(&self, rows: usize, panels: usize) -> bool {
+        rows <= self.rows && panels == self.columns.div_ceil(LANES)
+    }
+
+    #[inline(always)]
+    pub(super) fn are_whole(&self) -> bool {
+        self.columns.is_multiple_of(LANES)
+    }
+
+    /// Asks for the line in which each row of a tile ends. Stores wait for their lines one by one.
+    #[inline(always)]
+    pub(super) fn prefetch<S: Simd, const R: usize, const P: usize>(&self, s: S, place: Place) {
+        if self.far {
+            let mut row = self.first_row(place);
+            for _ in 0..opaque(R) {
+                for p in 0..P {
+                    s.prefetch_to_write(row.panel(p).wrapping_add(LANES - 1).cast());
+                }
+                row.advance();
+            }
+        }
+    }
+
+    /// Replaces each of `tile`'s sums with `combine(ours, it)`.
+    ///
+    /// # Safety
+    /// The tile lies within these sums, in whole panels.
+    #[inline(always)]
+    pub(super) unsafe fn load<S: Simd, const R: usize, const P: usize>(
+        &self,
+        s: S,
+        place: Place,
+        tile: &mut [[S::F32; P]; R],
+        combine: impl Fn(S::F32, S::F32) -> S::F32,
+    ) {
+        let mut row = self.first_row(place);
+        for r in 0..R {
+            for p in 0..P {
+                // SAFETY: as the caller promises.
+                tile[r][p] = combine(s.floats(unsafe { &*row.panel(p).cast() }), tile[r][p]);
+            }
+            row.advance();
+        }
+    }
+
+    /// # Safety
+    /// The tile lies within these sums.
+    #[inline(always)]
+    pub(super) unsafe fn store<S: Simd, const R: usize, const P: usize>(
+        &self,
+        s: S,
+        place: Place,
+        tile: [[S::F32; P]; R],
+    ) {
+        let lanes = (self.columns - (place.panel + P - 1) * LANES).min(LANES);
+        let first = self.first_row(place);
+        // SAFETY: the rows exist, and have `lanes` floats in the last panel.
+        unsafe {
+            // Row by row: unaligned stores are faster if each goes on where the last ended.
+            let mut row = first;
+            for r in 0..R {
+                for p in 0..P {
+                    if p + 1 == P && S::MASKS_STORES {
+                        s.store_short([tile[r][p]], row.panel(p), 0, lanes);
+                    } else if p + 1 < P || lanes == LANES {
+                        *row.panel(p).cast() = s.to_array(tile[r][p]);
+                    }
+                }
+                row.advance();
+            }
+            if !S::MASKS_STORES && lanes < LANES {
+                let mut rows = [tile[0][P - 1]; R];
+                for r in 1..R {
+                    rows[r] = tile[r][P - 1];
+                }
+                s.store_short(rows, first.panel(P - 1), first.row_stride, lanes);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn first_row(&self, place: Place) -> TileRow {
+        let Self { start, row_stride, panel_stride, .. } = *self;
+        let start = start.wrapping_add(place.row * row_stride + place.panel * panel_stride);
+        TileRow { start, row_stride, panel_stride }
+    }
+}
+
+/// Where the sums of one of a tile's rows go.
+#[derive(Clone, Copy)]
+struct TileRow {
+    start: *mut f32,
+    row_stride: usize,
+    panel_stride: usize,
+}
+
+impl TileRow {
+    #[inline(always)]
+    fn panel(self, index: usize) -> *mut f32 {
+        self.start.wrapping_add(index * self.panel_stride)
+    }
+
+    /// Opaque, or the compiler works out every row's offset ahead, and keeps them on the stack.
+    #[inline(always)]
+    fn advance(&mut self) {
+        self.start = self.start.wrapping_add(self.row_stride).map_addr(opaque);
+    }
+}

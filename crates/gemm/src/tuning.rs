@@ -1,0 +1,184 @@
+//! All that differs in speed between families of CPUs: a table of figures and of tiles for each.
+
+use crate::element::Dtype;
+use crate::isa::{self, Cpu, Simd, with_base, with_simd};
+use crate::layout::{Bits, Codes, Looked, NarrowBytes, WideBytes};
+use crate::tile::{FloatKernel, IntegerKernel, Kernel, TileSet, Trimmed, tiles};
+
+pub(crate) struct Tuning {
+    /// What one row takes against one panel over 512 k, in cycles.
+    pub(crate) float_cycles: usize,
+    pub(crate) integer_cycles: usize,
+    /// The bytes that a core reads in a cycle from L2, and from further away.
+    pub(crate) near_bytes_per_cycle: usize,
+    pub(crate) far_bytes_per_cycle: usize,
+    /// Enough float rows in a task to hide the fetching of its weights. More would push `x` out of L2.
+    pub(crate) task_rows: usize,
+    /// Up to this many rows, widening halves in each tile beats widening them once into scratch.
+    pub(crate) max_widening_rows: usize,
+    /// The same for unpacking codes of two or four bits.
+    pub(crate) max_unpacking_rows: usize,
+}
+
+/// Measured on Zen 3. Halves widen on pipes that multiplying leaves idle.
+const AVX2: Tuning = Tuning {
+    float_cycles: 512,
+    integer_cycles: 192,
+    near_bytes_per_cycle: 26,
+    far_bytes_per_cycle: 10,
+    task_rows: 48,
+    max_widening_rows: usize::MAX,
+    max_unpacking_rows: 8,
+};
+
+/// Intel's cores widen halves on the two pipes that multiply.
+#[cfg(target_arch = "x86_64")]
+const AVX512: Tuning = Tuning {
+    float_cycles: 256,
+    integer_cycles: 96,
+    near_bytes_per_cycle: 52,
+    task_rows: 96,
+    max_widening_rows: 48,
+    max_unpacking_rows: 12,
+    ..AVX2
+};
+
+/// Tiles are listed as `rows => panels`, in each width that there is. Their sums must fit in
+/// registers. Several panels read memory faster than one, and hide the multiplier's latency.
+trait Family: Simd {
+    const TUNING: &Tuning = &AVX2;
+
+    fn float<K: Kernel>(self) -> TileSet;
+
+    /// For a panel and a half, where half a vector is cheaper than a whole one.
+    fn trimmed<K: Kernel>(self) -> TileSet {
+        tiles!(self: Self, K, [])
+    }
+
+    /// For bytes, which any codes can be unpacked to.
+    fn bytes<K: Kernel>(self) -> TileSet;
+
+    /// For the codes that unpack in a step or two.
+    fn simple_codes<K: Kernel>(self) -> TileSet {
+        self.bytes::<K>()
+    }
+
+    /// For the others, which are worth unpacking in registers only while rows wait for memory.
+    fn other_codes<K: Kernel>(self) -> TileSet;
+}
+
+impl Family for isa::Portable {
+    fn float<K: Kernel>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 1, 2 => 1])
+    }
+
+    fn bytes<K: Kernel>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 1])
+    }
+
+    fn simple_codes<K: Kernel>(self) -> TileSet {
+        tiles!(self: Self, K, [])
+    }
+
+    fn other_codes<K: Kernel>(self) -> TileSet {
+        tiles!(self: Self, K, [])
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+impl Family for isa::Avx2 {
+    fn float<K: Kernel>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 4 3 2 1, 2 => 2 1, 3 => 2 1, 4 => 1, 5 => 1, 6 => 1])
+    }
+
+    fn trimmed<K: Kernel>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 2, 2 => 2, 3 => 2, 4 => 2])
+    }
+
+    fn bytes<K: Kernel>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 2 1, 2 => 2 1, 3 => 1, 4 => 1])
+    }
+
+    fn other_codes<K: Kernel>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 2 1, 2 => 1, 3 => 1, 4 => 1])
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+impl<const VNNI: bool> Family for isa::Avx512<VNNI> {
+    const TUNING: &Tuning = &AVX512;
+
+    fn float<K: Kernel>(self) -> TileSet {
+        tiles!(self: Self, K, [
+            1 => 4 2 1, 2 => 4 2 1, 3 => 4 2 1, 4 => 4 2 1, 5 => 4 2 1, 6 => 4 2 1,
+            7 => 2, 8 => 2, 9 => 2, 10 => 2, 11 => 2, 12 => 2
+        ])
+    }
+
+    fn bytes<K: Kernel>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 4 1, 2 => 4 1, 3 => 4 1, 4 => 2, 5 => 2, 6 => 2])
+    }
+
+    fn other_codes<K: Kernel>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 4 1, 2 => 2])
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+impl<const DOT: bool> Family for isa::Neon<DOT> {
+    fn float<K: Kernel>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 4 2 1, 2 => 2 1, 3 => 1, 4 => 1, 5 => 1, 6 => 1])
+    }
+
+    fn bytes<K: Kernel>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 2 1, 2 => 1, 3 => 1, 4 => 1])
+    }
+
+    fn other_codes<K: Kernel>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 2 1, 2 => 1])
+    }
+}
+
+impl Cpu {
+    #[inline]
+    pub(crate) fn tuning(self) -> &'static Tuning {
+        fn of<S: Family>(_: S) -> &'static Tuning {
+            S::TUNING
+        }
+        with_base!(s = self => of(s))
+    }
+
+    #[inline(always)]
+    pub(crate) fn float_tiles(self, dtype: Dtype) -> TileSet {
+        with_base!(s = self => crate::with_dtype!(T = dtype => s.float::<FloatKernel<T>>()))
+    }
+
+    #[inline(always)]
+    pub(crate) fn trimmed_tiles(self, dtype: Dtype) -> TileSet {
+        with_base!(s = self => crate::with_dtype!(T = dtype => s.trimmed::<Trimmed<T>>()))
+    }
+
+    /// The tiles that read `codes` as they are packed, if that is best for so many rows.
+    pub(crate) fn code_tiles(self, codes: Codes, rows: usize) -> Option<TileSet> {
+        let tiles = with_simd!(s = self => match codes {
+            Codes::Bits(2) => s.simple_codes::<IntegerKernel<Bits<2>>>(),
+            Codes::Bits(3) => s.other_codes::<IntegerKernel<Bits<3>>>(),
+            Codes::Bits(4) => s.simple_codes::<IntegerKernel<Bits<4>>>(),
+            Codes::Bits(5) => s.other_codes::<IntegerKernel<Bits<5>>>(),
+            Codes::Bits(6) => s.other_codes::<IntegerKernel<Bits<6>>>(),
+            Codes::Bits(_) => return Some(self.byte_tiles(true)),
+            Codes::Table(_) if codes.is_wide() => s.other_codes::<IntegerKernel<Looked<true>>>(),
+            Codes::Table(_) => s.other_codes::<IntegerKernel<Looked<false>>>(),
+        });
+        let is_simple = matches!(codes, Codes::Bits(2 | 4)) && tiles.max_rows() > 0;
+        (rows <= if is_simple { self.tuning().max_unpacking_rows } else { tiles.max_rows() })
+            .then_some(tiles)
+    }
+
+    pub(crate) fn byte_tiles(self, wide: bool) -> TileSet {
+        with_simd!(s = self => match wide {
+            true => s.bytes::<IntegerKernel<WideBytes>>(),
+            false => s.bytes::<IntegerKernel<NarrowBytes>>(),
+        })
+    }
+}

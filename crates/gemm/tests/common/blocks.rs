@@ -1,0 +1,122 @@
+//! ggml's blocks, read one weight at a time. `gguf.rs` checks this against the `gguf` package.
+
+use fastrand::Rng;
+use spinpark_gemm::BlockType::{self, *};
+use spinpark_gemm::half::f16;
+
+/// A weight is `scale · code + bias`.
+pub struct Parts {
+    pub scale: f32,
+    pub code: i32,
+    pub bias: Option<f32>,
+}
+
+pub fn parts(block_type: BlockType, block: &[u8], i: usize) -> Parts {
+    let half = |at: usize| f16::from_le_bytes([block[at], block[at + 1]]).to_f32_const();
+    // The `i`-th field of `bits` bits, in runs of `run` bytes from `at` on.
+    let field_of = |at: usize, bits: usize, run: usize, i: usize| {
+        let per_byte = 8 / bits;
+        let byte = block[at + i / (run * per_byte) * run + i % run];
+        i32::from(byte >> (i / run % per_byte * bits)) & ((1 << bits) - 1)
+    };
+    let field = |at, bits, run| field_of(at, bits, run, i);
+    let six_bits = |which: usize| {
+        let (group, byte) = (i / 32, |at: usize| i32::from(block[4 + at]));
+        let value = match group {
+            ..4 => byte(group + 4 * which) % 64,
+            _ => (byte(group + 4) >> (4 * which)) % 16 + byte(group - 4 + 4 * which) / 64 * 16,
+        };
+        value as f32
+    };
+    let uneven = |code: i32| {
+        [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113][code as usize]
+    };
+    let (scale, code, bias) = match block_type {
+        Q4_0 => (half(0), field(2, 4, 16) - 8, None),
+        Q4_1 => (half(0), field(4, 4, 16), Some(half(2))),
+        Q5_0 => (half(0), field(6, 4, 16) + 16 * field(2, 1, 1) - 16, None),
+        Q5_1 => (half(0), field(8, 4, 16) + 16 * field(4, 1, 1), Some(half(2))),
+        Q8_0 => (half(0), (block[2 + i] as i8).into(), None),
+        Q2_K => {
+            let both = block[i / 16];
+            (
+                half(80) * f32::from(both % 16),
+                field(16, 2, 32),
+                Some(-half(82) * f32::from(both / 16)),
+            )
+        }
+        Q3_K => {
+            let small = field_of(96, 4, 8, i / 16) + 16 * field_of(104, 2, 4, i / 16) - 32;
+            (half(108) * small as f32, field(32, 2, 32) + 4 * field(0, 1, 32) - 4, None)
+        }
+        Q4_K => (half(0) * six_bits(0), field(16, 4, 32), Some(-half(2) * six_bits(1))),
+        Q5_K => (
+            half(0) * six_bits(0),
+            field(48, 4, 32) + 16 * field(16, 1, 32),
+            Some(-half(2) * six_bits(1)),
+        ),
+        Q6_K => (
+            half(208) * f32::from(block[192 + i / 16] as i8),
+            field(0, 4, 64) + 16 * field(128, 2, 32) - 32,
+            None,
+        ),
+        IQ4_NL => (half(0), uneven(field(2, 4, 16)), None),
+        IQ4_XS => {
+            let small = field_of(4, 4, 1, i / 32) + 16 * field_of(2, 2, 1, i / 32) - 32;
+            (half(0) * small as f32, uneven(field(8, 4, 16)), None)
+        }
+        TQ2_0 => (half(64), field(0, 2, 32) - 1, None),
+        MXFP4 => {
+            let code = field(1, 4, 16);
+            let magnitude = [0, 1, 2, 3, 4, 6, 8, 12][code as usize % 8];
+            (
+                2f64.powi(i32::from(block[0]) - 128) as f32,
+                if code < 8 { magnitude } else { -magnitude },
+                None,
+            )
+        }
+        Q2_0 => (half(0), field(2, 2, 1) - 1, None),
+        other => panic!("{other} has no reference"),
+    };
+    Parts { scale, code, bias }
+}
+
+/// The length of `Int8`'s blocks, and the code that it takes as zero.
+pub fn int8_block_and_zero(block_type: BlockType) -> (usize, i32) {
+    match block_type {
+        Q4_1 | Q4_K => (32, 8),
+        Q5_1 | Q5_K => (32, 16),
+        Q2_K => (16, 2),
+        Q3_K | Q6_K => (16, 0),
+        TQ2_0 => (128, 0),
+        _ => (32, 0),
+    }
+}
+
+/// Random bytes, but for scales that keep the weights within about ±1.
+pub fn random(rng: &mut Rng, block_type: BlockType, count: usize) -> Vec<u8> {
+    let (floats, reach): (&[usize], f32) = match block_type {
+        Q4_0 | Q5_0 | Q2_0 => (&[0], 16.0),
+        Q4_1 | Q5_1 => (&[0, 2], 32.0),
+        Q8_0 | IQ4_NL => (&[0], 128.0),
+        Q2_K => (&[80, 82], 64.0),
+        Q3_K => (&[108], 128.0),
+        Q4_K | Q5_K => (&[0, 2], 2048.0),
+        Q6_K => (&[208], 4096.0),
+        IQ4_XS => (&[0], 4096.0),
+        TQ2_0 => (&[64], 2.0),
+        _ => (&[], 1.0),
+    };
+    let mut bytes = vec![0; count * block_type.block_bytes()];
+    rng.fill(&mut bytes);
+    for block in bytes.chunks_mut(block_type.block_bytes()) {
+        for &at in floats {
+            let scale = f16::from_f32_const(f32::from(rng.i16(..)) / 32_768.0 / reach);
+            block[at..at + 2].copy_from_slice(&scale.to_le_bytes());
+        }
+        if block_type == MXFP4 {
+            block[0] = rng.u8(118..125);
+        }
+    }
+    bytes
+}
