@@ -1,6 +1,8 @@
 //! The inner loops. A *tile* is a few rows by a few panels, whose sums stay in registers over a
 //! span of k. Tiles know the operand layouts, and no format.
 
+#[cfg(all(test, feature = "census"))]
+mod census;
 mod float;
 mod integer;
 mod step;
@@ -47,6 +49,8 @@ pub(crate) struct Reads {
 pub(crate) struct Tile {
     panels: usize,
     multiply: unsafe fn(&Tiles<'_>),
+    #[cfg(all(test, feature = "census"))]
+    name: fn() -> &'static str,
 }
 
 impl Tile {
@@ -63,7 +67,12 @@ impl Tile {
                 );
             }
         }
-        Self { panels: P, multiply: multiply::<S, K, R, P> }
+        Self {
+            panels: P,
+            multiply: multiply::<S, K, R, P>,
+            #[cfg(all(test, feature = "census"))]
+            name: std::any::type_name::<(S, K, [[(); P]; R])>,
+        }
     }
 }
 
@@ -106,6 +115,21 @@ impl TileSet {
             tallest => tallest,
         };
         self.by_rows[height - 1][0].panels
+    }
+}
+
+#[cfg(test)]
+impl TileSet {
+    /// Tiles for planning, which do nothing and so need no kernel compiled.
+    pub(crate) fn with_widths(widths: &[usize]) -> Self {
+        let tile = |&panels: &usize| Tile {
+            panels,
+            multiply: |_| (),
+            #[cfg(feature = "census")]
+            name: || "",
+        };
+        let by_rows = Vec::from_iter(widths.iter().map(|width| &*vec![tile(width)].leak())).leak();
+        Self { reads: Reads { bits: 32, turn: 1, quantized_x: false }, by_rows }
     }
 }
 

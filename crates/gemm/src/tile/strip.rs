@@ -151,6 +151,8 @@ impl Tiles<'_> {
             let left = self.strip.panels - self.first_panel;
             if left >= tile.panels {
                 self.across = if left < 2 * tile.panels { 1 } else { left / tile.panels };
+                #[cfg(all(test, feature = "census"))]
+                super::census::record(tile);
                 // SAFETY: the strip has been checked, and the tiles lie within it.
                 unsafe { (tile.multiply)(self) };
                 self.first_panel += self.across * tile.panels;

@@ -67,19 +67,19 @@ pub(crate) struct Problem {
     /// How many rows of `x` must be prepared.
     pub(crate) prepared_rows: usize,
     pub(super) k: usize,
-    rows: usize,
+    pub(super) rows: usize,
     /// The most that any rows can go to.
-    experts: usize,
+    pub(super) experts: usize,
     /// Without the tall ones, so that few rows can still be shared among threads.
-    tiles: TileSet,
-    max_task_rows: usize,
+    pub(super) tiles: TileSet,
+    pub(super) max_task_rows: usize,
     /// The size of a prepared row.
-    row_lines: usize,
+    pub(super) row_lines: usize,
     /// For one panel: to multiply a row, to unpack its weights, and to read them from L2 or beyond.
-    row_cycles: usize,
-    unpacking_cycles: usize,
-    near_cycles: usize,
-    far_cycles: usize,
+    pub(super) row_cycles: usize,
+    pub(super) unpacking_cycles: usize,
+    pub(super) near_cycles: usize,
+    pub(super) far_cycles: usize,
 }
 
 impl Problem {
@@ -212,7 +212,11 @@ impl Problem {
         let max_rows = if is_streamed { max_rows.min(MAX_STREAMED_ROWS) } else { max_rows };
         let narrowest = MAX_UNCUT_PANELS.max(MIN_ROW_DEPTH / self.k.max(1));
         let pieces = (self.panels / narrowest).max(1);
-        let needed = if pieces < 2 * threads { threads.min(rows / tile) } else { 1 };
+        let needed = if pieces < 2 * threads {
+            threads.div_ceil(pieces).max(2).min(threads).min(rows / tile)
+        } else {
+            1
+        };
         let most = needed.max(rows / tile / TILES_PER_BAND);
         let wanted = whole(share * tasks).div_ceil(pieces).min(most);
         let fewest = rows.div_ceil(max_rows.next_multiple_of(tile));

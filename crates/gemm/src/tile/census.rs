@@ -1,0 +1,90 @@
+//! Proof that products reach every tile that this CPU can run, and that each gives the right bits.
+//!
+//! It compiles the kernels a second time, so it is behind the feature `census`.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
+use spinpark_pool::Serial;
+
+use super::Tile;
+use crate::isa::{Cpu, Isa};
+use crate::layout::Codes;
+use crate::{Affine, BlockType, Blocks, Dense, Dtype, Gemm, Packer, Precision, Source, with_dtype};
+
+const MAX_ROWS: usize = 26;
+const MAX_PANELS: usize = 7;
+const K: usize = 64;
+
+thread_local! {
+    static EXECUTED: RefCell<BTreeSet<&'static str>> = const { RefCell::new(BTreeSet::new()) };
+}
+
+pub(super) fn record(tile: &Tile) {
+    EXECUTED.with_borrow_mut(|executed| executed.insert((tile.name)()));
+}
+
+fn compiled(cpu: Cpu) -> BTreeSet<&'static str> {
+    let floats =
+        Dtype::ALL.into_iter().flat_map(|dtype| [cpu.float_tiles(dtype), cpu.trimmed_tiles(dtype)]);
+    let codes = [2, 3, 4, 5, 6, 8]
+        .map(Codes::Bits)
+        .into_iter()
+        .chain([Codes::Table(&[0; 16]), Codes::Table(&[255; 16])]);
+    let sets = floats
+        .chain(codes.filter_map(|codes| cpu.code_tiles(codes, 1)))
+        .chain([cpu.byte_tiles(false)]);
+    sets.flat_map(|set| set.by_rows)
+        .flat_map(|tiles| tiles.iter().map(|tile| (tile.name)()))
+        .collect()
+}
+
+/// The results of every number of rows, on one path.
+fn products(packer: &Packer, source: Source<'_>, x: &[f32]) -> Vec<f32> {
+    let weights = packer.pack(&Serial, source).unwrap();
+    let precision =
+        if weights.format().dtype().is_some() { Precision::F32 } else { Precision::Int8 };
+    let product = |m: usize| {
+        let mut y = vec![f32::NAN; m * weights.n()];
+        Gemm::new(&x[..m * K], m, &weights).precision(precision).run(&Serial, &mut y).unwrap();
+        y
+    };
+    (1..=MAX_ROWS).flat_map(product).collect()
+}
+
+#[test]
+fn every_tile_is_executed_and_gives_the_portable_bits() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let floats: Vec<f32> = (0..16 * MAX_PANELS * K).map(|_| rng.f32() - 0.5).collect();
+    let paths: Vec<_> = Isa::available().flat_map(|isa| [(isa, false), (isa, true)]).collect();
+    let check = |source: Source<'_>| {
+        let mut results = paths.iter().map(|&(isa, dots)| {
+            products(&Packer::new().isa(isa).dot_instructions(dots), source, &floats)
+        });
+        let portable = results.next().unwrap();
+        assert!(results.all(|result| result == portable), "{source:?}");
+    };
+    for n in (1..=MAX_PANELS).map(|panels| 16 * panels - 3).chain([23]) {
+        for dtype in Dtype::ALL {
+            with_dtype!(T = dtype => {
+                let weights: Vec<T> = floats[..n * K].iter().map(|&weight| crate::element::Float::narrow(weight)).collect();
+                check(Dense::new(&weights, n, K).into());
+            });
+        }
+        for bits in [2, 3, 4, 5, 6, 8] {
+            let codes: Vec<_> = (0..n * K).map(|_| rng.u8(..) >> (8 - bits)).collect();
+            check(Affine::codes(&codes, &floats[..n], &floats[n..2 * n], n, K).bits(bits).into());
+        }
+        for block_type in [BlockType::IQ4_NL, BlockType::MXFP4] {
+            // With bit 6 clear, every scale is finite.
+            let bytes: Vec<_> =
+                (0..2 * n * block_type.block_bytes()).map(|_| rng.u8(..) & 0xbf | 0x20).collect();
+            check(Blocks::new(block_type, &bytes, n, K).into());
+        }
+    }
+    let compiled: BTreeSet<_> =
+        paths.iter().flat_map(|&(isa, dots)| compiled(Cpu::new(isa, dots).unwrap())).collect();
+    let executed = EXECUTED.take();
+    assert_eq!(Vec::from_iter(compiled.symmetric_difference(&executed)), [""; 0].each_ref());
+    println!("\ntiles: {}", executed.len());
+}
