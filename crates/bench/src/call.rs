@@ -5,7 +5,8 @@ use std::ops::Range;
 use spinpark_gemm::{Error, Gemm, Precision, Weights};
 use spinpark_pool::{Executor, Serial};
 
-use crate::data::{Array, Stream, noise, typed, whole};
+use crate::data::{Stream, noise, whole};
+use crate::format::{Array, typed};
 use crate::layout::{Rows, Tensor};
 use crate::matrix::Values;
 use crate::{Dtype, Problem};

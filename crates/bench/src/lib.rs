@@ -23,6 +23,7 @@ mod call;
 #[doc(hidden)]
 pub mod cli;
 mod data;
+mod format;
 mod latency;
 mod layout;
 mod limits;
@@ -34,11 +35,11 @@ mod timer;
 mod trial;
 mod verify;
 
-pub use data::Dtype;
+pub use format::{Dtype, Format};
 pub use latency::Latency;
 pub use limits::Limit;
 pub use machine::cpu_name;
-pub use matrix::{Format, Matrix};
+pub use matrix::Matrix;
 pub use problem::Problem;
 pub use timer::{Timer, Timing, mean_seconds};
 pub use trial::Trial;

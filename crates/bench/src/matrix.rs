@@ -1,59 +1,7 @@
 //! Seeded weights of any format and size.
 
-use spinpark_gemm::{Error, Packer, Weights};
-use spinpark_pool::Executor;
-
-use crate::Dtype;
+use crate::Format;
 use crate::data::{Stream, bits, noise, whole};
-use crate::stored::Stored;
-
-/// How weights are stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Format {
-    /// Dense f32.
-    F32,
-    /// Dense f16.
-    F16,
-    /// Dense bf16.
-    Bf16,
-    /// Group-affine codes, with bf16 scales and biases.
-    Affine {
-        /// The width of a code.
-        bits: u32,
-        /// How many codes share a scale and a bias.
-        group: usize,
-    },
-    /// −1, 0 or +1, times one scale.
-    Ternary,
-}
-
-impl Format {
-    pub(crate) fn dense(dtype: Dtype) -> Self {
-        match dtype {
-            Dtype::F32 => Self::F32,
-            Dtype::F16 => Self::F16,
-            Dtype::Bf16 => Self::Bf16,
-        }
-    }
-
-    /// The type of dense weights.
-    pub(crate) fn dtype(self) -> Option<Dtype> {
-        [Dtype::F32, Dtype::F16, Dtype::Bf16].into_iter().find(|&dtype| Self::dense(dtype) == self)
-    }
-
-    /// What a weight takes in memory, with its share of the scales.
-    pub(crate) fn bytes(self) -> f64 {
-        match self {
-            Self::F32 => 4.0,
-            Self::F16 | Self::Bf16 => 2.0,
-            Self::Affine { bits, group } => {
-                f64::from(bits.next_multiple_of(4)) / 8.0 + 4.0 / group as f64
-            }
-            Self::Ternary => 0.25,
-        }
-    }
-}
 
 /// What fills a problem's arrays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -117,8 +65,8 @@ impl Matrix {
         Self { transposed: true, ..self }
     }
 
-    /// The weight at `k` along a `row`, before it is rounded to the format. `row` counts on through the experts. Weights
-    /// are sized so that outputs are about as large as inputs.
+    /// The weight at `k` along a `row`, before it is rounded to the format. `row` counts on through
+    /// the experts. Weights are sized so that outputs are about as large as inputs.
     pub fn weight(&self, row: usize, k: usize) -> f32 {
         match (self.format, self.values) {
             (Format::Ternary, _) => self.unit() * f32::from(self.sign(row, k)),
@@ -129,11 +77,6 @@ impl Matrix {
             }
             _ => self.unit() * whole(Stream::Weights, row * self.k + k, 3) as f32,
         }
-    }
-
-    /// Makes the weights and packs them.
-    pub fn pack(&self, executor: &dyn Executor) -> Result<Weights, Error> {
-        Stored::new(executor, self, None)?.pack(executor, &Packer::new())
     }
 
     /// The size of a typical weight. `Values::Whole` are multiples of it.

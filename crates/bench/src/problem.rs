@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use spinpark_gemm::{Activation, Precision, Weights};
+use spinpark_gemm::{Activation, Precision};
 
 use crate::layout::Tensor;
-use crate::{Dtype, Matrix, Trial};
+use crate::{Dtype, Matrix};
 
 /// The description of a product on seeded data.
 ///
@@ -80,11 +80,6 @@ impl Problem {
     /// Makes it a gathered product. `ids` is `[m, experts_per_row]`.
     pub fn gather(self, ids: Vec<u32>) -> Self {
         Self { ids: Some(ids), ..self }
-    }
-
-    /// Makes `x` and `y`, to be run with the `weights` that [`Matrix::pack`] gave.
-    pub fn trial<'w>(&self, weights: &'w Weights) -> Trial<'w> {
-        Trial::borrowing(self, weights)
     }
 
     /// Two for each weight that an output row meets: a multiplication and an addition.

@@ -6,7 +6,8 @@ use spinpark_gemm::half::bf16;
 use spinpark_gemm::{Affine, Dense, Error, Packer, Quantized, Quantizer, Source, Ternary, Weights};
 use spinpark_pool::{Executor, run_chunks};
 
-use crate::data::{Array, Float, table, typed};
+use crate::data::table;
+use crate::format::{Array, Float, typed};
 use crate::layout::{Rows, Tensor};
 use crate::matrix::Values;
 use crate::{Dtype, Format, Matrix};
@@ -39,6 +40,13 @@ struct Arrangement {
 pub(crate) struct Reordered {
     floats: Option<Array>,
     codes: Vec<u8>,
+}
+
+impl Matrix {
+    /// Makes the weights and packs them.
+    pub fn pack(&self, executor: &dyn Executor) -> Result<Weights, Error> {
+        Stored::new(executor, self, None)?.pack(executor, &Packer::new())
+    }
 }
 
 impl Stored {

@@ -5,12 +5,11 @@ use std::fmt;
 use spinpark_gemm::{Dense, Error, Packer, Weights};
 use spinpark_pool::Executor;
 
+use crate::Problem;
 use crate::call::{Call, Operands, row_major};
 use crate::data::{Stream, noise};
 use crate::layout::Tensor;
 use crate::stored::{Reordered, Stored};
-use crate::verify::{Outcome, check_sample};
-use crate::{Problem, VerifyError};
 
 /// Rotating through more copies than this would time the bookkeeping of tiny operands.
 const MAX_COPIES: usize = 1 << 14;
@@ -48,11 +47,24 @@ enum Held<'w> {
     },
 }
 
-impl<'w> Trial<'w> {
-    pub(crate) fn borrowing(problem: &Problem, weights: &'w Weights) -> Self {
-        Self::holding(problem, Held::Borrowed(weights))
-    }
+/// What a run was given and what it gave, all row-major.
+pub(crate) struct Outcome<'a> {
+    pub(crate) problem: &'a Problem,
+    pub(crate) x: Vec<f32>,
+    pub(crate) y: Vec<f32>,
+    pub(crate) old_y: Option<Vec<f32>>,
+    /// A row for each output row if the bias has a layout, and otherwise for each expert.
+    pub(crate) bias: Option<Vec<f32>>,
+}
 
+impl Problem {
+    /// Makes `x` and `y`, to be run with the `weights` that [`Matrix::pack`] gave.
+    pub fn trial<'w>(&self, weights: &'w Weights) -> Trial<'w> {
+        Trial::holding(self, Held::Borrowed(weights))
+    }
+}
+
+impl<'w> Trial<'w> {
     fn holding(problem: &Problem, weights: Held<'w>) -> Self {
         let (call, operands) = (Call::new(problem), vec![Operands::new(problem)]);
         Self { problem: problem.clone(), call, operands, weights, runs: 0 }
@@ -67,7 +79,7 @@ impl<'w> Trial<'w> {
         rotated: usize,
     ) -> Result<Self, Error> {
         let (experts, used) = (problem.matrix.experts, problem.experts_used());
-        let turns = ((rotated as f64 / problem.bytes()).ceil() as usize).clamp(1, MAX_COPIES);
+        let turns = Self::copies(problem, rotated);
         let stacks = (turns * used).div_ceil(experts.max(1)).max(1);
         let stored = Stored::new(executor, &problem.matrix, problem.layouts.weights.as_ref())?;
         let weights = if problem.layouts.weights.is_some() {
@@ -90,6 +102,11 @@ impl<'w> Trial<'w> {
         Ok(trial)
     }
 
+    /// How many copies of the operands runs take in turn, if those are to total `rotated` bytes.
+    pub(crate) fn copies(problem: &Problem, rotated: usize) -> usize {
+        ((rotated as f64 / problem.bytes()).ceil() as usize).clamp(1, MAX_COPIES)
+    }
+
     /// Computes the product once.
     ///
     /// # Panics
@@ -110,12 +127,6 @@ impl<'w> Trial<'w> {
             }
         };
         self.call.run(executor, &self.problem, &mut self.operands[turn], weights)
-    }
-
-    /// Computes the product, checks that every output was written, and compares with an f64
-    /// reference: every output of a small product, and some in every row of a large one.
-    pub fn verify(&mut self, executor: &dyn Executor) -> Result<(), VerifyError> {
-        check_sample(&self.outcome(executor)?).map(drop)
     }
 
     /// Runs the first operands, on a `y` that shows what was read and what was written.

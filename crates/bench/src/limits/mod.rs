@@ -8,7 +8,7 @@ use std::hint::black_box;
 use spinpark_pool::Executor;
 
 use crate::Timer;
-use crate::machine::last_cache_size;
+use crate::machine::uncached_size;
 use loops::Line;
 
 /// Enough tasks that a slower core does not set the pace.
@@ -42,7 +42,7 @@ impl Limit {
 
     /// Reading a buffer that no cache holds.
     pub fn memory() -> Self {
-        Self::read((8 * last_cache_size()).clamp(256 << 20, 1 << 30))
+        Self::read(uncached_size())
     }
 
     /// Reading a buffer of `bytes` again and again, from whichever cache holds it.

@@ -9,20 +9,10 @@ use std::fmt;
 use spinpark_gemm::{Error, Packer};
 use spinpark_pool::Executor;
 
-pub(crate) use sample::check_sample;
-
+use crate::trial::Outcome;
 use crate::{Problem, Trial};
 use reference::Estimate;
-
-/// What a run was given and what it gave, all row-major.
-pub(crate) struct Outcome<'a> {
-    pub(crate) problem: &'a Problem,
-    pub(crate) x: Vec<f32>,
-    pub(crate) y: Vec<f32>,
-    pub(crate) old_y: Option<Vec<f32>>,
-    /// A row for each output row if the bias has a layout, and otherwise for each expert.
-    pub(crate) bias: Option<Vec<f32>>,
-}
+use sample::check_sample;
 
 impl Outcome<'_> {
     fn x_row(&self, output_row: usize) -> &[f32] {
@@ -62,6 +52,14 @@ impl Outcome<'_> {
             expected: estimate.value,
             bound: estimate.error,
         })
+    }
+}
+
+impl Trial<'_> {
+    /// Computes the product, checks that every output was written, and compares with an f64
+    /// reference: every output of a small product, and some in every row of a large one.
+    pub fn verify(&mut self, executor: &dyn Executor) -> Result<(), VerifyError> {
+        check_sample(&self.outcome(executor)?).map(drop)
     }
 }
 

@@ -14,7 +14,7 @@ const ROWS_PER_COLUMN: usize = 8;
 
 /// Checks at least one output in every row, the last column, and the first that is not finite.
 /// Returns whether that was every output.
-pub(crate) fn check_sample(outcome: &Outcome<'_>) -> Result<bool, VerifyError> {
+pub(super) fn check_sample(outcome: &Outcome<'_>) -> Result<bool, VerifyError> {
     let problem = outcome.problem;
     let (matrix, n, outputs) = (&problem.matrix, problem.matrix.n, outcome.y.len());
     let samples = (LEAST_EFFORT / matrix.k.max(1)).max(outputs / SLOWDOWN);

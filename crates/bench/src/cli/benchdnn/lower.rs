@@ -273,7 +273,7 @@ mod tests {
     use crate::Trial;
     use crate::call::Operands;
     use crate::cli::benchdnn::batch::Batch;
-    use crate::data::Array;
+    use crate::format::Array;
 
     fn problem(line: &str) -> Result<Problem> {
         let mut batch = Batch::new(&[]);

@@ -8,11 +8,8 @@ use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use super::console::significant;
 use super::ranks::Ranks;
-use crate::Problem;
 use crate::layout::Tensor;
-
-/// The most copies of its operands that a trial makes.
-const MAX_COPIES: f64 = 16_384.0;
+use crate::{Problem, Trial};
 
 /// The bytes that this process could still allocate, if the machine's other ranks do the same.
 #[derive(Clone, Copy)]
@@ -39,7 +36,7 @@ impl Budget {
     /// With copies of the operands that, without their padding, total `rotated` bytes.
     pub(super) fn admit_with_copies(self, problem: &Problem, rotated: usize) -> Result<()> {
         let matrix = &problem.matrix;
-        let copies = ((rotated as f64 / problem.bytes().max(1.0)).ceil()).clamp(1.0, MAX_COPIES);
+        let copies = Trial::copies(problem, rotated) as f64;
         let padded_k = matrix.k as f64 + if matrix.format.dtype().is_some() { 0.0 } else { 63.0 };
         let expert = (matrix.n as f64 + 15.0) * padded_k * matrix.format.bytes();
         let copy = problem.x_and_y_bytes() + problem.experts_used() as f64 * expert;
