@@ -271,7 +271,7 @@ const char *spinpark_last_error(void);
 spinpark_status spinpark_pool_create(const struct spinpark_pool_options *options,
                                      struct spinpark_pool **out);
 
-// Stops the workers, and frees the pool.
+// Stops the workers, and frees the pool. The last pool also frees the buffers kept between products.
 spinpark_status spinpark_pool_destroy(struct spinpark_pool *pool);
 
 // Gives the number of threads, the caller included. Worker indices are below it.

@@ -1,6 +1,8 @@
 //! The pool and its scratch.
 
 use std::ffi::c_void;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::{Mutex, TryLockError};
 use std::time::Duration;
 
@@ -15,6 +17,25 @@ pub const SPINPARK_MAX_SCRATCH: usize = 1 << 30;
 
 /// Worker threads that spin for a short time after a job, and then park.
 pub struct spinpark_pool(pub(crate) Pool);
+
+/// Every product needs a pool, and a host destroys its pools before it unloads the library. So the
+/// last pool takes the products' workspace with it, and no system needs a hook for unloading.
+static LIVE_POOLS: AtomicUsize = AtomicUsize::new(0);
+
+impl spinpark_pool {
+    fn new(pool: Pool) -> Self {
+        LIVE_POOLS.fetch_add(1, Relaxed);
+        Self(pool)
+    }
+}
+
+impl Drop for spinpark_pool {
+    fn drop(&mut self) {
+        if LIVE_POOLS.fetch_sub(1, AcqRel) == 1 {
+            ::spinpark_gemm::release_workspace();
+        }
+    }
+}
 
 /// A buffer for each worker. It serves one job at a time.
 pub struct spinpark_scratch(Mutex<Scratch<u8>>);
@@ -61,11 +82,11 @@ pub unsafe extern "C" fn spinpark_pool_create(
         if spin_nanoseconds > 0 {
             builder = builder.spin_time(Duration::from_nanos(spin_nanoseconds));
         }
-        give(out, || new_handle(spinpark_pool(builder.build()?)))
+        give(out, || new_handle(spinpark_pool::new(builder.build()?)))
     })
 }
 
-/// Stops the workers, and frees the pool.
+/// Stops the workers, and frees the pool. The last pool also frees the buffers kept between products.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinpark_pool_destroy(pool: *mut spinpark_pool) -> spinpark_status {
     // SAFETY: the caller's pointer is null or valid.

@@ -100,11 +100,32 @@ static void a_pool_or_a_message_needs_no_memory_to_fail(void) {
     assert(!setrlimit(RLIMIT_AS, &usual));
 }
 
+static spinpark_status without_allocating(const spinpark_gemm *product) {
+    allow(0);
+    spinpark_status status = spinpark_gemm_run(pool, product);
+    allow(PLENTY);
+    return status;
+}
+
+static void the_workspace_lasts_as_long_as_any_pool(void) {
+    spinpark_weights *weights;
+    OK(spinpark_pack_dense(pool, &(spinpark_dense){sizeof(spinpark_dense), {N, K, EXPERTS}, F32(w)}, &weights));
+    spinpark_gemm product = {sizeof product, weights, M, F32(x), F32(y), .experts_per_row = 1, .ids = {ids, M, SPINPARK_DTYPE_U32}};
+    OK(spinpark_gemm_run(pool, &product));
+    OK(spinpark_pool_destroy(new_pool(2)));
+    OK(without_allocating(&product));
+    OK(spinpark_pool_destroy(pool));
+    pool = new_pool(2);
+    FAILS(without_allocating(&product), SPINPARK_OUT_OF_MEMORY, "memory");
+    OK(spinpark_weights_destroy(weights));
+}
+
 int main(void) {
     pool = new_pool(2);
     scratch_fails_before_any_task();
     a_pool_or_a_message_needs_no_memory_to_fail();
     every_format_packs_and_multiplies_or_fails();
+    the_workspace_lasts_as_long_as_any_pool();
     OK(spinpark_pool_destroy(pool));
     puts("running out of memory is an error");
 }
