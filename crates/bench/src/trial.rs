@@ -58,7 +58,7 @@ pub(crate) struct Outcome<'a> {
 }
 
 impl Problem {
-    /// Makes `x` and `y`, to be run with the `weights` that [`Matrix::pack`] gave.
+    /// Makes `x` and `y`, to be run with the `weights` that [`pack`](crate::Matrix::pack) gave.
     pub fn trial<'w>(&self, weights: &'w Weights) -> Trial<'w> {
         Trial::holding(self, Held::Borrowed(weights))
     }
