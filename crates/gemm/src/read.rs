@@ -48,7 +48,7 @@ impl Weights {
                 if let Encoding::Dense(dtype) = encoding {
                     dense_to_floats(cpu, dtype, block, ks, &mut decoded, 0);
                 } else if let Some(coded) = coded {
-                    coded.to_floats(cpu, block, ks, &mut decoded, 0);
+                    coded.write_floats(cpu, block, ks, &mut decoded, 0);
                 }
                 typed!(FloatsMut(out) = &mut out => for (weight, line) in out[first..].iter_mut().zip(&decoded) {
                     *weight = Float::narrow(f32::from_bits(line.0[column % LANES]));

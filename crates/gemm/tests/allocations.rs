@@ -3,13 +3,9 @@
 //! The counters see the whole process, so this runs without the test harness and its threads.
 
 mod common;
-#[path = "common/counting.rs"]
-mod counting;
-
-use std::sync::atomic::Ordering::Relaxed;
 
 use common::{Layer, crowded, methods, uniform};
-use counting::{BYTES, CALLS};
+use spinpark_counting::{allocations, live_bytes};
 use spinpark_gemm::half::bf16;
 use spinpark_gemm::{Dense, Gemm, Packer, Weights, release_workspace};
 use spinpark_pool::{Pool, Scratch};
@@ -17,9 +13,9 @@ use spinpark_pool::{Pool, Scratch};
 #[track_caller]
 fn assert_only_the_first_call_allocates(mut call: impl FnMut(usize)) {
     call(0);
-    let before = CALLS.load(Relaxed);
+    let before = allocations();
     (1..20).for_each(call);
-    assert_eq!(CALLS.load(Relaxed), before);
+    assert_eq!(allocations(), before);
 }
 
 fn jobs(pool: &Pool) {
@@ -70,11 +66,11 @@ fn bounded_workspace(pool: &Pool) {
         let weights = Weights::dense(pool, &vec![1.0; n * k], n, k).unwrap();
         let (x, mut y) = (vec![1.0; m * k], vec![0.0; m * n]);
         release_workspace();
-        let before = BYTES.load(Relaxed);
+        let before = live_bytes();
         Gemm::new(&x, m, &weights).run(pool, &mut y).unwrap();
-        assert!(BYTES.load(Relaxed) - before < pool.threads() * (3 << 19));
+        assert!(live_bytes() - before < pool.threads() * (3 << 19));
         release_workspace();
-        assert_eq!(BYTES.load(Relaxed), before);
+        assert_eq!(live_bytes(), before);
     }
 }
 
@@ -83,10 +79,10 @@ fn proportional_memory(pool: &Pool) {
     let bytes = |[m, n, k]: [usize; 3]| {
         let (rows, x, mut y) = (vec![1.0; n * k], vec![bf16::ONE; m * k], vec![0.0; m * n]);
         release_workspace();
-        let before = BYTES.load(Relaxed);
+        let before = live_bytes();
         let weights = Weights::dense(pool, &rows, n, k).unwrap();
         Gemm::new(&x, m, &weights).run(pool, &mut y).unwrap();
-        BYTES.load(Relaxed) - before
+        live_bytes() - before
     };
     let usual = bytes([60, 512, 1024]);
     for larger in [[600, 512, 1024], [60, 5120, 1024], [60, 512, 10_240]] {

@@ -134,17 +134,10 @@ mod memory {
             Weights::dense(&Serial, &[3.0], 1, 1).unwrap(),
         );
         release_workspace();
-        let limit = |bytes| {
+        let limit = |rlim_cur| {
+            let limit = libc::rlimit { rlim_cur, rlim_max: libc::RLIM_INFINITY };
             // SAFETY: the pointer is to a valid limit.
-            assert_eq!(
-                unsafe {
-                    libc::setrlimit(
-                        libc::RLIMIT_AS,
-                        &libc::rlimit { rlim_cur: bytes, rlim_max: libc::RLIM_INFINITY },
-                    )
-                },
-                0
-            );
+            assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) }, 0);
         };
         limit((status_bytes("VmSize:") + (8 << 20)) as libc::rlim_t);
         let results = [

@@ -2,8 +2,6 @@
 //! nothing hangs, and memory stays flat.
 
 mod common;
-#[path = "common/counting.rs"]
-mod counting;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::Relaxed;
@@ -113,7 +111,7 @@ fn mixed_work_on_sixteen_threads_beside_a_hog() {
             Pool::builder().threads(16).concurrency(16).spin_time(Duration::ZERO).build().unwrap(),
         ];
         (0..rounds).try_for_each(|seed| {
-            report.send((round(&pools[seed as usize % 3], seed), counting::BYTES.load(Relaxed)))
+            report.send((round(&pools[seed as usize % 3], seed), spinpark_counting::live_bytes()))
         })
     });
     let (mut jobs, mut least, mut most) = (0, usize::MAX, 0);

@@ -176,7 +176,7 @@ impl Walk<'_> {
             (Reading::Packed, _) => {}
             (Reading::Bytes, Some(coded)) => {
                 let stride = spaced(strip.depth / 4);
-                coded.to_bytes(geometry.cpu, block, strip.depth, unpacked, stride);
+                coded.write_bytes(geometry.cpu, block, strip.depth, unpacked, stride);
                 strip.weights = Strided { data: unpacked, stride };
             }
             _ => return self.multiply_unpacked(&strip, (block, coded), tiles, unpacked),
@@ -211,7 +211,7 @@ impl Walk<'_> {
             if let Encoding::Dense(dtype) = geometry.encoding {
                 dense_to_floats(geometry.cpu, dtype, block, padded, floats, stride);
             } else if let Some(coded) = coded {
-                coded.to_floats(geometry.cpu, block, padded, floats, stride);
+                coded.write_floats(geometry.cpu, block, padded, floats, stride);
             }
             let is_last = ks.end == strip.depth;
             Strip {

@@ -30,7 +30,7 @@ pub(crate) struct Coded<'a> {
 
 impl Coded<'_> {
     /// Writes the values of `depth` codes of each panel as bytes, to runs of `stride` lines.
-    pub(crate) fn to_bytes(
+    pub(crate) fn write_bytes(
         &self,
         cpu: Cpu,
         block: Block<'_>,
@@ -45,7 +45,7 @@ impl Coded<'_> {
     }
 
     /// Writes each panel's weights at `ks` as f32, to runs of `stride` lines.
-    pub(crate) fn to_floats(
+    pub(crate) fn write_floats(
         &self,
         cpu: Cpu,
         block: Block<'_>,
@@ -108,7 +108,7 @@ fn to_bytes<S: Simd, C: CodeLayout>(s: S, lines: &[Line], table: &[u8; 16], out:
     }
 }
 
-/// As [`Coded::to_floats`], for dense weights. `ks` starts at a whole line.
+/// As [`Coded::write_floats`], for dense weights. `ks` starts at a whole line.
 pub(crate) fn dense_to_floats(
     cpu: Cpu,
     dtype: Dtype,

@@ -73,7 +73,7 @@ impl Quantizing {
     #[inline(always)]
     pub(crate) fn words(self, depth: usize) -> usize {
         let blocks = (depth + self.block - 1) >> self.block.trailing_zeros();
-        blocks * XHeader::WORDS + (depth / 4 << u32::from(self.widened))
+        blocks * XHeader::WORDS + ((depth / 4) << u32::from(self.widened))
     }
 
     /// Writes the `words` of `x`, padded with zeros to `depth`. `spare` holds a span.
