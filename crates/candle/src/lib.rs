@@ -17,6 +17,7 @@
 
 mod embedding;
 mod linear;
+mod norm;
 mod threads;
 
 pub use embedding::Embedding;

@@ -7,11 +7,12 @@ use candle_core::backend::BackendStorage;
 use candle_core::{
     CpuStorage, CustomOp1, Error, Layout, Module, Result, Shape, Tensor, WithDType, bail,
 };
-use spinpark_checkpoint::Checkpoint;
+use spinpark_checkpoint::{Checkpoint, WholeLayer};
 use spinpark_gemm::{Activation, Element, Gemm, Precision, Weights};
 use spinpark_pool::Executor;
 
 use crate::Embedding;
+use crate::norm::Norm;
 
 /// `activation(x · Wᵀ + bias)`, from `[…, k]` to `[…, n]`, for inference on the CPU.
 ///
@@ -33,6 +34,7 @@ use crate::Embedding;
 #[must_use]
 pub struct Linear {
     executor: Arc<dyn Executor + Send>,
+    norm: Option<Norm>,
     weights: Arc<Weights>,
     bias: Option<Arc<[f32]>>,
     activation: Activation,
@@ -44,6 +46,7 @@ impl Linear {
     pub fn new(executor: Arc<dyn Executor + Send>, weights: impl Into<Arc<Weights>>) -> Self {
         Self {
             executor,
+            norm: None,
             weights: weights.into(),
             bias: None,
             activation: Activation::default(),
@@ -51,7 +54,7 @@ impl Linear {
         }
     }
 
-    /// A checkpoint's layer, in its own format and with its bias.
+    /// A checkpoint's layer, in its own format, with its bias and with any norm of its own.
     ///
     /// ```
     /// # let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../checkpoint/tests/data/mlx");
@@ -66,9 +69,10 @@ impl Linear {
         checkpoint: &Checkpoint,
         name: &str,
     ) -> Result<Self> {
-        let bias = checkpoint.bias(name).map_err(Error::wrap)?.map(Arc::from);
-        let weights = checkpoint.weights(&*executor, name).map_err(Error::wrap)?;
-        Ok(Self { bias, ..Self::new(executor, weights) })
+        let WholeLayer { norm, weights, bias } =
+            checkpoint.whole_layer(&*executor, name).map_err(Error::wrap)?;
+        let (norm, bias) = (norm.map(Norm::new).transpose()?, bias.map(Arc::from));
+        Ok(Self { norm, bias, ..Self::new(executor, weights) })
     }
 
     /// Adds `bias`, of `[n]` or `[experts, n]`, before the activation.
@@ -120,14 +124,24 @@ impl Linear {
             bail!("ids is {:?}, expected the leading sizes of x, {:?}", ids.shape(), x.shape());
         }
         let ids = ids.flatten_all()?.to_vec1()?;
-        x.contiguous()?
-            .apply_op1_no_bwd(&Product { layer: self, experts: Some((&ids, experts_per_row)) })
+        self.apply(x, Some((&ids, experts_per_row)))
+    }
+
+    fn apply(&self, x: &Tensor, experts: Option<(&[u32], usize)>) -> Result<Tensor> {
+        if x.dims().last() != Some(&self.weights.k()) {
+            bail!("x is {:?}, expected a last size of {}", x.shape(), self.weights.k());
+        }
+        let (x, product) = (x.contiguous()?, Product { layer: self, experts });
+        match &self.norm {
+            Some(norm) => norm.forward(&x)?.apply_op1_no_bwd(&product),
+            None => x.apply_op1_no_bwd(&product),
+        }
     }
 }
 
 impl Module for Linear {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        x.contiguous()?.apply_op1_no_bwd(&Product { layer: self, experts: None })
+        self.apply(x, None)
     }
 }
 
@@ -146,16 +160,14 @@ struct Product<'a> {
 }
 
 impl Product<'_> {
-    /// `layout` is contiguous.
+    /// `layout` is contiguous, and its last size is k.
     fn run<T: Element + WithDType>(
         &self,
         storage: &[T],
         layout: &Layout,
     ) -> Result<(CpuStorage, Shape)> {
-        let Linear { executor, weights, bias, activation, precision } = self.layer;
-        let Some((_, rows)) = layout.dims().split_last().filter(|&(&k, _)| k == weights.k()) else {
-            bail!("x is {:?}, expected a last size of {}", layout.shape(), weights.k())
-        };
+        let Linear { executor, weights, bias, activation, precision, .. } = self.layer;
+        let rows = &layout.dims()[..layout.dims().len() - 1];
         let x = storage.get(layout.start_offset()..).unwrap_or_default();
         let mut gemm = Gemm::new(&x[..layout.shape().elem_count()], rows.iter().product(), weights)
             .activation(*activation)

@@ -13,7 +13,8 @@ thread_local! {
     static IN_JOB: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Runs tasks on the threads of candle's elementwise operations, as many as `RAYON_NUM_THREADS`.
+/// Runs tasks on the threads of candle's elementwise operations. There are `CANDLE_NUM_THREADS` of
+/// them, or else `RAYON_NUM_THREADS`, or else as many as candle counts cores.
 ///
 /// Those threads spin after each operation without yielding, and so keep a
 /// [`Pool`](spinpark_pool::Pool)'s workers off the CPUs. Sharing them avoids that.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use candle_core::{DType, Device, IndexOp, Module, Result, Tensor};
 use spinpark_candle::{CandleThreads, Linear};
+use spinpark_checkpoint::Checkpoint;
 use spinpark_gemm::half::bf16;
 use spinpark_gemm::{Dense, Precision, Quantizer, Ternary, Weights};
 use spinpark_pool::{Executor, Pool, Serial};
@@ -151,5 +152,41 @@ fn candles_threads_give_the_same_bits_nest_and_survive_a_panic() -> Result<()> {
     let expected = floats(&Linear::new(Arc::new(Serial), weights).forward(&x)?);
     assert_eq!(floats(&layer.forward(&x)?), expected);
     threads.run(4, &|_, _| assert_eq!(floats(&layer.forward(&x).unwrap()), expected));
+    Ok(())
+}
+
+#[test]
+fn a_bitnet_layer_normalizes_its_input_and_scales_its_bias() -> Result<()> {
+    let (folder, scale, epsilon) = (tempfile::tempdir()?, 4.0, 0.25);
+    let (signs, bias, gains) = (wave(&[N, K]).round()?, wave(&[N]), (wave(&[K]) + 2.0)?);
+    let tensors = [
+        ("a.weight", signs.clone()),
+        ("a.weight_scale", Tensor::new(&[scale as f32], &Device::Cpu)?),
+        ("a.bias", bias.clone()),
+        ("a.rms_norm.weight", gains.clone()),
+    ];
+    candle_core::safetensors::save(&tensors.into(), folder.path().join("model.safetensors"))?;
+    let config = serde_json::json!({"quantization_config": {
+        "quant_method": "bitnet", "linear_class": "autobitlinear",
+        "use_rms_norm": true, "rms_norm_eps": epsilon,
+    }});
+    let checkpoint = Checkpoint::open(&folder).unwrap().with_config(&config.to_string()).unwrap();
+    let (layer, x) = (Linear::load(Arc::new(Serial), &checkpoint, "a")?, wave(&[2, 3, K]));
+
+    let normed = candle_nn::RmsNorm::new(gains, epsilon).forward(&x)?;
+    let reference = candle_nn::Linear::new(signs, Some(bias));
+    let expected = (reference.forward(&normed)? * scale)?;
+    assert_close(&layer.forward(&x)?, &expected);
+    let ids = Tensor::zeros((2, 3, 1), DType::U32, &Device::Cpu)?;
+    assert_close(&layer.gather(&x, &ids)?.squeeze(2)?, &expected);
+    assert_eq!(floats(&layer.forward(&x.i((1, 2))?)?), floats(&layer.forward(&x)?.i((1, 2))?));
+    assert_eq!(layer.forward(&x.to_dtype(DType::BF16)?)?.dtype(), DType::BF16);
+    assert!(layer.forward(&wave(&[2, 1])).unwrap_err().to_string().contains("last size of 576"));
+
+    // Transformers also rounds each row to 8 bits.
+    let step = (normed.abs()?.max_keepdim(2)? / 127.0)?;
+    let rounded = normed.broadcast_div(&step)?.round()?.broadcast_mul(&step)?;
+    let expected = (reference.forward(&rounded)? * scale)?;
+    assert_close(&layer.precision(Precision::Int8).forward(&x)?, &expected);
     Ok(())
 }

@@ -13,17 +13,22 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-#[cfg(target_endian = "big")]
-compile_error!("safetensors files are little-endian, and are read in place");
+#![forbid(unsafe_code)]
 
+#[cfg(target_endian = "big")]
+compile_error!("checkpoints are little-endian, and their bytes are not swapped");
+
+mod architecture;
 mod checkpoint;
 mod config;
 mod error;
-mod files;
+mod json;
 mod layer;
-mod tensor;
+mod safetensors;
+mod storage;
 
+pub use architecture::Architecture;
 pub use checkpoint::Checkpoint;
 pub use error::Error;
-pub use layer::{Format, Layer};
-pub use tensor::Tensor;
+pub use layer::{Format, Layer, Order, RmsNorm, WholeLayer};
+pub use storage::Tensor;

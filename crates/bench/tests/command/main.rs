@@ -3,6 +3,7 @@
 mod bench;
 mod benchdnn;
 mod memory;
+mod model;
 mod outputs;
 mod ranks;
 mod results;

@@ -23,7 +23,8 @@ use model::Llama;
 /// Repeated up to the length that `compare` asks for.
 const PROMPT: &str = "A thread pool keeps its workers waiting, so that a small job need not start any. Explain why that matters. ";
 
-/// Runs SmolLM2 on candle's layers or on Spinpark's. RAYON_NUM_THREADS sets the threads of both.
+/// Runs SmolLM2 on candle's layers or on Spinpark's. RAYON_NUM_THREADS sets the threads of both,
+/// if CANDLE_NUM_THREADS is not set.
 #[derive(Parser)]
 struct Options {
     /// A name on Hugging Face, or a folder
@@ -131,6 +132,10 @@ fn run(options: &Options) -> Result<()> {
             ensure!(
                 has_threads,
                 "set RAYON_NUM_THREADS, or candle counts the CPUs anew for every product"
+            );
+            ensure!(
+                executor.threads() == candle_core::utils::get_num_threads(),
+                "the two sides would have different threads: unset CANDLE_NUM_THREADS"
             );
             let mut prompt = encode(&PROMPT.repeat(prompt_tokens.into()))?;
             prompt.truncate(prompt_tokens.into());

@@ -1,4 +1,7 @@
+use std::fs::File;
+use std::io::Write;
 use std::path::Path;
+use std::time::UNIX_EPOCH;
 
 use serde_json::json;
 
@@ -14,6 +17,12 @@ pub fn write(path: &Path, misalignment: usize, tensors: &[(&str, &str, &[usize],
     }
     let mut header = serde_json::to_vec(&header).unwrap();
     header.resize(header.len().next_multiple_of(8) + misalignment, b' ');
-    std::fs::write(path, [&(header.len() as u64).to_le_bytes()[..], &header, &data].concat())
-        .unwrap();
+    write_old(path, &[&(header.len() as u64).to_le_bytes()[..], &header, &data].concat());
+}
+
+/// Opening a file that was written just now would wait for the clock.
+pub fn write_old(path: &Path, bytes: &[u8]) {
+    let mut file = File::create(path).unwrap();
+    file.write_all(bytes).unwrap();
+    file.set_modified(UNIX_EPOCH).unwrap();
 }

@@ -1,19 +1,24 @@
-//! Which products a token passes through, as far as the tensors' names tell.
+//! A token's products, counted by format and shape.
 
 use std::collections::HashSet;
 
 use anyhow::{Result, bail};
 use itertools::Itertools;
 use regex::Regex;
-use serde_json::Value;
 use spinpark_checkpoint::{Checkpoint, Layer};
 
+use super::path::TokenPath;
 use crate::{Format, Matrix};
+
+/// Experts are timed at this many a token if nothing gives the number. There is no total then.
+const USUAL_TOP_K: usize = 8;
 
 /// Layers of one format and shape.
 pub(super) struct Kind<'a> {
     pub(super) first: &'a str,
     pub(super) matrix: Matrix,
+    /// How many of each one's experts a token passes through.
+    pub(super) top_k: usize,
     /// How many of them a token passes through.
     pub(super) uses: f64,
 }
@@ -22,51 +27,43 @@ pub(super) struct Census<'a> {
     pub(super) kinds: Vec<Kind<'a>>,
     /// Tensors of two or more axes that are no part of those.
     pub(super) left_out: Vec<&'a str>,
+    /// Why the kinds' sum may not be a token's time.
+    pub(super) doubt: Option<String>,
 }
 
 impl<'a> Census<'a> {
-    /// Tables are looked up, but the tokens' embedding also serves as the head if there is no
-    /// other. Experts that are separate layers count by the share of tokens that they get.
-    pub(super) fn take(checkpoint: &'a Checkpoint, config: &Value, top_k: usize) -> Result<Self> {
-        let no_product = Regex::new(r"(embed\w*|wte|wpe|shared|attention_bias|conv\w*)$")?;
-        let tokens =
-            Regex::new(r"(embed_tokens|tok_embeddings|word_embeddings|embed_in|wte|shared)$")?;
-        let head = Regex::new(r"^(\w+\.)?(lm_head|output|embed_out)$")?;
-        let expert = Regex::new(r"\.experts\.(\d+)\.")?;
+    /// Experts that are separate layers count by the share of tokens that they get.
+    pub(super) fn take(checkpoint: &'a Checkpoint, top_k: Option<usize>) -> Result<Self> {
+        let expert = Regex::new(r"\.experts\.(?:expert_)?(\d+)\.")?;
+        let unrouted = Regex::new(r"shared_expert|embed_q$|unembed_out$")?;
+        let number = |name: &'a str| Some(expert.captures(name)?.get(1)?.as_str());
 
-        let has_head = checkpoint.layers().any(|name| head.is_match(name));
-        let tied = checkpoint.layers().find(|name| !has_head && tokens.is_match(name));
-        let products =
-            checkpoint.layers().filter(|name| head.is_match(name) || !no_product.is_match(name));
-        let mut layers = Vec::new();
-        for name in products.chain(tied) {
-            let mut matrix = matrix(checkpoint.layer(name)?)?;
-            // GPT-2 stores its projections as [k, n].
-            if config["model_type"] == "gpt2" && name.contains(".c_") {
-                (matrix.n, matrix.k) = (matrix.k, matrix.n);
-            } else {
-                checkpoint.bias(name)?;
-            }
-            layers.push((name, matrix));
+        let TokenPath { products, left_out, doubt } = TokenPath::trace(checkpoint)?;
+        let known_top_k = top_k.or(checkpoint.architecture().experts_per_token);
+        let top_k = known_top_k.unwrap_or(USUAL_TOP_K);
+        let separate = HashSet::<_>::from_iter(products.iter().copied().filter_map(number)).len();
+        let (mut layers, mut is_routed) = (Vec::new(), separate > 1);
+        for first in products {
+            let matrix = matrix(checkpoint.layer(first)?)?;
+            let is_choice = matrix.experts > 1 && !unrouted.is_match(first);
+            is_routed |= is_choice;
+            let top_k = if is_choice { top_k.min(matrix.experts) } else { matrix.experts };
+            layers.push((first, matrix, top_k));
         }
 
-        let number = |name: &'a str| Some(expert.captures(name)?.get(1)?.as_str());
-        let experts = layers.iter().filter_map(|layer| number(layer.0)).unique().count().max(1);
-        let kind = |&(first, matrix): &(_, Matrix)| {
-            let alike = layers.iter().filter(|layer| layer.1 == matrix);
+        let kind = |&(first, matrix, each): &(_, Matrix, _)| {
+            let alike = layers.iter().filter(|layer| (layer.1, layer.2) == (matrix, each));
             let routed = alike.clone().filter(|layer| number(layer.0).is_some()).count();
             let uses = (alike.count() - routed) as f64
-                + (routed * top_k.min(experts)) as f64 / experts as f64;
-            Kind { first, matrix, uses }
+                + (routed * top_k.min(separate)) as f64 / separate.max(1) as f64;
+            Kind { first, matrix, top_k: each, uses }
         };
-        let counted: HashSet<_> = layers.iter().map(|layer| layer.0).collect();
-        let is_left_out = |name: &&str| {
-            let is_matrix = checkpoint.tensor(name).is_ok_and(|tensor| tensor.shape().len() > 1);
-            is_matrix && !name.rsplit_once('.').is_some_and(|(layer, _)| counted.contains(layer))
-        };
+        let unknown_top_k = (is_routed && known_top_k.is_none())
+            .then(|| "config.json gives no one number of experts for a token: pass --top-k".into());
         Ok(Self {
-            kinds: layers.iter().unique_by(|layer| layer.1).map(kind).collect(),
-            left_out: checkpoint.tensors().filter(is_left_out).collect(),
+            kinds: layers.iter().unique_by(|layer| (layer.1, layer.2)).map(kind).collect(),
+            left_out,
+            doubt: doubt.or(unknown_top_k),
         })
     }
 }

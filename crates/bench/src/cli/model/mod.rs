@@ -1,6 +1,7 @@
 //! `spinpark model`: what a checkpoint's products cost for each token.
 
 mod census;
+mod path;
 
 use std::num::NonZero;
 use std::path::PathBuf;
@@ -9,7 +10,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use serde_json::Value;
 use spinpark_checkpoint::Checkpoint;
 use spinpark_gemm::Precision;
 
@@ -33,7 +33,7 @@ pub(super) struct Model {
     /// For the quantized layers
     #[arg(long, default_value = "f32", ignore_case = true)]
     precision: PrecisionName,
-    /// Experts for each token [default: config.json's num_experts_per_tok, or 8]
+    /// Experts for each token [default: the number in config.json]
     #[arg(long)]
     top_k: Option<NonZero<usize>>,
     #[command(flatten)]
@@ -50,26 +50,15 @@ impl Model {
     pub(super) fn run(self) -> Result<ExitCode> {
         let (checkpoint, mut runner) = (Checkpoint::open(&self.path)?, Runner::new()?);
         self.check_output()?;
-        let config: Value = checkpoint
-            .config()
-            .and_then(|text| serde_json::from_str(text).ok())
-            .unwrap_or_default();
-        let configured = [&config, &config["text_config"]]
-            .into_iter()
-            .find_map(|part| NonZero::new(part["num_experts_per_tok"].as_u64()? as usize));
-        let top_k = self.top_k.or(configured).map_or(8, NonZero::get);
-        let Census { kinds, left_out } = Census::take(&checkpoint, &config, top_k)?;
-        ensure!(
-            !kinds.is_empty(),
-            "{} has no layer with a matrix named .weight",
-            self.path.display()
-        );
+        let Census { kinds, left_out, doubt } =
+            Census::take(&checkpoint, self.top_k.map(NonZero::get))?;
+        ensure!(!kinds.is_empty(), "{} has no linear layer", self.path.display());
         for kind in &kinds {
             runner
                 .budget
                 .admit(&Problem::new(kind.matrix, 1), 1)
                 .with_context(|| kind.first.to_owned())?;
-            checkpoint.weights(runner.pool(self.threads.count())?, kind.first)?;
+            checkpoint.whole_layer(runner.pool(self.threads.count())?, kind.first)?;
         }
         let mut writer = Writer::for_rank(self.output.as_deref(), runner.ranks)?;
 
@@ -98,28 +87,24 @@ impl Model {
             let bytes: usize = left_out
                 .iter()
                 .flat_map(|name| checkpoint.tensor(name))
-                .map(|tensor| tensor.bytes().len())
+                .map(|tensor| tensor.byte_len())
                 .sum();
             say!(
-                "left out, as no linear layers: {} MB in {} tensors, such as {first:?}",
+                "left out, as none of a token's products: {} MB in {} tensors, such as {first:?}",
                 significant(bytes as f64 / 1e6, 3),
                 left_out.len()
             )?;
         }
-        if checkpoint.config().is_none() {
-            say!("with no config.json, quantized layers are taken for 4 bits in groups of 64")?;
-        }
         let (progress, mut totals) = (Progress::new(self.rows.len() * kinds.len()), Vec::new());
         for rows in self.rows.iter().map(|rows| rows.get()) {
             let mut total = 0.0;
-            for Kind { first, matrix, uses } in &kinds {
+            for Kind { first, matrix, top_k, uses } in &kinds {
                 let precision = if matrix.format.dtype().is_some() {
                     Precision::F32
                 } else {
                     self.precision.into()
                 };
-                let (problem, top_k) =
-                    (Problem::new(*matrix, rows).precision(precision), top_k.min(matrix.experts));
+                let (problem, top_k) = (Problem::new(*matrix, rows).precision(precision), *top_k);
                 let spec = spec(&problem, top_k, &method);
                 let measurement = runner.measure(routed(problem, top_k, runner.budget), &method)?;
                 writer
@@ -141,6 +126,10 @@ impl Model {
             totals.push((rows, total / rows as f64));
         }
         drop(progress);
+        if let Some(doubt) = doubt {
+            say!("no time per token: {doubt}")?;
+            return Ok(ExitCode::SUCCESS);
+        }
         for (rows, seconds) in totals {
             say!(
                 "matmul time per token, {rows} at a time: {} ({} tokens/s)",

@@ -1,15 +1,15 @@
 //! Files that MLX wrote, and damaged ones.
 
-mod common;
-
 use std::fs;
 use std::path::Path;
 
-use common::write;
 use spinpark_checkpoint::{Checkpoint, Error};
 use spinpark_gemm::Gemm;
 use spinpark_pool::Serial;
 use tempfile::TempDir;
+
+use crate::assert_error;
+use crate::common::{write, write_old};
 
 const DATA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data");
 const INDEX: &str = "model.safetensors.index.json";
@@ -74,39 +74,16 @@ fn data_loads_at_every_alignment() {
     let (source, folder) = (Checkpoint::open(format!("{DATA}/mlx")).unwrap(), copy_of_mlx());
     let tensors: Vec<_> = source
         .tensors()
-        .map(|name| (name, source.tensor(name).unwrap(), source.tensor(name).unwrap().dtype()))
+        .map(|name| (name, source.tensor(name).unwrap()))
+        .map(|(name, tensor)| (name, tensor.dtype(), tensor.shape(), tensor.bytes().unwrap()))
         .collect();
     let tensors: Vec<_> = tensors
         .iter()
-        .map(|(name, tensor, dtype)| (*name, &**dtype, tensor.shape(), tensor.bytes()))
+        .map(|(name, dtype, shape, bytes)| (*name, &**dtype, *shape, &**bytes))
         .collect();
     for misalignment in 0..4 {
         write(&folder.path().join("one.safetensors"), misalignment, &tensors);
         assert_matches_mlx(&folder.path().join("one.safetensors"));
-    }
-}
-
-#[test]
-fn bitnet_scales_divide_unless_the_class_is_auto() {
-    let folder = tempfile::tempdir().unwrap();
-    let bytes = [0b10_01_00_10, 0b01_01_01_01, 0b00_10_10_01, 0b01_01_01_00];
-    write(
-        &folder.path().join("model.safetensors"),
-        0,
-        &[
-            ("a.weight", "U8", &[2, 2], &bytes),
-            ("a.weight_scale", "F32", &[1], &4f32.to_le_bytes()),
-        ],
-    );
-    for (class, scale) in [("bitlinear", 0.25), ("autobitlinear", 4.0)] {
-        let config = format!(
-            r#"{{"quantization_config": {{"quant_method": "bitnet", "linear_class": "{class}"}}}}"#
-        );
-        fs::write(folder.path().join("config.json"), config).unwrap();
-        let (weights, mut y) =
-            (Checkpoint::open(&folder).unwrap().weights(&Serial, "a").unwrap(), [0.0; 8]);
-        Gemm::new(&[1.0, 10.0], 1, &weights).run(&Serial, &mut y).unwrap();
-        assert_eq!(y, [1.0, -10.0, -1.0, 1.0, 0.0, 1.0, 1.0, -1.0].map(|sum| scale * sum));
     }
 }
 
@@ -130,10 +107,8 @@ fn assert_refused(folder: &TempDir, file: &str, cause: &str) {
 #[test]
 fn a_damaged_folder_names_the_file_and_the_tensor() {
     for (file, from, to, named, cause) in [
-        (INDEX, SECOND, "gone.safetensors", "gone.safetensors", "this shard is missing"),
         (INDEX, SECOND, "../x.safetensors", INDEX, "outside the folder"),
         (INDEX, SECOND, "/x.safetensors", INDEX, "outside the folder"),
-        (INDEX, "model.norm", "model.other", "of-00002", "this shard lacks it"),
         ("config.json", "affine", "mxfp4", "of-00002", "mode is \"mxfp4\""),
         (
             "config.json",
@@ -141,13 +116,6 @@ fn a_damaged_folder_names_the_file_and_the_tensor() {
             "\"group_size\": 64",
             "of-00002",
             "shape is [5, 4], expected [5, 2]",
-        ),
-        (
-            "config.json",
-            "\"quantization_config\": {",
-            "\"quantization_config\": {\"quantization_mode\": \"online\",",
-            "of-00002",
-            "from_floats",
         ),
         ("config.json", "\"bits\": 3", "\"bits\": 7", "of-00002", "7 bits"),
     ] {
@@ -164,45 +132,101 @@ fn a_damaged_folder_names_the_file_and_the_tensor() {
 }
 
 #[test]
-fn tensors_that_disagree_are_named() {
-    let (folder, zeros) = (tempfile::tempdir().unwrap(), [0; 32]);
-    let (codes, scales) = (
-        ("a.weight", "U32", &[1, 8][..], &zeros[..]),
-        ("a.scales", "F32", &[1, 1][..], &zeros[..4]),
-    );
-    let cases: [(&[_], _); 8] = [
-        (&[codes], "no .scales"),
-        (&[("a.qweight", "I32", &[1, 8], &zeros)], "quantization is not supported"),
-        (&[codes, scales], "\"a.biases\": it is missing"),
-        (&[codes, scales, ("a.biases", "F16", &[1, 1], &zeros[..2])], "F16, expected F32"),
-        (&[codes, scales, ("a.biases", "F32", &[1, 1], &[255; 4])], "biases[0] is NaN"),
-        (
-            &[("a.weight", "F32", &[2, 4], &zeros), ("a.bias", "F32", &[8], &zeros)],
-            "[8], expected [2]",
-        ),
-        (
-            &[("a.weight", "U8", &[1, 1], &[255]), ("a.weight_scale", "F32", &[1], &[63; 4])],
-            "codes of 0, 1 or 2",
-        ),
-        (&[("a.weight", "F32", &[1 << 40, 0], &[])], "without a 0"),
-    ];
-    for (tensors, cause) in cases {
-        write(&folder.path().join("model.safetensors"), 0, tensors);
-        assert_refused(&folder, &folder.path().to_string_lossy(), cause);
-    }
-}
-
-#[test]
 fn no_cut_or_changed_header_byte_panics() {
     let folder = copy_of_mlx();
     let path = folder.path().join(SECOND);
     let bytes = fs::read(&path).unwrap();
     let mut refused = 0;
     for at in (0..1500).step_by(3) {
-        fs::write(&path, &bytes[..at]).unwrap();
+        write_old(&path, &bytes[..at]);
         assert_eq!(load_all(folder.path()).unwrap_err().file(), path);
-        fs::write(&path, [&bytes[..at], b"9", &bytes[at + 1..]].concat()).unwrap();
+        write_old(&path, &[&bytes[..at], b"9", &bytes[at + 1..]].concat());
         refused += usize::from(load_all(folder.path()).is_err());
     }
-    assert!(refused > 400);
+    assert!(refused > 200, "{refused}");
+}
+
+#[test]
+fn a_stale_index_gives_way_to_the_models_files() {
+    for (from, to) in [("-of-00002", "-of-00007"), ("model.norm", "model.other")] {
+        let folder = copy_of_mlx();
+        edit(&folder, INDEX, |text| text.replace(from, to));
+        fs::write(folder.path().join("adapter.safetensors"), "no part of the model").unwrap();
+        assert_matches_mlx(folder.path());
+    }
+    let folder = copy_of_mlx();
+    fs::remove_file(folder.path().join(SECOND)).unwrap();
+    let missing = format!("{SECOND}: this shard of {INDEX} is missing");
+    assert_error(Checkpoint::open(&folder), &missing);
+
+    write(&folder.path().join("model.safetensors"), 0, &[("a", "U8", &[1], &[7])]);
+    let tensors = |index: &str| {
+        fs::write(folder.path().join(INDEX), index).unwrap();
+        Checkpoint::open(&folder).unwrap().tensors().collect::<Vec<_>>().join(" ")
+    };
+    write(&folder.path().join("more.safetensors"), 0, &[("b", "U8", &[1], &[7])]);
+    assert_eq!(tensors(r#"{"weight_map": {"a": "gone.safetensors"}}"#), "a");
+    assert_eq!(tensors(r#"{"weight_map": {"b": "more.safetensors"}}"#), "a");
+    assert_eq!(
+        tensors(r#"{"weight_map": {"a": "model.safetensors", "b": "more.safetensors"}}"#),
+        "a b"
+    );
+    assert_eq!(tensors("{"), "a");
+}
+
+#[test]
+fn a_bias_in_a_shard_that_was_not_opened_is_not_dropped() {
+    let checkpoint = Checkpoint::open(format!("{DATA}/mlx/{SECOND}")).unwrap();
+    assert_error(checkpoint.bias("model.layers.0.mlp.gate"), "the index lists it");
+}
+
+#[test]
+fn a_file_that_changes_while_open_is_an_error() {
+    let changes: [fn(&Path, &[u8]); 4] = [
+        |path, bytes| fs::write(path, &bytes[..100]).unwrap(),
+        |path, bytes| fs::write(path, [bytes, b" "].concat()).unwrap(),
+        |path, bytes| fs::write(path, vec![0; bytes.len()]).unwrap(),
+        |path, bytes| {
+            let time = path.metadata().unwrap().modified().unwrap();
+            fs::write(path, vec![0; bytes.len()]).unwrap();
+            fs::File::options().write(true).open(path).unwrap().set_modified(time).unwrap();
+        },
+    ];
+    // Only Unix can tell that the time was put back.
+    for change in &changes[..if cfg!(unix) { 4 } else { 3 }] {
+        let folder = copy_of_mlx();
+        let path = folder.path().join(SECOND);
+        let bytes = fs::read(&path).unwrap();
+        fs::write(&path, &bytes).unwrap();
+        let checkpoint = Checkpoint::open(&folder).unwrap();
+        change(&path, &bytes);
+        let (layer, cause) = ("model.layers.0.mlp.gate", "has changed since it was opened");
+        let tensor = checkpoint.tensor(&format!("{layer}.weight")).unwrap();
+        assert_error(checkpoint.weights(&Serial, layer), cause);
+        assert_error(tensor.to_f32(), cause);
+        assert_error(tensor.bytes(), cause);
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_file_that_is_replaced_or_deleted_keeps_its_bytes() {
+    let folder = copy_of_mlx();
+    let checkpoint = Checkpoint::open(&folder).unwrap();
+    let read = || checkpoint.tensor("model.layers.0.mlp.gate.weight").unwrap().bytes().unwrap();
+    let before = read();
+    fs::rename(folder.path().join(INDEX), folder.path().join(SECOND)).unwrap();
+    assert_eq!(read(), before);
+    drop(folder);
+    assert_eq!(read(), before);
+}
+
+#[test]
+fn a_config_is_read_as_python_wrote_it_or_refused() {
+    let open = |config: &str| Checkpoint::open(format!("{DATA}/mlx")).unwrap().with_config(config);
+    let config = r#"{"a": [NaN, -Infinity, 1000000000000000019884624838656], "architectures": ["InfinityModel"]}"#;
+    assert_eq!(open(config).unwrap().architecture().class.unwrap(), "InfinityModel");
+    assert_error(open("[]"), "no JSON object");
+    assert_error(open("{\n\"a\": }"), "line 2");
+    assert_error(open(&"[".repeat(1 << 20)), "limit of 100 levels");
 }

@@ -1,0 +1,86 @@
+//! Layers: from a store's tensors and the model's settings to packed weights.
+//!
+//! `stored` finds a layer's tensors by name. `rules` settles what they mean, with `mlx`, `bitnet`
+//! and `order`, and reads none of their elements. `parts` then reads and packs them.
+
+mod bitnet;
+mod mlx;
+mod order;
+mod parts;
+mod rules;
+mod stored;
+
+use spinpark_gemm::Weights;
+
+pub use order::Order;
+pub(crate) use parts::Parts;
+pub(crate) use rules::Rules;
+pub(crate) use stored::{bias_of_non_layer, layer_names};
+
+/// The format that a layer's weights are packed in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Format {
+    /// Dense f32.
+    F32,
+    /// Dense f16.
+    F16,
+    /// Dense bf16.
+    Bf16,
+    /// MLX's group-affine codes.
+    #[non_exhaustive]
+    Affine {
+        /// The width of a code.
+        bits: u32,
+        /// How many codes share a scale and a bias.
+        group: usize,
+    },
+    /// Hugging Face's BitNet.
+    Ternary,
+}
+
+/// A layer's format and sizes, as [`Checkpoint::layer`](crate::Checkpoint::layer) gives them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Layer {
+    /// The weights' format.
+    pub format: Format,
+    /// The number of matrices in the stack: 1 for plain weights.
+    pub experts: usize,
+    /// The number of outputs.
+    pub n: usize,
+    /// The number of inputs.
+    pub k: usize,
+}
+
+/// `norm(x) · weightsᵀ + bias`, as [`Checkpoint::whole_layer`](crate::Checkpoint::whole_layer)
+/// gives it.
+///
+/// ```
+/// # let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/mlx");
+/// use spinpark_checkpoint::{Checkpoint, WholeLayer};
+///
+/// let WholeLayer { norm, weights, bias } =
+///     Checkpoint::open(folder)?.whole_layer(&spinpark_pool::Serial, "model.layers.0.mlp.up_proj")?;
+/// assert!(norm.is_none() && bias.is_some_and(|bias| bias.len() == weights.n()));
+/// # Ok::<(), spinpark_checkpoint::Error>(())
+/// ```
+// It is exhaustive, so that a caller who names every step is told of a new one.
+#[derive(Debug)]
+pub struct WholeLayer {
+    /// What the layer does to its input first.
+    pub norm: Option<RmsNorm>,
+    /// The packed weights.
+    pub weights: Weights,
+    /// `[n]` or `[experts, n]`.
+    pub bias: Option<Vec<f32>>,
+}
+
+/// `weight · x / √(mean(x²) + epsilon)`, over each row of `x`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RmsNorm {
+    /// `[k]`.
+    pub weight: Vec<f32>,
+    /// It keeps the divisor from 0.
+    pub epsilon: f64,
+}

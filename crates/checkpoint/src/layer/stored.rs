@@ -1,0 +1,135 @@
+//! Which tensors make up a layer, going by their names.
+
+use std::collections::HashSet;
+
+use crate::storage::Store;
+use crate::{Error, Tensor};
+
+/// What GPTQ and AWQ, compressed-tensors, HQQ, AQLM, quanto and gpt-oss have in place of `.weight`.
+const FOREIGN_WEIGHTS: [&str; 6] =
+    [".qweight", ".weight_packed", ".W_q", ".codes", ".weight._data", "_blocks"];
+
+/// A layer's tensors, before anything is known of their meaning.
+#[derive(Clone, Copy)]
+pub(super) struct Stored<'a> {
+    pub(super) store: &'a Store,
+    pub(super) name: &'a str,
+    pub(super) weight: Tensor<'a>,
+    /// The weight's sizes.
+    pub(super) experts: usize,
+    pub(super) rows: usize,
+    pub(super) columns: usize,
+}
+
+impl<'a> Stored<'a> {
+    pub(super) fn find(store: &'a Store, name: &str) -> Result<Self, Error> {
+        let foreign = FOREIGN_WEIGHTS.iter().find_map(|end| store.get(&format!("{name}{end}")));
+        if let Some(foreign) = foreign {
+            let cause = "its quantization is not supported, expected MLX affine or BitNet";
+            return Err(foreign.error(cause));
+        }
+        let weight = match store.get(name).filter(is_fused_experts) {
+            Some(fused) => fused,
+            None => store.require(&format!("{name}.weight"))?,
+        };
+        if is_convolution(&weight) {
+            return Err(weight.error("it is a convolution's, expected a linear layer's"));
+        }
+        let (experts, rows, columns) = match *weight.shape() {
+            [rows, columns] => (1, rows, columns),
+            [experts, rows, columns] => (experts, rows, columns),
+            _ => return Err(weight.wrong_shape("[n, k] or [experts, n, k]")),
+        };
+        // With a size of 0, the file's length no longer bounds the others.
+        if weight.shape().contains(&0) {
+            return Err(weight.wrong_shape("one without a 0"));
+        }
+        Ok(Self { store, name: &weight.name[..name.len()], weight, experts, rows, columns })
+    }
+
+    /// Whether the weight is named like the layer itself, with no `.weight`.
+    pub(super) fn is_fused(&self) -> bool {
+        self.name == self.weight.name
+    }
+
+    pub(super) fn is_stack(&self) -> bool {
+        self.weight.shape().len() == 3
+    }
+
+    /// The last part of the layer's name.
+    pub(super) fn leaf(&self) -> &'a str {
+        self.name.rsplit_once('.').map_or(self.name, |(_, leaf)| leaf)
+    }
+
+    fn prefix(&self) -> String {
+        format!("{}{}", self.name, if self.is_fused() { '_' } else { '.' })
+    }
+
+    pub(super) fn part(&self, part: &str) -> Option<Tensor<'a>> {
+        self.store.get(&(self.prefix() + part))
+    }
+
+    pub(super) fn require(&self, part: &str) -> Result<Tensor<'a>, Error> {
+        self.store.require(&(self.prefix() + part))
+    }
+
+    pub(super) fn bias(&self) -> Result<Option<Tensor<'a>>, Error> {
+        bias(self.store, &(self.prefix() + "bias"))
+    }
+
+    /// The tensors under the layer's name, each with the rest of its own.
+    pub(super) fn parts(&self) -> impl Iterator<Item = (&'a str, Tensor<'a>)> {
+        let start = self.name.len() + 1;
+        self.store.starting_with(self.prefix()).map(move |tensor| (&tensor.name[start..], tensor))
+    }
+}
+
+pub(crate) fn layer_names(store: &Store) -> impl Iterator<Item = &str> {
+    let mut seen = HashSet::new();
+    store.all().filter_map(layer_name).filter(move |&name| seen.insert(name))
+}
+
+/// The layer that this tensor is the weight of.
+fn layer_name(tensor: Tensor<'_>) -> Option<&str> {
+    if is_fused_experts(&tensor) {
+        return Some(tensor.name);
+    }
+    match tensor.name.strip_suffix(".weight") {
+        Some(layer) => is_linear(&tensor).then_some(layer),
+        None if tensor.shape().len() < 2 => None,
+        None => FOREIGN_WEIGHTS.iter().find_map(|end| tensor.name.strip_suffix(end)),
+    }
+}
+
+/// `None` unless `name` has a `.weight` that is no linear layer's, as a norm has.
+pub(crate) fn bias_of_non_layer<'a>(
+    store: &'a Store,
+    name: &str,
+) -> Option<Result<Option<Tensor<'a>>, Error>> {
+    let weight = store.get(&format!("{name}.weight"))?;
+    (!is_linear(&weight)).then(|| bias(store, &format!("{name}.bias")))
+}
+
+fn bias<'a>(store: &'a Store, name: &str) -> Result<Option<Tensor<'a>>, Error> {
+    if store.absent.contains(name) {
+        let cause = "the index lists it, but the files that were opened lack it";
+        return Err(Error::in_tensor(&store.path, name, cause));
+    }
+    Ok(store.get(name))
+}
+
+fn is_linear(weight: &Tensor<'_>) -> bool {
+    matches!(weight.shape().len(), 2 | 3) && !is_convolution(weight)
+}
+
+/// One along a single axis has three, like a stack of experts.
+fn is_convolution(weight: &Tensor<'_>) -> bool {
+    weight.shape().len() == 3 && weight.name.to_lowercase().contains("conv")
+}
+
+fn is_fused_experts(tensor: &Tensor<'_>) -> bool {
+    let (parent, name) = tensor.name.rsplit_once('.').unwrap_or(("", tensor.name));
+    let is_weight = !["scale", "bias", "zero"].iter().any(|word| name.contains(word));
+    let is_expert = parent.ends_with("experts") && name != "weight" || name.ends_with("_proj");
+    tensor.shape().len() == 3 && is_expert && is_weight
+}
