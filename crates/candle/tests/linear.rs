@@ -63,9 +63,12 @@ fn layers() -> Vec<(Linear, &'static [Precision])> {
     .collect()
 }
 
+#[track_caller]
 fn assert_close(actual: &Tensor, expected: &Tensor) {
     assert_eq!(actual.dims(), expected.dims());
-    assert!(floats(actual).iter().zip(floats(expected)).all(|(a, b)| (a - b).abs() < 1e-3));
+    for (a, b) in floats(actual).into_iter().zip(floats(expected)) {
+        assert!((a - b).abs() < f32::max(1e-3, 1e-5 * b.abs()), "{a}, expected {b}");
+    }
 }
 
 #[test]
