@@ -18,6 +18,7 @@
 mod embedding;
 mod linear;
 mod norm;
+mod scale;
 mod threads;
 
 pub use embedding::Embedding;

@@ -13,6 +13,7 @@ use spinpark_pool::Executor;
 
 use crate::Embedding;
 use crate::norm::Norm;
+use crate::scale::Factors;
 
 /// `activation(x · Wᵀ + bias)`, from `[…, k]` to `[…, n]`, for inference on the CPU.
 ///
@@ -35,6 +36,7 @@ use crate::norm::Norm;
 pub struct Linear {
     executor: Arc<dyn Executor + Send>,
     norm: Option<Norm>,
+    scale: Option<Factors>,
     weights: Arc<Weights>,
     bias: Option<Arc<[f32]>>,
     activation: Activation,
@@ -47,6 +49,7 @@ impl Linear {
         Self {
             executor,
             norm: None,
+            scale: None,
             weights: weights.into(),
             bias: None,
             activation: Activation::default(),
@@ -54,7 +57,7 @@ impl Linear {
         }
     }
 
-    /// A checkpoint's layer, in its own format, with its bias and with any norm of its own.
+    /// A checkpoint's layer, in its own format, with its bias and with any norm or scale of its own.
     ///
     /// ```
     /// # let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../checkpoint/tests/data/mlx");
@@ -69,10 +72,11 @@ impl Linear {
         checkpoint: &Checkpoint,
         name: &str,
     ) -> Result<Self> {
-        let WholeLayer { norm, weights, bias } =
+        let WholeLayer { norm, scale, weights, bias } =
             checkpoint.whole_layer(&*executor, name).map_err(Error::wrap)?;
         let (norm, bias) = (norm.map(Norm::new).transpose()?, bias.map(Arc::from));
-        Ok(Self { norm, bias, ..Self::new(executor, weights) })
+        let scale = scale.map(Factors::new).transpose()?;
+        Ok(Self { norm, scale, bias, ..Self::new(executor, weights) })
     }
 
     /// Adds `bias`, of `[n]` or `[experts, n]`, before the activation.
@@ -115,7 +119,7 @@ impl Linear {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn gather(&self, x: &Tensor, ids: &Tensor) -> Result<Tensor> {
-        let (Some((_, rows)), Some((&experts_per_row, id_rows))) =
+        let (Some((_, rows)), Some((_, id_rows))) =
             (x.dims().split_last(), ids.dims().split_last())
         else {
             bail!("x or ids is a scalar, expected at least one axis")
@@ -123,19 +127,30 @@ impl Linear {
         if rows != id_rows {
             bail!("ids is {:?}, expected the leading sizes of x, {:?}", ids.shape(), x.shape());
         }
-        let ids = ids.flatten_all()?.to_vec1()?;
-        self.apply(x, Some((&ids, experts_per_row)))
+        self.apply(x, Some(ids))
     }
 
-    fn apply(&self, x: &Tensor, experts: Option<(&[u32], usize)>) -> Result<Tensor> {
+    fn apply(&self, x: &Tensor, ids: Option<&Tensor>) -> Result<Tensor> {
         if x.dims().last() != Some(&self.weights.k()) {
             bail!("x is {:?}, expected a last size of {}", x.shape(), self.weights.k());
         }
-        let (x, product) = (x.contiguous()?, Product { layer: self, experts });
-        match &self.norm {
-            Some(norm) => norm.forward(&x)?.apply_op1_no_bwd(&product),
-            None => x.apply_op1_no_bwd(&product),
-        }
+        let x = self.norm.as_ref().map_or_else(|| Ok(x.clone()), |norm| norm.forward(x))?;
+        let Some(scale) = &self.scale else { return self.multiply(&x, ids) };
+        let scaled = scale.apply(&x, ids)?;
+        let y = match ids {
+            // Each id now has its own row.
+            Some(ids) => {
+                self.multiply(&scaled, Some(&ids.unsqueeze(ids.rank())?))?.squeeze(ids.rank())
+            }
+            None => self.multiply(&scaled, None),
+        };
+        y?.to_dtype(x.dtype())
+    }
+
+    fn multiply(&self, x: &Tensor, ids: Option<&Tensor>) -> Result<Tensor> {
+        let flat = ids.map(|ids| ids.flatten_all()?.to_vec1()).transpose()?;
+        let experts = flat.as_deref().zip(ids.and_then(|ids| ids.dims().last().copied()));
+        x.contiguous()?.apply_op1_no_bwd(&Product { layer: self, experts })
     }
 }
 

@@ -7,12 +7,12 @@ use spinpark_gemm::Weights;
 use spinpark_pool::Executor;
 
 use crate::config::Config;
-use crate::layer::{Parts, Rules, bias_of_non_layer, layer_names};
-use crate::storage::{Buffers, Store, read_text};
-use crate::{Architecture, Error, Layer, Order, Tensor, WholeLayer, safetensors};
+use crate::layer::{Ggml, Parts, Rules, bias_of_non_layer, layer_names};
+use crate::storage::{Buffers, Store};
+use crate::{Architecture, Error, Layer, Order, Tensor, Value, WholeLayer, gguf, safetensors};
 
 /// A model's open files. A layer is named by its tensors' common prefix, as in
-/// `model.layers.0.mlp.up_proj`.
+/// `model.layers.0.mlp.up_proj` or `blk.0.ffn_up`.
 ///
 /// A layer is read only if the files settle its format, scale and order of axes. Otherwise asking
 /// for it is an error that says what is missing, and the other layers still load.
@@ -30,31 +30,37 @@ use crate::{Architecture, Error, Layer, Order, Tensor, WholeLayer, safetensors};
 /// ```
 pub struct Checkpoint {
     store: Store,
-    rules: Rules,
+    settings: Settings,
     buffers: Buffers,
 }
 
+/// What gives the tensors their meaning.
+enum Settings {
+    Safetensors(Box<Rules>),
+    Gguf(Ggml),
+}
+
 impl Checkpoint {
-    /// Opens a safetensors file or a model's folder, with the `config.json` that is there.
-    /// It reads only the headers.
+    /// Opens a GGUF file, or the first of a split set; or a safetensors file or a model's folder,
+    /// with the `config.json` that is there. It reads only the headers.
     ///
     /// Reading from a file that has changed since then is an error. Packed weights do not depend
     /// on the files.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
-        let store = safetensors::open(path)?;
-        let config_path = if path.is_dir() {
-            path.join("config.json")
+        let (store, settings) = if gguf::is_meant(path) {
+            let (store, metadata) = gguf::open(path)?;
+            let ggml = Ggml::new(metadata, &store);
+            (store, Settings::Gguf(ggml))
         } else {
-            path.with_file_name("config.json")
+            let (store, config) = safetensors::open(path)?;
+            (store, Settings::Safetensors(Box::new(Rules::new(config, None))))
         };
-        let config = read_text(&config_path)?.map(Config::parse).transpose();
-        let config = config.map_err(|cause| Error::in_file(&config_path, cause))?;
-        let rules = Rules::new(config.unwrap_or_default(), None);
-        Ok(Self { store, rules, buffers: Buffers::default() })
+        Ok(Self { store, settings, buffers: Buffers::default() })
     }
 
-    /// Takes `json` for the model's `config.json`, in place of any that is there.
+    /// Takes `json` for the model's `config.json`, in place of any that is there. A GGUF file
+    /// takes none.
     ///
     /// ```
     /// # let file = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/mlx");
@@ -64,27 +70,47 @@ impl Checkpoint {
     /// # Ok::<(), spinpark_checkpoint::Error>(())
     /// ```
     pub fn with_config(self, json: &str) -> Result<Self, Error> {
+        let Settings::Safetensors(rules) = &self.settings else {
+            return Err(Error::in_file(&self.store.path, "a GGUF file has its own settings"));
+        };
         let config = Config::parse(json.into()).map_err(|cause| {
             Error::in_file(&self.store.path, format_args!("the config given for it: {cause}"))
         })?;
-        Ok(Self { rules: Rules::new(config, self.rules.assumed_order), ..self })
+        let rules = Box::new(Rules::new(config, rules.assumed_order));
+        Ok(Self { settings: Settings::Safetensors(rules), ..self })
     }
 
     /// Gives the order of axes of those layers whose order the files do not settle.
     #[must_use]
     pub fn with_order(mut self, order: Order) -> Self {
-        self.rules.assumed_order = Some(order);
+        if let Settings::Safetensors(rules) = &mut self.settings {
+            rules.assumed_order = Some(order);
+        }
         self
     }
 
     /// The text of `config.json`, if there is one.
     pub fn config(&self) -> Option<&str> {
-        self.rules.config.text.as_deref()
+        let Settings::Safetensors(rules) = &self.settings else { return None };
+        rules.config.text.as_deref()
+    }
+
+    /// A GGUF file's value for `key`, such as `llama.block_count`.
+    pub fn metadata(&self, key: &str) -> Option<Value<'_>> {
+        self.ggml()?.metadata.get(key)
+    }
+
+    /// The keys of a GGUF file's metadata, in order of name.
+    pub fn metadata_keys(&self) -> impl Iterator<Item = &str> {
+        self.ggml().into_iter().flat_map(|ggml| ggml.metadata.keys())
     }
 
     /// What the settings say about the model's structure.
     pub fn architecture(&self) -> Architecture {
-        Architecture::new(&self.rules.config)
+        match &self.settings {
+            Settings::Safetensors(rules) => Architecture::from_config(&rules.config),
+            Settings::Gguf(ggml) => Architecture::from_gguf(&ggml.metadata, &self.store),
+        }
     }
 
     /// The names of the layers, in their tensors' order of name: matrices and stacks of them, but
@@ -101,7 +127,8 @@ impl Checkpoint {
     /// Reads a layer and packs it in its own format, both in parallel on `executor`. The checkpoint
     /// keeps the buffer that it read into, for the next layer.
     ///
-    /// A layer that normalizes its own input is an error: see [`whole_layer`](Self::whole_layer).
+    /// A layer with its own norm or a separate scale is an error: see
+    /// [`whole_layer`](Self::whole_layer).
     pub fn weights(&self, executor: &dyn Executor, name: &str) -> Result<Weights, Error> {
         let parts = self.parts(name)?;
         parts.expect_plain()?;
@@ -117,11 +144,12 @@ impl Checkpoint {
         }
     }
 
-    /// All that a layer computes: its weights, its bias, and any norm of its own.
+    /// All that a layer computes: its weights, its bias, and any norm or scale of its own.
     pub fn whole_layer(&self, executor: &dyn Executor, name: &str) -> Result<WholeLayer, Error> {
         let parts = self.parts(name)?;
         Ok(WholeLayer {
             norm: parts.read_norm()?,
+            scale: parts.read_scale()?,
             bias: parts.read_bias()?,
             weights: parts.pack(executor, &self.buffers)?,
         })
@@ -138,7 +166,14 @@ impl Checkpoint {
     }
 
     fn parts(&self, name: &str) -> Result<Parts<'_>, Error> {
-        self.rules.recognize(&self.store, name)
+        match &self.settings {
+            Settings::Safetensors(rules) => rules.recognize(&self.store, name),
+            Settings::Gguf(ggml) => ggml.recognize(&self.store, name),
+        }
+    }
+
+    fn ggml(&self) -> Option<&Ggml> {
+        if let Settings::Gguf(ggml) = &self.settings { Some(ggml) } else { None }
     }
 }
 

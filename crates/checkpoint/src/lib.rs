@@ -1,4 +1,4 @@
-//! Packs the layers of safetensors checkpoints: dense, MLX affine and Hugging Face BitNet.
+//! Packs the layers of GGUF files, and of safetensors checkpoints: dense, MLX affine and BitNet.
 //!
 //! ```
 //! use spinpark_checkpoint::Checkpoint;
@@ -22,6 +22,7 @@ mod architecture;
 mod checkpoint;
 mod config;
 mod error;
+mod gguf;
 mod json;
 mod layer;
 mod safetensors;
@@ -30,5 +31,6 @@ mod storage;
 pub use architecture::Architecture;
 pub use checkpoint::Checkpoint;
 pub use error::Error;
-pub use layer::{Format, Layer, Order, RmsNorm, WholeLayer};
+pub use gguf::{Array, Value};
+pub use layer::{Format, Layer, Order, RmsNorm, Scale, WholeLayer};
 pub use storage::Tensor;

@@ -130,3 +130,48 @@ fn a_layer_that_the_files_do_not_settle_is_named() {
     model("", &[EXPERTS]).refuses("model .", EXPERTS.0);
     model("broken", &[UP]).refuses("model .", "config.json");
 }
+
+/// A GGUF file of f32 zeros, of the family `m`.
+fn gguf(settings: &[(&str, u32)], tensors: Tensors<'_>) -> Folder {
+    let long = |number: usize| (number as u64).to_le_bytes().to_vec();
+    let short = |number: u32| number.to_le_bytes().to_vec();
+    let text = |text: &str| [long(text.len()), text.into()].concat();
+    let mut file = vec![b"GGUF".into(), short(3), long(tensors.len()), long(settings.len() + 1)];
+    file.extend([text("general.architecture"), short(8), text("m")]);
+    file.extend(settings.iter().flat_map(|&(key, value)| [text(key), short(4), short(value)]));
+    let mut end = 0;
+    for &(name, shape) in tensors {
+        file.extend([text(name), short(shape.len() as u32)]);
+        file.extend(shape.iter().rev().copied().map(long).chain([short(0), long(end)]));
+        end += (4 * shape.iter().product::<usize>()).next_multiple_of(32);
+    }
+    let (folder, mut file) = (Folder::new(), file.concat());
+    file.resize(file.len().next_multiple_of(32) + end, 0);
+    folder.write("m.gguf", file);
+    folder
+}
+
+#[test]
+fn a_gguf_file_counts_its_experts_and_its_tied_head() {
+    let tensors: Tensors<'_> = &[
+        ("token_embd.weight", &[50, 4]),
+        ("position_embd.weight", &[9, 4]),
+        ("blk.0.attn_k_b.weight", &[5, 2, 4]),
+        ("blk.0.ffn_up_exps.weight", &[16, 6, 4]),
+        ("blk.0.ssm_a", &[8, 2]),
+        ("blk.0.ssm_conv1d.weight", &[8, 4]),
+        ("blk.0.ssm_norm.weight", &[2, 4]),
+    ];
+    let settings = [("m.block_count", 1), ("m.expert_used_count", 3), ("m.pooling_type", 1)];
+    let command = "model m.gguf --rows 1 --max-secs 0.001";
+    let products = ["1 x shape=1x2x4", "1 x shape=1x6x4", "1 x shape=1x50x4"];
+    for (settings, expected) in [(&settings[..2], &products[..]), (&settings, &products[..2])] {
+        let out = gguf(settings, tensors).run(command);
+        assert!(counts(&out) == expected && out.contains(TOTAL), "{out}");
+        assert!(out.contains("experts=16/top-k=3") && out.contains("experts=5/top-k=5"), "{out}");
+    }
+    let pair: Tensors<'_> =
+        &[("enc.blk.0.attn_q.weight", &[4, 4]), ("dec.blk.0.attn_q.weight", &[4, 4])];
+    let out = gguf(&[], pair).run(command);
+    assert!(out.contains("its encoder and its decoder") && !out.contains(TOTAL), "{out}");
+}

@@ -1,9 +1,11 @@
 //! Layers: from a store's tensors and the model's settings to packed weights.
 //!
 //! `stored` finds a layer's tensors by name. `rules` settles what they mean, with `mlx`, `bitnet`
-//! and `order`, and reads none of their elements. `parts` then reads and packs them.
+//! and `order`, or `ggml` does for a GGUF file; neither reads their elements. `parts` then reads
+//! and packs them.
 
 mod bitnet;
+mod ggml;
 mod mlx;
 mod order;
 mod parts;
@@ -12,6 +14,7 @@ mod stored;
 
 use spinpark_gemm::Weights;
 
+pub(crate) use ggml::{Ggml, ties_head};
 pub use order::Order;
 pub(crate) use parts::Parts;
 pub(crate) use rules::Rules;
@@ -53,16 +56,17 @@ pub struct Layer {
     pub k: usize,
 }
 
-/// `norm(x) · weightsᵀ + bias`, as [`Checkpoint::whole_layer`](crate::Checkpoint::whole_layer)
-/// gives it.
+/// `(scale · norm(x)) · weightsᵀ + bias`, as
+/// [`Checkpoint::whole_layer`](crate::Checkpoint::whole_layer) gives it.
 ///
 /// ```
 /// # let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/mlx");
 /// use spinpark_checkpoint::{Checkpoint, WholeLayer};
 ///
-/// let WholeLayer { norm, weights, bias } =
+/// let WholeLayer { norm, scale, weights, bias } =
 ///     Checkpoint::open(folder)?.whole_layer(&spinpark_pool::Serial, "model.layers.0.mlp.up_proj")?;
-/// assert!(norm.is_none() && bias.is_some_and(|bias| bias.len() == weights.n()));
+/// assert!(norm.is_none() && scale.is_none());
+/// assert!(bias.is_some_and(|bias| bias.len() == weights.n()));
 /// # Ok::<(), spinpark_checkpoint::Error>(())
 /// ```
 // It is exhaustive, so that a caller who names every step is told of a new one.
@@ -70,10 +74,21 @@ pub struct Layer {
 pub struct WholeLayer {
     /// What the layer does to its input first.
     pub norm: Option<RmsNorm>,
+    /// What multiplies the input after that.
+    pub scale: Option<Scale>,
     /// The packed weights.
     pub weights: Weights,
     /// `[n]` or `[experts, n]`.
     pub bias: Option<Vec<f32>>,
+}
+
+/// Factors that a GGUF file keeps apart from a layer's weights.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Scale {
+    /// `[experts]`, or `[1]`. It may as well multiply the product, before the bias is added.
+    ByExpert(Vec<f32>),
+    /// `[k]`.
+    ByInput(Vec<f32>),
 }
 
 /// `weight · x / √(mean(x²) + epsilon)`, over each row of `x`.

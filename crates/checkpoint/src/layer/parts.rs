@@ -6,7 +6,7 @@ use spinpark_pool::Executor;
 
 use super::mlx::Scheme;
 use super::stored::Stored;
-use super::{Format, Layer, Order, RmsNorm};
+use super::{Format, Layer, Order, RmsNorm, Scale};
 use crate::storage::{Buffers, with_float_type};
 use crate::{Error, Tensor};
 
@@ -32,6 +32,9 @@ pub(super) enum Encoding<'a> {
     Unrounded,
 }
 
+/// One of [`Scale`]'s variants.
+type ScaleKind = fn(Vec<f32>) -> Scale;
+
 /// A layer whose tensors agree with each other and with the settings.
 pub(crate) struct Parts<'a> {
     pub(crate) layer: Layer,
@@ -40,6 +43,7 @@ pub(crate) struct Parts<'a> {
     bias: Option<Tensor<'a>>,
     /// Its weight and epsilon.
     norm: Option<(Tensor<'a>, f64)>,
+    scale: Option<(Tensor<'a>, ScaleKind)>,
 }
 
 impl<'a> Parts<'a> {
@@ -50,7 +54,7 @@ impl<'a> Parts<'a> {
         encoding: Encoding<'a>,
     ) -> Self {
         let layer = Layer { format, experts: stored.experts, n, k };
-        Self { layer, weight: stored.weight, encoding, bias: None, norm: None }
+        Self { layer, weight: stored.weight, encoding, bias: None, norm: None, scale: None }
     }
 
     /// A bias of another shape shows that the weight is not what it seems.
@@ -70,6 +74,10 @@ impl<'a> Parts<'a> {
         Ok(Self { norm: Some((weight, epsilon)), ..self })
     }
 
+    pub(super) fn with_scale(self, scale: Tensor<'a>, kind: ScaleKind) -> Self {
+        Self { scale: Some((scale, kind)), ..self }
+    }
+
     pub(super) fn uses(&self, tensor: &Tensor<'_>) -> bool {
         let (scales, biases) = match self.encoding {
             Encoding::Affine { scales, biases, .. } => (Some(scales), Some(biases)),
@@ -81,9 +89,17 @@ impl<'a> Parts<'a> {
     }
 
     pub(crate) fn expect_plain(&self) -> Result<(), Error> {
-        let cause =
-            "its layer normalizes its own input, so it is no plain product: use whole_layer";
-        self.norm.map_or(Ok(()), |(weight, _)| Err(weight.error(cause)))
+        let (tensor, step) = match (self.norm, self.scale) {
+            (Some((weight, _)), _) => (weight, "normalizes its own input"),
+            (_, Some((scale, _))) => (scale, "has a separate scale"),
+            (None, None) => return Ok(()),
+        };
+        Err(tensor
+            .error(format_args!("its layer {step}, so it is no plain product: use whole_layer")))
+    }
+
+    pub(crate) fn read_scale(&self) -> Result<Option<Scale>, Error> {
+        self.scale.map(|(scale, kind)| scale.to_f32().map(kind)).transpose()
     }
 
     pub(crate) fn read_norm(&self) -> Result<Option<RmsNorm>, Error> {

@@ -1,4 +1,4 @@
-//! Settling what a layer's tensors mean, or refusing them.
+//! Settling what the tensors of a safetensors layer mean, or refusing them.
 
 use super::bitnet::BitNet;
 use super::mlx::Mlx;

@@ -39,8 +39,8 @@ impl Shards {
                 .unwrap_or_else(|| Self::alone(&single)));
         }
         let Some(index) = index? else {
-            let none = || Error::in_file(folder, "it holds no .safetensors file");
-            return Self::from_names(folder, "")?.ok_or_else(none);
+            let cause = "it holds no .safetensors file (open a GGUF file by its own name)";
+            return Self::from_names(folder, "")?.ok_or_else(|| Error::in_file(folder, cause));
         };
         let Some(lost) = index.lost() else { return Ok(index) };
         let is_stale = !index.files.iter().any(|file| file.exists());

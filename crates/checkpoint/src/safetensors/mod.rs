@@ -6,11 +6,12 @@ mod header;
 use std::path::Path;
 
 use crate::Error;
-use crate::storage::Store;
+use crate::config::Config;
+use crate::storage::{Store, read_text};
 use folder::Shards;
 
-/// Reads the headers of a file, or of a folder's files.
-pub(crate) fn open(path: &Path) -> Result<Store, Error> {
+/// Reads the headers of a file, or of a folder's files, and the `config.json` that is there.
+pub(crate) fn open(path: &Path) -> Result<(Store, Config), Error> {
     let Shards { files, mut listed } =
         if path.is_dir() { Shards::in_folder(path)? } else { Shards::alone(path) };
     let mut store = Store::new(path);
@@ -19,5 +20,12 @@ pub(crate) fn open(path: &Path) -> Result<Store, Error> {
     }
     listed.retain(|name| store.get(name).is_none());
     store.absent = listed;
-    Ok(store)
+    Ok((store, read_config(path)?))
+}
+
+fn read_config(model: &Path) -> Result<Config, Error> {
+    const NAME: &str = "config.json";
+    let path = if model.is_dir() { model.join(NAME) } else { model.with_file_name(NAME) };
+    let config = read_text(&path)?.map_or_else(|| Ok(Config::default()), Config::parse);
+    config.map_err(|cause| Error::in_file(&path, cause))
 }

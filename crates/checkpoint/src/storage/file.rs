@@ -61,7 +61,7 @@ impl OpenFile {
     }
 
     /// Passes on the outcome of some reads, unless the file has changed since it was opened.
-    pub(crate) fn confirm(&self, reads: io::Result<()>) -> io::Result<()> {
+    pub(crate) fn confirm<T>(&self, reads: io::Result<T>) -> io::Result<T> {
         if differs(&self.at_opening, &self.file.metadata()?) {
             return Err(io::Error::other("the file has changed since it was opened"));
         }

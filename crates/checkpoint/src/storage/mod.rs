@@ -34,11 +34,15 @@ impl Store {
 
     pub(crate) fn insert(&mut self, name: String, entry: Entry) -> Result<(), Error> {
         if let Some(other) = self.entries.get(&name) {
-            let cause = format!("it is also in {}", other.file.path().display());
+            let cause = format!("it is listed twice, first in {}", other.file.path().display());
             return Err(Error::in_tensor(entry.file.path(), &name, cause));
         }
         self.entries.insert(name, entry);
         Ok(())
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.entries.len()
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<Tensor<'_>> {

@@ -20,7 +20,12 @@ pub(crate) enum Dtype {
     Bf16,
     U8,
     U32,
-    /// One that no layer is made of, by the file's name for it.
+    /// Any other of ggml's. One that is new to us has no name, and no known size.
+    Ggml {
+        id: u32,
+        name: Option<&'static str>,
+    },
+    /// Any other of safetensors', by the file's name for it.
     Other(String),
 }
 
@@ -32,6 +37,8 @@ impl fmt::Display for Dtype {
             Self::Bf16 => "BF16",
             Self::U8 => "U8",
             Self::U32 => "U32",
+            Self::Ggml { name: Some(name), .. } => name,
+            Self::Ggml { id, name: None } => return write!(f, "ggml type {id}"),
             Self::Other(name) => name,
         })
     }
@@ -85,7 +92,7 @@ impl<'a> Tensor<'a> {
         &self.entry.shape
     }
 
-    /// The file's name for its element type, such as `BF16` or `U32`.
+    /// The file's name for its element type, such as `BF16`, `U32` or `Q4_K`.
     pub fn dtype(&self) -> String {
         self.entry.dtype.to_string()
     }
@@ -97,6 +104,9 @@ impl<'a> Tensor<'a> {
 
     /// Reads its elements as they are stored: row-major and little-endian.
     pub fn bytes(&self) -> Result<Vec<u8>, Error> {
+        if let Dtype::Ggml { name: None, .. } = self.entry.dtype {
+            return Err(self.wrong_type("one whose size is known"));
+        }
         let mut bytes = self.reserve(self.byte_len())?;
         bytes.resize(self.byte_len(), 0);
         self.read_into(&Serial, &mut bytes)?;

@@ -1,9 +1,15 @@
+// Each test binary uses its own part of these.
+#![allow(dead_code)]
+
+use std::fmt::Debug;
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
 use serde_json::json;
+use spinpark_checkpoint::Error;
+use spinpark_gemm::Weights;
 
 /// Writes `(name, dtype, shape, bytes)` by hand, so that the data can start `misalignment` bytes
 /// past a multiple of 8.
@@ -25,4 +31,16 @@ pub fn write_old(path: &Path, bytes: &[u8]) {
     let mut file = File::create(path).unwrap();
     file.write_all(bytes).unwrap();
     file.set_modified(UNIX_EPOCH).unwrap();
+}
+
+pub fn row(weights: &Weights, index: usize) -> Vec<f32> {
+    let mut row = vec![0.0; weights.k()];
+    weights.read_row(index, &mut row).unwrap();
+    row
+}
+
+#[track_caller]
+pub fn assert_error(result: Result<impl Debug, Error>, cause: &str) {
+    let text = result.unwrap_err().to_string();
+    assert!(text.contains(cause), "{text}");
 }

@@ -7,13 +7,12 @@ mod dense;
 mod files;
 mod mlx;
 
-use std::fmt::Debug;
-
 use serde_json::Value;
 use spinpark_checkpoint::{Checkpoint, Error};
-use spinpark_gemm::Weights;
 use spinpark_pool::Serial;
 use tempfile::TempDir;
+
+use common::{assert_error, row};
 
 /// A checkpoint in the making.
 #[derive(Clone, Default)]
@@ -57,16 +56,4 @@ impl Model {
     fn first_row(&self, config: &Value, layer: &str) -> Result<Vec<f32>, Error> {
         Ok(row(&self.open(config).checkpoint.weights(&Serial, layer)?, 0))
     }
-}
-
-fn row(weights: &Weights, index: usize) -> Vec<f32> {
-    let mut row = vec![0.0; weights.k()];
-    weights.read_row(index, &mut row).unwrap();
-    row
-}
-
-#[track_caller]
-fn assert_error(result: Result<impl Debug, Error>, cause: &str) {
-    let text = result.unwrap_err().to_string();
-    assert!(text.contains(cause), "{text}");
 }

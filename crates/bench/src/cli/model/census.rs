@@ -35,7 +35,8 @@ impl<'a> Census<'a> {
     /// Experts that are separate layers count by the share of tokens that they get.
     pub(super) fn take(checkpoint: &'a Checkpoint, top_k: Option<usize>) -> Result<Self> {
         let expert = Regex::new(r"\.experts\.(?:expert_)?(\d+)\.")?;
-        let unrouted = Regex::new(r"shared_expert|embed_q$|unembed_out$")?;
+        let unrouted =
+            Regex::new(r"shared_expert|embed_q$|unembed_out$|attn_[kv]_b$|altup|time_mix")?;
         let number = |name: &'a str| Some(expert.captures(name)?.get(1)?.as_str());
 
         let TokenPath { products, left_out, doubt } = TokenPath::trace(checkpoint)?;
@@ -59,7 +60,7 @@ impl<'a> Census<'a> {
             Kind { first, matrix, top_k: each, uses }
         };
         let unknown_top_k = (is_routed && known_top_k.is_none())
-            .then(|| "config.json gives no one number of experts for a token: pass --top-k".into());
+            .then(|| "its settings give no one number of experts for a token: pass --top-k".into());
         Ok(Self {
             kinds: layers.iter().unique_by(|layer| (layer.1, layer.2)).map(kind).collect(),
             left_out,

@@ -25,7 +25,7 @@ use census::{Census, Kind};
 
 #[derive(Args)]
 pub(super) struct Model {
-    /// A safetensors file, or a model's folder
+    /// A GGUF or safetensors file, or a model's folder
     path: PathBuf,
     /// The numbers of tokens in a step: 1 is decoding, and many a prompt
     #[arg(long, value_delimiter = ',', default_value = "1,128")]
@@ -33,7 +33,7 @@ pub(super) struct Model {
     /// For the quantized layers
     #[arg(long, default_value = "f32", ignore_case = true)]
     precision: PrecisionName,
-    /// Experts for each token [default: the number in config.json]
+    /// Experts for each token [default: the model's own number]
     #[arg(long)]
     top_k: Option<NonZero<usize>>,
     #[command(flatten)]
@@ -143,7 +143,8 @@ impl Model {
     fn check_output(&self) -> Result<()> {
         let Some(output) = &self.output else { return Ok(()) };
         let extension = output.extension().unwrap_or_default().to_ascii_lowercase();
-        let is_models = output.exists() && (extension == "safetensors" || extension == "json");
+        let is_models =
+            output.exists() && ["gguf", "safetensors", "json"].iter().any(|&end| extension == end);
         ensure!(!is_models, "{} is a model's file, and would be overwritten", output.display());
         files::refuse_overwriting(&self.path, output)
     }

@@ -20,7 +20,7 @@ impl<'a> TokenPath<'a> {
     pub(super) fn trace(checkpoint: &'a Checkpoint) -> Result<Self> {
         let model = Model::new(checkpoint)?;
         let on_path = checkpoint.layers().filter(|name| !model.is_beside_path(name));
-        let mut products = on_path.filter(|name| !model.is_table(name)).collect_vec();
+        let mut products = on_path.filter(|name| model.is_product(name)).collect_vec();
         let tied = model.tied_head(&products);
         products.extend(tied.clone().unwrap_or_default());
 
@@ -39,11 +39,11 @@ impl<'a> TokenPath<'a> {
 struct Model<'a> {
     checkpoint: &'a Checkpoint,
     architecture: Architecture,
-    /// Whether it predicts tokens, if its class is known.
-    generates: Option<bool>,
     head: Regex,
     token_table: Regex,
     table: Regex,
+    /// GGUF's other weights of several axes that multiply no matrix.
+    elementwise: Regex,
     /// Parts that do not run for each token of text.
     aside: Regex,
     /// Tensors with several axes that are no linear layer's weights.
@@ -54,21 +54,21 @@ struct Model<'a> {
 
 impl<'a> Model<'a> {
     fn new(checkpoint: &'a Checkpoint) -> Result<Self> {
-        let architecture = checkpoint.architecture();
-        let generator = Regex::new("(CausalLM|LMHeadModel|ConditionalGeneration)$")?;
         Ok(Self {
             checkpoint,
-            generates: architecture.class.as_ref().map(|class| generator.is_match(class)),
-            architecture,
+            architecture: checkpoint.architecture(),
             head: Regex::new(r"^([a-z_]+\.)*(lm_head|output|embed_out|head)$")?,
             token_table: Regex::new(
-                r"(embed_tokens|tok_embeddings|word_embeddings|embed_in|tokens_embed|wte|shared|\.embeddings?)$",
+                r"(embed_tokens|tok_embeddings|word_embeddings|embed_in|tokens_embed|wte|shared|\.embeddings?|^token_embd)$",
             )?,
             table: Regex::new(
-                r"(embed(dings?|_tokens\w*|_positions|_in)?|wte|wpe|shared|attention_bias)$",
+                r"(embed(dings?|_tokens\w*|_positions|_in)?|wte|wpe|shared|attention_bias|_embd|token_types|attn_rel_b|_ape|tid2eid)$",
             )?,
+            elementwise: Regex::new(r"^blk\.\d+\..*(conv(1d\w*)?|norm|lerp_\w+|time_mix_first)$")?,
             aside: Regex::new(r"vision|visual|audio|multi_modal|mm_projector|(^|\.)mtp")?,
-            no_product: Regex::new(r"(?i)conv|embed|bias|A_log|token|position|(wte|wpe|shared)\.")?,
+            no_product: Regex::new(
+                r"(?i)conv|embe?d|bias|A_log|token|position|norm|lerp|ssm_[ad]$|(wte|wpe|shared|rel_b|_ape|tid2eid|mix_first)\.",
+            )?,
             block: Regex::new(r"^(.*?)\.(\d+)\.")?,
         })
     }
@@ -77,8 +77,8 @@ impl<'a> Model<'a> {
         self.checkpoint.tensor(tensor).map_or(&[], |tensor| tensor.shape())
     }
 
-    fn is_table(&self, layer: &str) -> bool {
-        self.table.is_match(layer)
+    fn is_product(&self, layer: &str) -> bool {
+        !self.table.is_match(layer) && !self.elementwise.is_match(layer)
     }
 
     fn block<'n>(&self, name: &'n str) -> Option<(&'n str, usize)> {
@@ -88,7 +88,8 @@ impl<'a> Model<'a> {
 
     /// A pooler runs once for a text. Blocks past the last one draft further tokens.
     fn is_beside_path(&self, name: &str) -> bool {
-        let is_decoder = self.generates == Some(true) && !self.architecture.is_encoder_decoder;
+        let is_decoder =
+            self.architecture.generates == Some(true) && !self.architecture.is_encoder_decoder;
         let is_extra = || {
             let numbers = self.block(name).zip(self.architecture.blocks);
             numbers.is_some_and(|((_, number), blocks)| number >= blocks)
@@ -98,18 +99,20 @@ impl<'a> Model<'a> {
 
     /// The tokens' embedding, if it also serves as the head.
     fn tied_head(&self, products: &[&str]) -> Result<Option<&'a str>, String> {
-        if self.generates == Some(false) || products.iter().any(|name| self.head.is_match(name)) {
+        if self.architecture.generates == Some(false)
+            || products.iter().any(|name| self.head.is_match(name))
+        {
             return Ok(None);
         }
         let mut tables = self.checkpoint.layers().filter(|name| self.token_table.is_match(name));
         // Without a head around it, a model's names have no such prefix.
         let has_head = |table: &str| {
-            self.generates.is_some()
+            self.architecture.generates.is_some()
                 || table.starts_with("model.")
                 || table.starts_with("transformer.")
         };
         match tables.find(|name| !self.is_beside_path(name)) {
-            None if self.generates.is_none() => Ok(None),
+            None if self.architecture.generates.is_none() => Ok(None),
             Some(table) if !has_head(table) => {
                 Err(format!("no architectures setting says whether {table:?} is also a head"))
             }
@@ -132,7 +135,7 @@ impl<'a> Model<'a> {
             return Some(format!("it has {stated} blocks, but these layers make {}", blocks.len()));
         }
         let outside = products.iter().find(|name| self.block(name).is_none());
-        if let (Some(false), Some(name)) = (self.generates, outside) {
+        if let (Some(false), Some(name)) = (self.architecture.generates, outside) {
             return Some(format!("{name:?} may run for each token, or once for an input"));
         }
         let is_unknown = |name: &&&str| {
