@@ -47,14 +47,13 @@ fn a_layer_and_its_tied_embedding_agree_with_candles() -> Result<()> {
 }
 
 #[test]
-fn quantized_tensors_have_candles_bytes() -> Result<()> {
+fn quantized_layers_have_the_weights_that_candle_decodes() -> Result<()> {
     use GgmlDType::*;
-    let weight = numbers(&[3, 256]);
-    for dtype in [Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2K, Q3K, Q4K, Q5K, Q6K, Q8K] {
-        let (checkpoint, _file) = save(&[("a", &weight, dtype), ("b", &weight, dtype)])?;
-        let tensor = checkpoint.tensor("b").unwrap();
-        assert_eq!(tensor.dtype().replace("_K", "K"), format!("{dtype:?}"));
-        assert_eq!(tensor.bytes().unwrap(), *QTensor::quantize(&weight, dtype)?.data()?);
+    let (weight, ids) = (numbers(&[3, 512]).sin()?, Tensor::new(&[0u32, 1, 2], &Device::Cpu)?);
+    for dtype in [Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2K, Q3K, Q4K, Q5K, Q6K] {
+        let (checkpoint, _file) = save(&[("a", &weight, dtype), ("b.weight", &weight, dtype)])?;
+        let rows = Linear::load(Arc::new(Serial), &checkpoint, "b")?.embedding().forward(&ids)?;
+        assert_same(&rows, &QTensor::quantize(&weight, dtype)?.dequantize(&Device::Cpu)?);
     }
     Ok(())
 }

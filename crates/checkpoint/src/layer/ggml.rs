@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use spinpark_gemm::BlockType;
+
 use super::parts::{Encoding, Parts};
 use super::stored::Stored;
 use super::{Format, Order, Scale};
@@ -68,17 +70,19 @@ pub(crate) fn ties_head(store: &Store) -> bool {
 /// Converters turn every matrix to `[n, k]`.
 fn weights(stored: Stored<'_>) -> Result<Parts<'_>, Error> {
     let dense = Encoding::Dense(Order::OutputsFirst);
-    let (format, encoding) = match stored.weight.entry.dtype {
-        Dtype::F32 => (Format::F32, dense),
-        Dtype::F16 => (Format::F16, dense),
-        Dtype::Bf16 => (Format::Bf16, dense),
-        _ => {
-            return Err(stored.weight.error(format_args!(
-                "its type is {}, which is not supported",
-                stored.weight.entry.dtype
-            )));
+    let dtype = &stored.weight.entry.dtype;
+    let known = match *dtype {
+        Dtype::F32 => Some((Format::F32, dense)),
+        Dtype::F16 => Some((Format::F16, dense)),
+        Dtype::Bf16 => Some((Format::Bf16, dense)),
+        Dtype::Ggml { id, .. } => {
+            BlockType::from_id(id).map(|kind| (Format::Blocks(kind), Encoding::Blocks(kind)))
         }
+        _ => None,
     };
+    let (format, encoding) = known.ok_or_else(|| {
+        stored.weight.error(format_args!("its type is {dtype}, which is not supported"))
+    })?;
     Ok(Parts::new(stored, format, (stored.rows, stored.columns), encoding))
 }
 

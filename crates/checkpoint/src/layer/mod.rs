@@ -12,6 +12,7 @@ mod parts;
 mod rules;
 mod stored;
 
+pub use spinpark_gemm::Format;
 use spinpark_gemm::Weights;
 
 pub(crate) use ggml::{Ggml, ties_head};
@@ -19,28 +20,6 @@ pub use order::Order;
 pub(crate) use parts::Parts;
 pub(crate) use rules::Rules;
 pub(crate) use stored::{bias_of_non_layer, layer_names};
-
-/// The format that a layer's weights are packed in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Format {
-    /// Dense f32.
-    F32,
-    /// Dense f16.
-    F16,
-    /// Dense bf16.
-    Bf16,
-    /// MLX's group-affine codes.
-    #[non_exhaustive]
-    Affine {
-        /// The width of a code.
-        bits: u32,
-        /// How many codes share a scale and a bias.
-        group: usize,
-    },
-    /// Hugging Face's BitNet.
-    Ternary,
-}
 
 /// A layer's format and sizes, as [`Checkpoint::layer`](crate::Checkpoint::layer) gives them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

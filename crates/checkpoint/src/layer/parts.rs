@@ -1,7 +1,7 @@
 //! Reading and packing a layer whose meaning is settled.
 
 use bytemuck::cast_slice;
-use spinpark_gemm::{Affine, Dense, Source, Ternary, Weights};
+use spinpark_gemm::{Affine, BlockType, Blocks, Dense, Source, Ternary, Weights};
 use spinpark_pool::Executor;
 
 use super::mlx::Scheme;
@@ -14,6 +14,7 @@ use crate::{Error, Tensor};
 #[derive(Clone, Copy)]
 pub(super) enum Encoding<'a> {
     Dense(Order),
+    Blocks(BlockType),
     Affine {
         scales: Tensor<'a>,
         biases: Tensor<'a>,
@@ -82,7 +83,7 @@ impl<'a> Parts<'a> {
         let (scales, biases) = match self.encoding {
             Encoding::Affine { scales, biases, .. } => (Some(scales), Some(biases)),
             Encoding::TernaryCodes { scale, .. } | Encoding::Signs { scale } => (Some(scale), None),
-            Encoding::Dense(_) | Encoding::Unrounded => (None, None),
+            Encoding::Dense(_) | Encoding::Blocks(_) | Encoding::Unrounded => (None, None),
         };
         let used = [Some(self.weight), scales, biases, self.norm.map(|norm| norm.0)];
         used.iter().flatten().any(|used| used.name == tensor.name)
@@ -135,6 +136,9 @@ impl<'a> Parts<'a> {
                 let source = with_float_type!(T = weight => Ok(Dense::new::<T>(cast_slice(bytes), n, k)))?;
                 let source = if order == Order::InputsFirst { source.transposed() } else { source };
                 pack(source.experts(experts).into())
+            }),
+            Encoding::Blocks(block_type) => buffers.read(executor, [weight], |[bytes]| {
+                pack(Blocks::new(block_type, bytes, n, k).experts(experts).into())
             }),
             Encoding::Affine { scales, biases, scheme: Scheme { bits, group } } => {
                 buffers.read(executor, [weight, scales, biases], |[codes, steps, offsets]| {

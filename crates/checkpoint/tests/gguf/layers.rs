@@ -2,6 +2,7 @@
 
 use half::{bf16, f16};
 use spinpark_checkpoint::{Format, Scale};
+use spinpark_gemm::BlockType;
 use spinpark_pool::{Pool, Serial};
 
 use crate::Folder;
@@ -51,6 +52,20 @@ fn experts_are_a_stack_with_a_bias_for_each() {
     assert_eq!((weights.experts(), weights.n(), weights.k()), (4, 3, 2));
     assert_eq!(row(&weights, 4), [9.0, 10.0]);
     assert_eq!(checkpoint.bias(name).unwrap().unwrap(), Vec::from_iter((1..=12u8).map(f32::from)));
+}
+
+#[test]
+fn each_block_type_is_a_format_for_experts_too() {
+    for &kind in BlockType::ALL {
+        let (k, zeros) = (2 * kind.block_len(), vec![0; 24 * kind.block_bytes()]);
+        let file = Gguf::default().tensor("a.weight", kind.id(), &[k as u64, 3, 4], &zeros);
+        let folder = Folder::new();
+        let checkpoint = folder.model(&file);
+        assert_eq!(checkpoint.tensor("a.weight").unwrap().dtype(), kind.name());
+        assert_eq!(checkpoint.layer("a").unwrap().format, Format::Blocks(kind));
+        let weights = checkpoint.weights(&Serial, "a").unwrap();
+        assert_eq!((weights.experts(), weights.n(), weights.k()), (4, 3, k));
+    }
 }
 
 #[test]
