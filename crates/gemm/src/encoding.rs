@@ -49,6 +49,7 @@ impl Coding {
     /// With the longest block, up to `max_block`, that one scale and 16-bit sums allow.
     pub(crate) const fn new(codes: Codes, zero: u8, scaling: Scaling, max_block: usize) -> Self {
         assert!(!codes.is_wide() || zero == 128);
+        assert!(matches!(codes, Codes::Bits(_)) || !scaling.layout().biased);
         let mut block = max_block;
         while block > scaling.layout().group
             || !codes.is_wide() && block * codes.reach(zero) > MAX_NARROW_REACH
@@ -60,6 +61,14 @@ impl Coding {
 }
 
 impl Encoding {
+    #[inline(always)]
+    pub(crate) fn small_scales(&self) -> Option<SmallScales> {
+        match *self {
+            Self::Coded(Coding { scaling: Scaling::Small(small), .. }) => Some(small),
+            _ => None,
+        }
+    }
+
     /// `k` with its padding.
     pub(crate) fn depth(&self, k: usize) -> usize {
         k.next_multiple_of(match self {

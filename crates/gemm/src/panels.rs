@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::encoding::{Encoding, Scaling};
-use crate::isa::Cpu;
+use crate::isa::{Cpu, with_base};
 use crate::layout::{Block, Coded, Scales};
 use crate::line::{LANES, Line, SPAN, Strided};
 use crate::shape::Shape;
@@ -67,17 +67,17 @@ impl<'a> Panels<'a> {
         (expert * panels + panel) * panel_stride + k / SPAN * span_stride
     }
 
-    /// The span from `k` on in some `panels`, and what its codes mean if it has any.
-    /// `spare` takes their scales where those need decoding: `MAX_SMALL_SCALES` for each panel.
+    /// The span from `k` on in some `panels`, and what its codes mean if it has any. Small scales
+    /// are still to be decoded. `one_scale` takes the scale of a matrix that has only one.
     #[inline(always)]
     pub(crate) fn span(
         &self,
         expert: usize,
         panels: Range<usize>,
         k: usize,
-        spare: &'a mut [Line],
+        one_scale: &'a mut Line,
     ) -> (Block<'a>, Option<Coded<'a>>) {
-        let &Geometry { cpu, ref encoding, depth, panel_stride, .. } = self.geometry;
+        let &Geometry { ref encoding, depth, panel_stride, .. } = self.geometry;
         let start = Strided {
             data: &self.lines[self.offset(expert, panels.start, k)..],
             stride: panel_stride,
@@ -85,18 +85,35 @@ impl<'a> Panels<'a> {
         let Encoding::Coded(coding) = encoding else {
             return (Block { weights: start, panels: panels.len() }, None);
         };
-        let depth = SPAN.min(depth - k);
-        let scales = match coding.scaling {
-            Scaling::Matrix => {
-                spare[0] = Line([self.scales[expert].to_bits(); LANES]);
-                Strided { data: &*spare, stride: 0 }
-            }
-            Scaling::Floats(_) => start,
-            Scaling::Small(small) => small.decode(cpu, start, panels.len(), depth, spare),
-        };
-        let block =
-            Block { weights: start.skip(0, encoding.span_lines(depth).0), panels: panels.len() };
-        let scales = Scales { panels: scales, layout: coding.scaling.layout() };
-        (block, Some(Coded { codes: coding.codes, zero: coding.zero, scales }))
+        let mut scales = Scales { panels: start, layout: coding.scaling.layout() };
+        if let Scaling::Matrix = coding.scaling {
+            *one_scale = Line([self.scales[expert].to_bits(); LANES]);
+            scales.panels = Strided { data: std::slice::from_ref(one_scale), stride: 0 };
+        }
+        let weights = start.skip(0, encoding.span_lines(SPAN.min(depth - k)).0);
+        (
+            Block { weights, panels: panels.len() },
+            Some(Coded { codes: coding.codes, zero: coding.zero, scales }),
+        )
+    }
+
+    /// As `span`, with small scales decoded. `spare` has `MAX_SMALL_SCALES` lines for each panel, and one more.
+    #[inline(always)]
+    pub(crate) fn decoded_span(
+        &self,
+        expert: usize,
+        panels: Range<usize>,
+        k: usize,
+        spare: &'a mut [Line],
+    ) -> (Block<'a>, Option<Coded<'a>>) {
+        let (one_scale, spare) = spare.split_first_mut().expect("room for scales");
+        let (block, mut coded) = self.span(expert, panels, k, one_scale);
+        if let Some((small, Coded { scales, .. })) =
+            self.geometry.encoding.small_scales().zip(coded.as_mut())
+        {
+            let depth = SPAN.min(self.geometry.depth - k);
+            scales.panels = with_base!(s = self.geometry.cpu => small.decode(s, scales.panels, block.panels, depth, spare));
+        }
+        (block, coded)
     }
 }

@@ -39,10 +39,14 @@ impl Weights {
         let (panels, expert, column) = (self.panels(), row / self.n(), row % self.n());
         let Geometry { cpu, encoding, depth, .. } = *panels.geometry;
         let (mut scales, mut decoded) =
-            ([Line::default(); MAX_SMALL_SCALES], [Line::default(); STEP]);
+            ([Line::default(); MAX_SMALL_SCALES + 1], [Line::default(); STEP]);
         for span in ranges(0..depth, SPAN) {
-            let (block, coded) =
-                panels.span(expert, column / LANES..column / LANES + 1, span.start, &mut scales);
+            let (block, coded) = panels.decoded_span(
+                expert,
+                column / LANES..column / LANES + 1,
+                span.start,
+                &mut scales,
+            );
             for ks in ranges(0..span.len(), STEP) {
                 let first = span.start + ks.start;
                 if let Encoding::Dense(dtype) = encoding {

@@ -2,8 +2,8 @@
 
 use crate::element::Dtype;
 use crate::isa::{self, Cpu, Simd, with_base, with_simd};
-use crate::layout::{Bits, Codes, Looked, NarrowBytes, WideBytes};
-use crate::tile::{FloatKernel, IntegerKernel, Kernel, TileSet, Trimmed, tiles};
+use crate::layout::{Bits, Codes, Looked, NarrowBytes, Signs, WideBytes};
+use crate::tile::{DecodingKernel, FloatKernel, IntegerKernel, Kernel, TileSet, Trimmed, tiles};
 
 pub(crate) struct Tuning {
     /// What one row takes against one panel over 512 k, in cycles.
@@ -18,6 +18,9 @@ pub(crate) struct Tuning {
     pub(crate) max_widening_rows: usize,
     /// The same for unpacking codes of two or four bits.
     pub(crate) max_unpacking_rows: usize,
+    /// How many lines ahead a tile that has all of a task's rows prefetches, by its panels. One
+    /// stream must cover memory's latency by itself; several get help from the hardware.
+    pub(crate) stream_leads: [usize; 4],
 }
 
 /// Measured on Zen 3. Halves widen on pipes that multiplying leaves idle.
@@ -28,7 +31,8 @@ const AVX2: Tuning = Tuning {
     far_bytes_per_cycle: 10,
     task_rows: 48,
     max_widening_rows: usize::MAX,
-    max_unpacking_rows: 8,
+    max_unpacking_rows: 24,
+    stream_leads: [64, 16, 8, 8],
 };
 
 /// Intel's cores widen halves on the two pipes that multiply.
@@ -40,6 +44,7 @@ const AVX512: Tuning = Tuning {
     task_rows: 96,
     max_widening_rows: 48,
     max_unpacking_rows: 12,
+    stream_leads: [64, 32, 32, 32],
     ..AVX2
 };
 
@@ -55,8 +60,23 @@ trait Family: Simd {
         tiles!(self: Self, K, [])
     }
 
-    /// For bytes, which any codes can be unpacked to.
+    /// For `x` in f32, and codes that unpack in a step or two.
+    fn decoding<K: Kernel>(self) -> TileSet {
+        tiles!(self: Self, K, [])
+    }
+
+    /// The same for other codes.
+    fn other_decoding<K: Kernel>(self) -> TileSet {
+        self.decoding::<K>()
+    }
+
+    /// For codes of 8 bits.
     fn bytes<K: Kernel>(self) -> TileSet;
+
+    /// For narrower codes, once they are unpacked to bytes for more rows than their own tiles take.
+    fn unpacked<K: Kernel>(self) -> TileSet {
+        self.bytes::<K>()
+    }
 
     /// For the codes that unpack in a step or two.
     fn simple_codes<K: Kernel>(self) -> TileSet {
@@ -92,11 +112,23 @@ impl Family for isa::Avx2 {
     }
 
     fn trimmed<K: Kernel>(self) -> TileSet {
-        tiles!(self: Self, K, [1 => 2, 2 => 2, 3 => 2, 4 => 2])
+        tiles!(self: Self, K, [1 => , 2 => 2, 3 => 2, 4 => 2])
+    }
+
+    fn decoding<K: Kernel>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 2 1, 2 => 2 1, 3 => 1, 4 => 1, 5 => 1, 6 => 1])
+    }
+
+    fn other_decoding<K: Kernel>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 2 1, 2 => 1, 3 => 1, 4 => 1])
     }
 
     fn bytes<K: Kernel>(self) -> TileSet {
         tiles!(self: Self, K, [1 => 2 1, 2 => 2 1, 3 => 1, 4 => 1])
+    }
+
+    fn unpacked<K: Kernel>(self) -> TileSet {
+        tiles!(self: Self, K, [1 =>, 2 => 2 1, 3 => 1, 4 => 1])
     }
 
     fn other_codes<K: Kernel>(self) -> TileSet {
@@ -115,8 +147,20 @@ impl<const VNNI: bool> Family for isa::Avx512<VNNI> {
         ])
     }
 
+    fn decoding<K: Kernel>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 2 1, 2 => 2, 3 => 2, 4 => 2, 5 => 2, 6 => 2])
+    }
+
+    fn other_decoding<K: Kernel>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 2 1, 2 => 2, 3 => 2])
+    }
+
     fn bytes<K: Kernel>(self) -> TileSet {
         tiles!(self: Self, K, [1 => 4 1, 2 => 4 1, 3 => 4 1, 4 => 2, 5 => 2, 6 => 2])
+    }
+
+    fn unpacked<K: Kernel>(self) -> TileSet {
+        tiles!(self: Self, K, [1 =>, 2 => 1, 3 => 4 1, 4 => 2, 5 => 2, 6 => 2])
     }
 
     fn other_codes<K: Kernel>(self) -> TileSet {
@@ -130,8 +174,16 @@ impl<const DOT: bool> Family for isa::Neon<DOT> {
         tiles!(self: Self, K, [1 => 4 2 1, 2 => 2 1, 3 => 1, 4 => 1, 5 => 1, 6 => 1])
     }
 
+    fn decoding<K: Kernel>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 2 1, 2 => 1])
+    }
+
     fn bytes<K: Kernel>(self) -> TileSet {
         tiles!(self: Self, K, [1 => 2 1, 2 => 1, 3 => 1, 4 => 1])
+    }
+
+    fn unpacked<K: Kernel>(self) -> TileSet {
+        tiles!(self: Self, K, [1 =>, 2 => 1, 3 => 1, 4 => 1])
     }
 
     fn other_codes<K: Kernel>(self) -> TileSet {
@@ -158,10 +210,25 @@ impl Cpu {
         with_base!(s = self => crate::with_dtype!(T = dtype => s.trimmed::<Trimmed<T>>()))
     }
 
+    /// The tiles that make f32 of `codes` in registers, if that is best for so many rows.
+    pub(crate) fn decoding_tiles(self, codes: Codes, rows: usize) -> Option<TileSet> {
+        let tiles = with_base!(s = self => match codes {
+                    Codes::Bits(2) => s.decoding::<DecodingKernel<Bits<2>>>(),
+                    Codes::Bits(3) => s.other_decoding::<DecodingKernel<Bits<3>>>(),
+                    Codes::Bits(4) => s.decoding::<DecodingKernel<Bits<4>>>(),
+                    Codes::Bits(5) => s.other_decoding::<DecodingKernel<Bits<5>>>(),
+                    Codes::Bits(6) => s.other_decoding::<DecodingKernel<Bits<6>>>(),
+                    Codes::Bits(_) => s.decoding::<DecodingKernel<Bits<8>>>(),
+                    Codes::Signs => s.decoding::<DecodingKernel<Signs>>(),
+        Codes::Table(_) => return None,
+                });
+        (rows <= tiles.max_rows()).then_some(tiles)
+    }
+
     /// The tiles that read `codes` as they are packed, if that is best for so many rows.
     pub(crate) fn code_tiles(self, codes: Codes, rows: usize) -> Option<TileSet> {
         let tiles = with_simd!(s = self => match codes {
-            Codes::Bits(2) => s.simple_codes::<IntegerKernel<Bits<2>>>(),
+            Codes::Bits(2) | Codes::Signs => s.simple_codes::<IntegerKernel<Bits<2>>>(),
             Codes::Bits(3) => s.other_codes::<IntegerKernel<Bits<3>>>(),
             Codes::Bits(4) => s.simple_codes::<IntegerKernel<Bits<4>>>(),
             Codes::Bits(5) => s.other_codes::<IntegerKernel<Bits<5>>>(),
@@ -170,7 +237,7 @@ impl Cpu {
             Codes::Table(_) if codes.is_wide() => s.other_codes::<IntegerKernel<Looked<true>>>(),
             Codes::Table(_) => s.other_codes::<IntegerKernel<Looked<false>>>(),
         });
-        let is_simple = matches!(codes, Codes::Bits(2 | 4)) && tiles.max_rows() > 0;
+        let is_simple = matches!(codes, Codes::Bits(2 | 4) | Codes::Signs) && tiles.max_rows() > 0;
         (rows <= if is_simple { self.tuning().max_unpacking_rows } else { tiles.max_rows() })
             .then_some(tiles)
     }
@@ -178,7 +245,7 @@ impl Cpu {
     pub(crate) fn byte_tiles(self, wide: bool) -> TileSet {
         with_simd!(s = self => match wide {
             true => s.bytes::<IntegerKernel<WideBytes>>(),
-            false => s.bytes::<IntegerKernel<NarrowBytes>>(),
+            false => s.unpacked::<IntegerKernel<NarrowBytes>>(),
         })
     }
 }

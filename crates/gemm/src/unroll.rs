@@ -24,3 +24,9 @@ macro_rules! unroll {
     }};
 }
 pub(crate) use unroll;
+
+/// Lets a closure that is bound to a name have `#[inline(always)]`, which only an argument can.
+#[inline(always)]
+pub(crate) fn inlined<F>(closure: F) -> F {
+    closure
+}

@@ -85,6 +85,13 @@ impl Method {
                 Some(tiles) => (tiles, Reading::Packed),
                 None => (cpu.byte_tiles(quantizing.wide), Reading::Bytes),
             },
+            // Tiles that decode read `x` as far as the padding.
+            (Encoding::Coded(coding), None) if weights.depth == weights.shape.k => {
+                match cpu.decoding_tiles(coding.codes, rows) {
+                    Some(tiles) => (tiles, Reading::Packed),
+                    None => (cpu.float_tiles(Dtype::F32), Reading::Floats),
+                }
+            }
             _ => (cpu.float_tiles(Dtype::F32), Reading::Floats),
         }
     }

@@ -1,29 +1,26 @@
 //! One task's loops: *stretches* of k that keep `x` in L2, then strips of panels, then spans.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use super::method::{Method, Reading};
 use super::plan::Task;
 use crate::element::Dtype;
 use crate::encoding::Encoding;
-use crate::layout::{Block, Coded, MAX_SMALL_SCALES, XRows, dense_to_floats};
+use crate::layout::{Block, CODE_RUN, Coded, MAX_SMALL_SCALES, XRows, dense_to_floats};
 use crate::line::{LANES, Line, SPAN, Strided};
 use crate::panels::{Panels, spaced};
 use crate::ranges::ranges;
-use crate::tile::{Fetch, IntegerOperands, Strip, Sums, TileSet};
+use crate::tile::{Fetch, Stream, Strip, Sums, TileSet};
 
 /// A task keeps this much of `x` in L2 while the weights stream past: half of a small L2.
 const X_WORDS_IN_L2: usize = 64 << 10;
 
 /// A strip has several tiles' width while a span of it has fewer lines than this.
-const STRIP_LINES: usize = 512;
+const STRIP_LINES: usize = 1024;
 
 /// The most panels in a strip of codes, whose scales may need room.
 const MAX_CODED_PANELS: usize = 16;
-
-/// Few rows read unpacked weights as fast as they are written, so those must stay in L1.
-const L1_LINES: usize = 256;
-const MAX_L1_ROWS: usize = 12;
 
 /// The widest tile's span in f32, and half as much again for a last strip.
 const UNPACKED_LINES: usize = 6 * spaced(SPAN);
@@ -56,7 +53,12 @@ impl Walk<'_> {
         let (geometry, Task { rows, panels, ks, .. }) = (self.weights.geometry, self.task);
         let (tiles, reading) = self.method.tiles_suiting(geometry, rows.len(), panels.len());
         let (whole, trimmed) = self.trim(reading);
-        let (tile, width) = (tiles.width(rows.len()), self.strip_width(&tiles, reading));
+        let streams =
+            reading == Reading::Packed && (rows.len() <= tiles.max_rows() || spare.is_empty());
+        let (tile, width) = match streams {
+            true => (0, panels.len()),
+            false => (tiles.width(rows.len()), self.strip_width(&tiles, reading)),
+        };
         for stretch in ranges(ks.clone(), self.stretch_len()) {
             let mut start = panels.start;
             while start < panels.end {
@@ -66,9 +68,13 @@ impl Walk<'_> {
                     left if left <= width + tile / 2 => (left, &tiles),
                     _ => (width, &tiles),
                 };
-                for span in ranges(stretch.clone(), SPAN) {
-                    let fetch = self.upcoming(start..start + len, &span, &stretch);
-                    self.multiply(start..start + len, span, (tiles, reading), fetch, spare);
+                if streams {
+                    self.stream(start..start + len, stretch.clone(), tiles, spare);
+                } else {
+                    for span in ranges(stretch.clone(), SPAN) {
+                        let fetch = self.upcoming(start..start + len, &span, &stretch);
+                        self.multiply(start..start + len, span, (tiles, reading), fetch, spare);
+                    }
                 }
                 start += len;
             }
@@ -138,6 +144,67 @@ impl Walk<'_> {
         }
     }
 
+    /// A strip of packed weights, with its sums between spans and after the last.
+    #[inline(always)]
+    fn strip<'s>(
+        &'s self,
+        ks: &Range<usize>,
+        block: Block<'s>,
+        coded: Option<&'s Coded<'s>>,
+        [partial, last]: &'s [Sums<'s>; 2],
+        fetch: Fetch,
+    ) -> Strip<'s> {
+        Strip {
+            x: self.x.skip(0, self.method.x_words(ks.start)),
+            quantizing: self.method.quantizing,
+            rows: self.task.rows.len(),
+            weights: block.weights,
+            coded,
+            panels: block.panels,
+            depth: if coded.is_some() { ks.len().next_multiple_of(CODE_RUN) } else { ks.len() },
+            stream: None,
+
+            earlier: (ks.start > self.task.ks.start).then_some(partial),
+            out: if ks.end == self.task.ks.end { last } else { partial },
+            fetch,
+        }
+    }
+
+    #[inline(always)]
+    fn sums(&self, panels: &Range<usize>) -> [Sums<'_>; 2] {
+        let first = panels.start - self.task.panels.start;
+        [self.partial.panels(first, panels.len()), self.last.panels(first, panels.len())]
+    }
+
+    #[inline(always)]
+    fn stream(&self, panels: Range<usize>, ks: Range<usize>, tiles: &TileSet, spare: &mut [Line]) {
+        let (Panels { geometry, lines, .. }, sums, mut one_scale) =
+            (self.weights, self.sums(&panels), Line::default());
+        let (block, coded) = self.weights.span(self.task.expert, panels, ks.start, &mut one_scale);
+        let header = |k: usize| geometry.encoding.span_lines(SPAN.min(geometry.depth - k)).0;
+        let stream = Stream {
+            stride: geometry.span_stride,
+            header_cut: header(ks.start) - header((ks.end - 1) / SPAN * SPAN),
+            partial: sums[0],
+            small_scales: geometry
+                .encoding
+                .small_scales()
+                .map(|small| (small, Cell::from_mut(spare).as_slice_of_cells())),
+        };
+        let lead = geometry.cpu.tuning().stream_leads[tiles.width(self.task.rows.len()) - 1];
+        let fetch = Fetch {
+            start: block.weights.data.as_ptr().wrapping_add(lead),
+            panel_stride: geometry.panel_stride,
+            lines: if lines.len() <= CACHED_LINES {
+                0
+            } else {
+                geometry.span_stride.min(geometry.panel_lines)
+            },
+        };
+        Strip { stream: Some(&stream), ..self.strip(&ks, block, coded.as_ref(), &sums, fetch) }
+            .multiply(tiles);
+    }
+
     #[inline(always)]
     fn multiply(
         &self,
@@ -147,85 +214,31 @@ impl Walk<'_> {
         fetch: Fetch,
         spare: &mut [Line],
     ) {
-        let (geometry, task) = (self.weights.geometry, self.task);
-        let (scales, unpacked) = spare.split_at_mut(SCALE_LINES.min(spare.len()));
-        let (block, coded) = self.weights.span(task.expert, panels.clone(), span.start, scales);
-        let integer =
-            coded.zip(self.method.quantizing).map(|(weights, x)| IntegerOperands { weights, x });
-        let (partial, last) = (
-            self.partial.panels(panels.start - task.panels.start, panels.len()),
-            self.last.panels(panels.start - task.panels.start, panels.len()),
-        );
-        let mut strip = Strip {
-            x: self.x.skip(0, self.method.x_words(span.start)),
-            rows: task.rows.len(),
-            weights: block.weights,
-            panels: panels.len(),
-            depth: if integer.is_some() {
-                span.len().next_multiple_of(crate::layout::CODE_RUN)
-            } else {
-                span.len()
-            },
-            integer: integer.as_ref(),
-            begun: None,
-            earlier: (span.start > task.ks.start).then_some(&partial),
-            out: if span.end == task.ks.end { &last } else { &partial },
-            fetch,
-        };
-        match (reading, coded) {
-            (Reading::Packed, _) => {}
-            (Reading::Bytes, Some(coded)) => {
-                let stride = spaced(strip.depth / 4);
-                coded.write_bytes(geometry.cpu, block, strip.depth, unpacked, stride);
-                strip.weights = Strided { data: unpacked, stride };
+        let (geometry, sums, (scales, unpacked)) =
+            (self.weights.geometry, self.sums(&panels), spare.split_at_mut(SCALE_LINES));
+        let (block, coded) =
+            self.weights.decoded_span(self.task.expert, panels, span.start, scales);
+        let mut strip = self.strip(&span, block, coded.as_ref(), &sums, fetch);
+        if reading != Reading::Packed {
+            let depth = geometry.encoding.depth(span.len());
+            let stride = spaced(if reading == Reading::Bytes { depth / 4 } else { depth });
+            match (geometry.encoding, coded) {
+                (Encoding::Dense(dtype), _) => {
+                    dense_to_floats(geometry.cpu, dtype, block, 0..depth, unpacked, stride)
+                }
+                (_, Some(coded)) if reading == Reading::Bytes => {
+                    coded.write_bytes(geometry.cpu, block, depth, unpacked, stride)
+                }
+                (_, Some(coded)) => {
+                    coded.write_floats(geometry.cpu, block, 0..depth, unpacked, stride)
+                }
+                (_, None) => unreachable!("codes have a meaning"),
             }
-            _ => return self.multiply_unpacked(&strip, (block, coded), tiles, unpacked),
+            strip.weights = Strided { data: unpacked, stride };
+        }
+        if reading == Reading::Floats {
+            strip.depth = span.len();
         }
         strip.multiply(tiles);
-    }
-
-    /// Multiplies a strip by way of f32 weights in `spare`.
-    fn multiply_unpacked(
-        &self,
-        strip: &Strip<'_>,
-        (block, coded): (Block<'_>, Option<Coded<'_>>),
-        tiles: &TileSet,
-        spare: &mut [Line],
-    ) {
-        let geometry = self.weights.geometry;
-        let is_chunked = strip.rows <= MAX_L1_ROWS && strip.panels * strip.depth > L1_LINES;
-        let chunk = if is_chunked {
-            (L1_LINES >> strip.panels.ilog2()).max(crate::layout::CODE_RUN)
-        } else {
-            SPAN
-        };
-        let (begun, floats) =
-            spare.split_at_mut(if is_chunked { strip.rows * strip.panels } else { 0 });
-        let begun =
-            if is_chunked { Sums::in_lines(begun, strip.rows, strip.panels) } else { *strip.out };
-        let (mut fetch, chunks) = (strip.fetch, (strip.depth + chunk - 1) >> chunk.ilog2());
-        fetch.lines = fetch.lines.div_ceil(chunks);
-        for ks in ranges(0..strip.depth, chunk) {
-            let padded = ks.start..geometry.encoding.depth(ks.end);
-            let stride = spaced(padded.len());
-            if let Encoding::Dense(dtype) = geometry.encoding {
-                dense_to_floats(geometry.cpu, dtype, block, padded, floats, stride);
-            } else if let Some(coded) = coded {
-                coded.write_floats(geometry.cpu, block, padded, floats, stride);
-            }
-            let is_last = ks.end == strip.depth;
-            Strip {
-                x: strip.x.skip(0, ks.start),
-                weights: Strided { data: floats, stride },
-                depth: ks.len(),
-                begun: (ks.start > 0).then_some(&begun),
-                earlier: strip.earlier.filter(|_| is_last),
-                out: if is_last { strip.out } else { &begun },
-                fetch,
-                ..*strip
-            }
-            .multiply(tiles);
-            fetch.start = fetch.start.wrapping_add(fetch.lines);
-        }
     }
 }

@@ -10,7 +10,7 @@ use crate::line::LANES;
 use crate::shape::{Shape, product};
 
 /// `scale · (code − 1)`. A row of `x` has one step, so blocks are as long as 16-bit sums allow.
-const CODING: Coding = Coding::new(Codes::Bits(2), 1, Scaling::Matrix, 256);
+const CODING: Coding = Coding::new(Codes::Signs, 1, Scaling::Matrix, 256);
 
 /// BitNet b1.58 lets no scale fall below this.
 const SMALLEST_SCALE: f32 = 1e-5;

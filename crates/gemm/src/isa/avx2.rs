@@ -89,6 +89,7 @@ unsafe impl Simd for Avx2 {
         fn shift_right(a: I32; bits: u32) -> I32 { _mm256_srlv_epi32(a, _mm256_set1_epi32(bits as i32)) }
         fn max_word(a: I32, b: I32) -> I32 { _mm256_max_epu32(a, b) }
         fn to_float(a: I32) -> F32 { _mm256_cvtepi32_ps(a) }
+        fn pick(four: F32, index: I32) -> F32 { _mm256_permutevar_ps(four, index) }
         fn look_up(bytes: I32; table: [u8; 16]) -> I32 {
             _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(table.as_ptr().cast())), bytes)
         }

@@ -107,6 +107,7 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
         fn shift_right(a: I32; bits: u32) -> I32 { _mm512_srlv_epi32(a, _mm512_set1_epi32(bits as i32)) }
         fn max_word(a: I32, b: I32) -> I32 { _mm512_max_epu32(a, b) }
         fn to_float(a: I32) -> F32 { _mm512_cvtepi32_ps(a) }
+        fn pick(four: F32, index: I32) -> F32 { _mm512_permutevar_ps(four, index) }
         fn look_up(bytes: I32; table: [u8; 16]) -> I32 {
             _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(table.as_ptr().cast())), bytes)
         }

@@ -83,6 +83,10 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
         fn shift_right(a: I32; bits: u32) -> I32 { vshlq_u32(a, vdupq_n_s32(-(bits as i32))) }
         fn max_word(a: I32, b: I32) -> I32 { vmaxq_u32(a, b) }
         fn to_float(a: I32) -> F32 { vcvtq_f32_s32(vreinterpretq_s32_u32(a)) }
+        fn pick(four: F32, index: I32) -> F32 {
+            let bytes = vmlaq_n_u32(vdupq_n_u32(0x0302_0100), vandq_u32(index, vdupq_n_u32(3)), 0x0404_0404);
+            vreinterpretq_f32_u8(vqtbl1q_u8(vreinterpretq_u8_f32(four), vreinterpretq_u8_u32(bytes)))
+        }
         fn look_up(bytes: I32; table: [u8; 16]) -> I32 {
             vreinterpretq_u32_u8(vqtbl1q_u8(vld1q_u8(table.as_ptr()), vreinterpretq_u8_u32(bytes)))
         }

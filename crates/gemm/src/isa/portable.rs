@@ -76,6 +76,10 @@ unsafe impl Simd for Portable {
         fn to_float(a: I32) -> F32 { a as i32 as f32 }
     }
 
+    fn pick(self, four: Self::F32, index: Self::I32) -> Self::F32 {
+        index.map(|index| four[index as usize % 4])
+    }
+
     fn low_bytes(self, a: Self::I32) -> [u32; LANES / 4] {
         from_fn(|word| u32::from_le_bytes(from_fn(|byte| a[4 * word + byte] as u8)))
     }

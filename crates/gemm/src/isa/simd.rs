@@ -91,6 +91,9 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync + 'static {
     /// Replaces each byte, which is below 16, with its entry in `table`.
     fn look_up(self, bytes: Self::I32, table: [u8; 16]) -> Self::I32;
 
+    /// Picks from `four`, which repeats four floats, by each lane's lowest two bits.
+    fn pick(self, four: Self::F32, index: Self::I32) -> Self::F32;
+
     /// The word that a dot product starts from in every lane.
     ///
     /// A dot product is `Σ (byte − zero) · x`, exactly, with `x` within ±127. `WIDE` bytes have any

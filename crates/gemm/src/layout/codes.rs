@@ -4,6 +4,8 @@
 //! instruction takes them. Eight quads of `b` bits fill `b` lines. Each line holds as many whole
 //! quads as fit, from the low bits up, and the other quads share the bits that are left at the top.
 
+use std::ops::RangeInclusive;
+
 use crate::isa::Simd;
 use crate::line::Line;
 use crate::unroll::unroll;
@@ -16,6 +18,8 @@ pub(crate) const CODE_RUN: usize = 32;
 pub(crate) enum Codes {
     /// 2 to 6, or 8.
     Bits(usize),
+    /// Two bits for −1, 0 or 1, where all columns have one scale.
+    Signs,
     /// Four bits, which stand for the entries of a table.
     Table(&'static [u8; 16]),
 }
@@ -24,6 +28,7 @@ impl Codes {
     pub(crate) const fn bits(self) -> usize {
         match self {
             Self::Bits(bits) => bits,
+            Self::Signs => 2,
             Self::Table(_) => 4,
         }
     }
@@ -33,6 +38,7 @@ impl Codes {
     pub(crate) const fn is_wide(self) -> bool {
         match self {
             Self::Bits(bits) => bits == 8,
+            Self::Signs => false,
             Self::Table(table) => u128::from_ne_bytes(*table) & (u128::MAX / 0xff * 0x80) != 0,
         }
     }
@@ -42,7 +48,7 @@ impl Codes {
         let (mut largest, mut index) = (0, 0);
         while index < 1 << self.bits() {
             let value = match self {
-                Self::Bits(_) => index as u8,
+                Self::Bits(_) | Self::Signs => index as u8,
                 Self::Table(table) => table[index],
             };
             if value.abs_diff(zero) > largest {
@@ -56,7 +62,7 @@ impl Codes {
     #[inline(always)]
     pub(crate) fn table(self) -> &'static [u8; 16] {
         match self {
-            Self::Bits(_) => &[0; 16],
+            Self::Bits(_) | Self::Signs => &[0; 16],
             Self::Table(table) => table,
         }
     }
@@ -71,7 +77,7 @@ impl Codes {
 /// Evaluates `$body` with `$name` as the layout that a [`Codes`] stands for.
 macro_rules! with_codes {
     ($name:ident = $codes:expr => $body:expr) => {{
-        use $crate::layout::{Bits, Codes, Looked, WideBytes};
+        use $crate::layout::{Bits, Codes, Looked, Signs, WideBytes};
         match $codes {
             Codes::Bits(2) => {
                 type $name = Bits<2>;
@@ -97,6 +103,10 @@ macro_rules! with_codes {
                 type $name = WideBytes;
                 $body
             }
+            Codes::Signs => {
+                type $name = Signs;
+                $body
+            }
             table if table.is_wide() => {
                 type $name = Looked<true>;
                 $body
@@ -111,6 +121,7 @@ macro_rules! with_codes {
 pub(crate) use with_codes;
 
 pub(crate) struct Bits<const BITS: usize>;
+pub(crate) struct Signs;
 pub(crate) struct WideBytes;
 pub(crate) struct Looked<const WIDE: bool>;
 
@@ -119,6 +130,28 @@ pub(crate) type NarrowBytes = Bits<8>;
 
 impl<const BITS: usize> CodeLayout for Bits<BITS> {
     const BITS: usize = BITS;
+    const BLOCKS: RangeInclusive<usize> = match BITS {
+        4 => 32..=64,
+        5 => 32..=32,
+        6 => 16..=16,
+        _ => 16..=256,
+    };
+}
+
+impl CodeLayout for Signs {
+    const BITS: usize = 2;
+
+    #[inline(always)]
+    fn factors<S: Simd>(s: S, scale: S::F32, _: u8) -> [S::F32; 2] {
+        const SIGNS: [f32; 16] =
+            [-1., 0., 1., 0., -1., 0., 1., 0., -1., 0., 1., 0., -1., 0., 1., 0.];
+        [s.mul(scale, s.floats(&SIGNS)); 2]
+    }
+
+    #[inline(always)]
+    fn weights<S: Simd>(s: S, quad: S::I32, byte: usize, [four, _]: [S::F32; 2]) -> S::F32 {
+        s.pick(four, s.shift_right(quad, 8 * byte as u32))
+    }
 }
 
 impl CodeLayout for WideBytes {
@@ -130,12 +163,27 @@ impl<const WIDE: bool> CodeLayout for Looked<WIDE> {
     const BITS: usize = 4;
     const WIDE: bool = WIDE;
     const LOOKS_UP: bool = true;
+    const BLOCKS: RangeInclusive<usize> = 32..=32;
+
+    /// A table's scales may be too large to multiply by `zero`.
+    #[inline(always)]
+    fn factors<S: Simd>(s: S, scale: S::F32, zero: u8) -> [S::F32; 2] {
+        [scale, s.splat(zero.into())]
+    }
+
+    #[inline(always)]
+    fn weights<S: Simd>(s: S, quad: S::I32, byte: usize, [scale, zero]: [S::F32; 2]) -> S::F32 {
+        s.mul(scale, s.sub(s.to_float(s.field(quad, 8 * byte as u32, 8)), zero))
+    }
 }
 
 pub(crate) trait CodeLayout: 'static {
     const BITS: usize;
     const WIDE: bool = false;
     const LOOKS_UP: bool = false;
+
+    /// The lengths of `Int8`'s blocks that tiles are compiled for.
+    const BLOCKS: RangeInclusive<usize> = 32..=64;
 
     /// The quads after which the layout repeats, and the lines that they fill.
     const QUADS: usize = if Self::BITS % 2 == 0 { 4 } else { 8 };
@@ -157,6 +205,19 @@ pub(crate) trait CodeLayout: 'static {
             codes = s.or(codes, s.and(s.shift_right(words, from - to), s.splat_word(mask)));
         });
         if Self::LOOKS_UP { s.look_up(codes, *table) } else { codes }
+    }
+
+    /// What `weights` takes where there are no biases. Here it is a scale and a bias: that is exact,
+    /// and one step less for each weight than subtracting `zero`.
+    #[inline(always)]
+    fn factors<S: Simd>(s: S, scale: S::F32, zero: u8) -> [S::F32; 2] {
+        [scale, s.mul(scale, s.splat(-f32::from(zero)))]
+    }
+
+    /// The weights of one of a quad's k.
+    #[inline(always)]
+    fn weights<S: Simd>(s: S, quad: S::I32, byte: usize, [scale, bias]: [S::F32; 2]) -> S::F32 {
+        s.mul_add(scale, s.to_float(s.field(quad, 8 * byte as u32, 8)), bias)
     }
 
     /// Puts codes in the zeroed place from which `read` takes them.

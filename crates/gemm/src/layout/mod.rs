@@ -10,7 +10,7 @@ mod small_scales;
 mod unpack;
 mod x;
 
-pub(crate) use codes::{Bits, CODE_RUN, CodeLayout, Codes, Looked, NarrowBytes, WideBytes};
+pub(crate) use codes::{Bits, CODE_RUN, CodeLayout, Codes, Looked, NarrowBytes, Signs, WideBytes};
 pub(crate) use dense::DenseLayout;
 pub(crate) use scales::{ScaleLayout, Scales};
 pub(crate) use small_scales::{MAX_SMALL_SCALES, SmallScales};

@@ -8,7 +8,7 @@ use crate::isa::Simd;
 use crate::layout::dense::DenseLayout;
 use crate::line::{LANES, Line, Strided};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct ScaleLayout {
     /// bf16 needs biases, to fill its words.
     pub(crate) dtype: Dtype,
@@ -30,19 +30,14 @@ impl ScaleLayout {
         (groups * self.group_bytes()).div_ceil(size_of::<Line>())
     }
 
-    /// The scales and the biases at `group`. The biases are 0 if there are none.
+    /// The scales at `group`, or with a `place` of 1 its biases.
     ///
     /// # Safety
-    /// `group_bytes` can be read there, at a multiple of that from the start of a line.
+    /// They can be read, and `group` is a multiple of `group_bytes` from the start of a line.
     #[inline(always)]
-    pub(crate) unsafe fn read<S: Simd>(self, s: S, group: *const u8) -> (S::F32, S::F32) {
-        let (first, none) = (group.cast(), s.splat(0.0));
+    pub(crate) unsafe fn read<S: Simd>(self, s: S, group: *const u8, place: usize) -> S::F32 {
         // SAFETY: as the caller promises.
-        unsafe {
-            crate::with_dtype!(T = self.dtype => {
-                (T::read(s, first, 0), if self.biased { T::read(s, first, 1) } else { none })
-            })
-        }
+        unsafe { crate::with_dtype!(T = self.dtype => T::read(s, group.cast(), place)) }
     }
 }
 
@@ -59,6 +54,12 @@ impl Scales<'_> {
         panels: Strided::EMPTY,
         layout: ScaleLayout { dtype: Dtype::F32, biased: false, group: crate::line::SPAN },
     };
+
+    /// Those of a later span, where spans are `stride` lines apart. A matrix's one scale stays.
+    #[inline(always)]
+    pub(crate) fn skip_spans(self, spans: usize, stride: usize) -> Self {
+        Self { panels: self.panels.skip(0, self.panels.stride.min(1) * spans * stride), ..self }
+    }
 
     #[inline(always)]
     pub(crate) fn hold(&self, panels: usize, depth: usize) -> bool {

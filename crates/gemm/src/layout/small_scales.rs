@@ -5,7 +5,7 @@
 use super::codes::{Bits, CodeLayout};
 use super::scales::ScaleLayout;
 use crate::element::Dtype;
-use crate::isa::{Cpu, Simd, vectorised};
+use crate::isa::Simd;
 use crate::line::{Line, SPAN, Strided};
 use crate::unroll::unroll;
 
@@ -65,9 +65,10 @@ impl SmallScales {
     }
 
     /// Decodes the scales of `depth` values of k, in each of `panels`.
-    pub(crate) fn decode<'a>(
+    #[inline(never)]
+    pub(crate) fn decode<'a, S: Simd>(
         self,
-        cpu: Cpu,
+        s: S,
         headers: Strided<'_, Line>,
         panels: usize,
         depth: usize,
@@ -75,16 +76,28 @@ impl SmallScales {
     ) -> Strided<'a, Line> {
         let ((factor_lines, code_lines), stride) =
             (self.lines(depth), self.decoded().lines(depth).next_multiple_of(RUN));
-        vectorised!(s = cpu => for panel in 0..panels {
-            let (factors, codes) = headers.run(panel)[..factor_lines + code_lines].split_at(factor_lines);
-            let out = &mut out[panel * stride..][..stride];
-            match self {
-                Self::Multiples { bits: 4, zero, .. } => self.multiples::<_, Bits<4>>(s, factors, codes, zero, out),
-                Self::Multiples { bits: 6, zero, .. } => self.multiples::<_, Bits<6>>(s, factors, codes, zero, out),
-                Self::Multiples { zero, .. } => self.multiples::<_, Bits<8>>(s, factors, codes, zero, out),
-                Self::Powers { .. } => powers(s, codes, out),
-            }
-        });
+        s.enter(
+            #[inline(always)]
+            || {
+                for panel in 0..panels {
+                    let (factors, codes) =
+                        headers.run(panel)[..factor_lines + code_lines].split_at(factor_lines);
+                    let out = &mut out[panel * stride..][..stride];
+                    match self {
+                        Self::Multiples { bits: 4, zero, .. } => {
+                            self.multiples::<_, Bits<4>>(s, factors, codes, zero, out)
+                        }
+                        Self::Multiples { bits: 6, zero, .. } => {
+                            self.multiples::<_, Bits<6>>(s, factors, codes, zero, out)
+                        }
+                        Self::Multiples { zero, .. } => {
+                            self.multiples::<_, Bits<8>>(s, factors, codes, zero, out)
+                        }
+                        Self::Powers { .. } => powers(s, codes, out),
+                    }
+                }
+            },
+        );
         Strided { data: out, stride }
     }
 
@@ -103,10 +116,10 @@ impl SmallScales {
             unroll!(half in 2 => {
                 let offset = ((RUN * run + RUN / 2 * half) >> shift) * layout.group_bytes();
                 assert!(offset + layout.group_bytes() <= size_of_val(factors));
+                let group = factors.as_ptr().cast::<u8>().wrapping_add(offset);
                 // SAFETY: as just checked.
-                let (even, odd) = unsafe { layout.read(s, factors.as_ptr().cast::<u8>().add(offset)) };
-                let factors = [even, if layout.biased { odd } else { even }];
-                let start = s.mul(even, s.splat(-f32::from(zero)));
+                let factors = unsafe { [layout.read(s, group, 0), layout.read(s, group, layout.biased.into())] };
+                let start = s.mul(factors[0], s.splat(-f32::from(zero)));
                 unroll!(index in 2 => {
                     let quad = 2 * half + index;
                     // SAFETY: `lines` has the layout's length.

@@ -29,6 +29,28 @@ pub(crate) struct Coded<'a> {
 }
 
 impl Coded<'_> {
+    /// What [`CodeLayout::weights`] takes.
+    ///
+    /// # Safety
+    /// There are scales at `group`.
+    #[inline(always)]
+    pub(crate) unsafe fn factors<S: Simd, C: CodeLayout>(
+        &self,
+        s: S,
+        group: *const u8,
+    ) -> [S::F32; 2] {
+        let layout = self.scales.layout;
+        // SAFETY: as the caller promises.
+        unsafe {
+            let scale = layout.read(s, group, 0);
+            if layout.biased {
+                [scale, layout.read(s, group, 1)]
+            } else {
+                C::factors(s, scale, self.zero)
+            }
+        }
+    }
+
     /// Writes the values of `depth` codes of each panel as bytes, to runs of `stride` lines.
     pub(crate) fn write_bytes(
         &self,
@@ -72,26 +94,20 @@ impl Coded<'_> {
         (panel, first_k): (usize, usize),
         out: &mut [Line],
     ) {
-        let (Self { codes, scales, .. }, zero) = (*self, s.splat(self.zero.into()));
+        let (coded, table, mut factors) = (*self, *self.codes.table(), [s.splat(0.0); 2]);
         let runs = lines.chunks_exact(C::LINES).zip(out.chunks_exact_mut(4 * C::QUADS));
         for (run, (lines, out)) in runs.enumerate() {
             unroll!(half in 2 below C::QUADS / 4 => {
-                let group = scales.at(panel, first_k + 4 * C::QUADS * run + 16 * half);
-                // SAFETY: as the caller promises.
-                let (scale, mut bias) = unsafe { scales.layout.read(s, group) };
-                // Exact, and one step less for each weight. A table's scales may be too large for it.
-                if !scales.layout.biased && !C::LOOKS_UP {
-                    bias = s.sub(bias, s.mul(scale, zero));
+                let offset = 4 * C::QUADS * run + 16 * half;
+                if offset == 0 || (first_k + offset) & (coded.scales.layout.group - 1) == 0 {
+                    // SAFETY: as the caller promises.
+                    factors = unsafe { coded.factors::<S, C>(s, coded.scales.at(panel, first_k + offset)) };
                 }
                 unroll!(index in 4 => {
                     let quad = 4 * half + index;
                     // SAFETY: `lines` has the layout's length.
-                    let bytes = s.pin(unsafe { C::read(s, lines.as_ptr(), quad, codes.table()) });
-                    unroll!(byte in 4 => {
-                        let code = s.to_float(s.field(bytes, 8 * byte as u32, 8));
-                        let code = if C::LOOKS_UP { s.sub(code, zero) } else { code };
-                        out[4 * quad + byte] = s.to_line(s.mul_add(scale, code, bias));
-                    });
+                    let codes = s.pin(unsafe { C::read(s, lines.as_ptr(), quad, &table) });
+                    unroll!(byte in 4 => { out[4 * quad + byte] = s.to_line(C::weights(s, codes, byte, factors)); });
                 });
             });
         }

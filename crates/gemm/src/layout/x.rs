@@ -3,6 +3,7 @@
 use crate::element::{Float, Floats, typed};
 use crate::isa::{Cpu, PairSums, Simd, vectorised, with_simd};
 use crate::line::{LANES, Line, SPAN, Strided, cast, cast_mut};
+use crate::ranges::ranges;
 
 /// Adding this rounds to even, and leaves the whole number in the low bits, in two's complement.
 const ROUND: f32 = 12_582_912.0;
@@ -77,6 +78,7 @@ impl Quantizing {
     }
 
     /// Writes the `words` of `x`, padded with zeros to `depth`. `spare` holds a span.
+    #[inline(always)]
     pub(crate) fn quantize_row(
         self,
         cpu: Cpu,
@@ -85,17 +87,10 @@ impl Quantizing {
         spare: &mut [Line],
         out: &mut [u32],
     ) {
-        let starts = (0..x.len()).step_by(SPAN);
-        let row_range = self.by_row.then(|| {
-            // As BitNet b1.58 was trained.
-            const SMALLEST: f32 = 1e-5;
-            starts.clone().fold(SMALLEST.to_bits(), |range, start| {
-                let span = span_as_f32(cpu, x, start, depth, spare);
-                range.max(vectorised!(s = cpu => largest_magnitude(s, span)))
-            })
-        });
-        for (start, out) in starts.zip(out.chunks_mut(self.words(SPAN))) {
-            let span = span_as_f32(cpu, x, start, depth, spare);
+        let row_range = self.by_row.then(|| row_range(cpu, x, depth, spare));
+        for (index, ks) in ranges(0..x.len(), SPAN).enumerate() {
+            let (span, out) =
+                (span_as_f32(cpu, x, ks.start, depth, spare), &mut out[index * self.words(SPAN)..]);
             with_simd!(s = cpu => s.enter(#[inline(always)] || self.quantize_span(s, span, row_range, out)));
         }
     }
@@ -106,39 +101,30 @@ impl Quantizing {
         s: S,
         x: &[[f32; LANES]],
         row_range: Option<u32>,
-        out: &mut [u32],
+        mut out: &mut [u32],
     ) {
         // Any smaller, and the multiplier could overflow.
         const SMALLEST: f32 = 127.0 * f32::MIN_POSITIVE;
-        let (blocks, block_words) = (x.chunks(self.block / LANES), self.words(self.block));
-        // The steps come first and together, so that no block waits for its own.
-        let mut ranges = [Line([row_range.unwrap_or(0); LANES]); SPAN / LANES / LANES];
-        if row_range.is_none() {
-            for (range, block) in cast_mut::<_, u32>(&mut ranges).iter_mut().zip(blocks.clone()) {
-                *range = largest_magnitude(s, block);
-            }
+        // The steps come first, so that no block waits for its own.
+        let mut factors = [(0.0, 0.0); SPAN / LANES];
+        for (block, factors) in ranges(0..x.len(), self.block / LANES).zip(&mut factors) {
+            let range = f32::from_bits(row_range.unwrap_or_else(
+                #[inline(always)]
+                || largest_magnitude(s, &x[block]),
+            ));
+            *factors = match range {
+                // A tiny step would make a subnormal of each scale, which is slow.
+                ..SMALLEST => (0.0, 0.0),
+                ..f32::INFINITY => (range / 127.0, 127.0 / range),
+                _ => (f32::NAN, 0.0),
+            };
         }
-        let (mut steps, mut multipliers) = (ranges, ranges);
-        for line in 0..(x.len() * LANES).div_ceil(self.block * LANES).min(ranges.len()) {
-            let range =
-                s.as_float(s.max_word(s.words(&ranges[line]), s.splat_word(SMALLEST.to_bits())));
-            // A step of NaN makes the row NaN, whatever its codes are.
-            let step = s.if_less(
-                range,
-                s.splat(f32::INFINITY),
-                s.div(range, s.splat(127.0)),
-                s.splat(f32::NAN),
-            );
-            (steps[line], multipliers[line]) =
-                (s.to_line(step), s.to_line(s.div(s.splat(127.0), range)));
-        }
-        let factors = cast::<_, u32>(&steps).iter().zip(cast::<_, f32>(&multipliers));
-        for ((block, out), (&step, &multiplier)) in
-            blocks.zip(out.chunks_mut(block_words)).zip(factors)
-        {
-            let (header, codes) = out.split_at_mut(XHeader::WORDS);
-            let (seed, sum) = self.quantize_block(s, block, multiplier, codes);
-            header.copy_from_slice(&[seed, step, sum.to_bits()]);
+        for (block, (step, multiplier)) in ranges(0..x.len(), self.block / LANES).zip(&factors) {
+            let (words, rest) = out.split_at_mut(self.words(LANES * block.len()));
+            let (header, codes) = words.split_at_mut(XHeader::WORDS);
+            let (seed, sum) = self.quantize_block(s, &x[block], *multiplier, codes);
+            header.copy_from_slice(&[seed, step.to_bits(), sum.to_bits()]);
+            out = rest;
         }
     }
 
@@ -171,6 +157,15 @@ impl Quantizing {
         let pairs = PairSums { first_two: pair(0), last_two: pair(2) };
         (S::dot_seed(self.wide, self.zero, pairs), (sum[0] + sum[2]) + (sum[1] + sum[3]))
     }
+}
+
+fn row_range(cpu: Cpu, x: Floats<'_>, depth: usize, spare: &mut [Line]) -> u32 {
+    // As BitNet b1.58 was trained.
+    const SMALLEST: f32 = 1e-5;
+    (0..x.len()).step_by(SPAN).fold(SMALLEST.to_bits(), |range, start| {
+        let span = span_as_f32(cpu, x, start, depth, spare);
+        range.max(vectorised!(s = cpu => largest_magnitude(s, span)))
+    })
 }
 
 /// The span from `start` on, padded with zeros as far as `depth`.

@@ -10,7 +10,9 @@ use spinpark_pool::Serial;
 use super::Tile;
 use crate::isa::{Cpu, Isa};
 use crate::layout::Codes;
-use crate::{Affine, BlockType, Blocks, Dense, Dtype, Gemm, Packer, Precision, Source, with_dtype};
+use crate::{
+    Affine, BlockType, Blocks, Dense, Dtype, Gemm, Packer, Precision, Source, Ternary, with_dtype,
+};
 
 const MAX_ROWS: usize = 26;
 const MAX_PANELS: usize = 7;
@@ -27,13 +29,14 @@ pub(super) fn record(tile: &Tile) {
 fn compiled(cpu: Cpu) -> BTreeSet<&'static str> {
     let floats =
         Dtype::ALL.into_iter().flat_map(|dtype| [cpu.float_tiles(dtype), cpu.trimmed_tiles(dtype)]);
-    let codes = [2, 3, 4, 5, 6, 8]
-        .map(Codes::Bits)
-        .into_iter()
-        .chain([Codes::Table(&[0; 16]), Codes::Table(&[255; 16])]);
-    let sets = floats
-        .chain(codes.filter_map(|codes| cpu.code_tiles(codes, 1)))
-        .chain([cpu.byte_tiles(false)]);
+    let codes = [2, 3, 4, 5, 6, 8].map(Codes::Bits).into_iter().chain([
+        Codes::Signs,
+        Codes::Table(&[0; 16]),
+        Codes::Table(&[255; 16]),
+    ]);
+    let codes =
+        codes.flat_map(|codes| [cpu.code_tiles(codes, 1), cpu.decoding_tiles(codes, 1)]).flatten();
+    let sets = floats.chain(codes).chain([cpu.byte_tiles(false)]);
     sets.flat_map(|set| set.by_rows)
         .flat_map(|tiles| tiles.iter().map(|tile| (tile.name)()))
         .collect()
@@ -42,14 +45,16 @@ fn compiled(cpu: Cpu) -> BTreeSet<&'static str> {
 /// The results of every number of rows, on one path.
 fn products(packer: &Packer, source: Source<'_>, x: &[f32]) -> Vec<f32> {
     let weights = packer.pack(&Serial, source).unwrap();
-    let precision =
-        if weights.format().dtype().is_some() { Precision::F32 } else { Precision::Int8 };
-    let product = |m: usize| {
-        let mut y = vec![f32::NAN; m * weights.n()];
-        Gemm::new(&x[..m * K], m, &weights).precision(precision).run(&Serial, &mut y).unwrap();
-        y
-    };
-    (1..=MAX_ROWS).flat_map(product).collect()
+    let (mut results, precisions) =
+        (Vec::new(), if weights.format().dtype().is_some() { 1 } else { 2 });
+    for &precision in &[Precision::F32, Precision::Int8][..precisions] {
+        for m in (1..=13).chain([MAX_ROWS]) {
+            let mut y = vec![f32::NAN; m * weights.n()];
+            Gemm::new(&x[..m * K], m, &weights).precision(precision).run(&Serial, &mut y).unwrap();
+            results.extend(y);
+        }
+    }
+    results
 }
 
 #[test]
@@ -75,6 +80,7 @@ fn every_tile_is_executed_and_gives_the_portable_bits() {
             let codes: Vec<_> = (0..n * K).map(|_| rng.u8(..) >> (8 - bits)).collect();
             check(Affine::codes(&codes, &floats[..n], &floats[n..2 * n], n, K).bits(bits).into());
         }
+        check(Ternary::from_floats(&floats[..n * K], n, K).into());
         for block_type in [BlockType::IQ4_NL, BlockType::MXFP4] {
             // With bit 6 clear, every scale is finite.
             let bytes: Vec<_> =

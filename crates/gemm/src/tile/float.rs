@@ -2,12 +2,12 @@
 
 use std::marker::PhantomData;
 
-use super::step::{MAX_RUNS, Runs, accumulate, as_floats, as_words, opaque, zeros};
-use super::strip::{Strip, Tiles};
+use super::cover::{Pass, Tiles};
+use super::step::{MAX_RUNS, Runs, accumulate, as_floats, opaque, zeros};
 use super::{Kernel, Reads};
 use crate::isa::Simd;
 use crate::layout::DenseLayout;
-use crate::line::Line;
+use crate::line::{Line, SPAN};
 use crate::unroll::unroll;
 
 /// The k in one turn of the inner loop.
@@ -19,24 +19,20 @@ pub(crate) struct FloatKernel<T, const TRIMMED: bool = false>(PhantomData<T>);
 pub(crate) type Trimmed<T> = FloatKernel<T, true>;
 
 impl<T: DenseLayout, const TRIMMED: bool> Kernel for FloatKernel<T, TRIMMED> {
-    const READS: Reads = Reads { bits: 8 * size_of::<T>(), turn: TURN, quantized_x: false };
+    const READS: Reads =
+        Reads { bits: 8 * size_of::<T>(), turn: TURN, operands: super::Operands::Floats };
 
     #[inline(always)]
     unsafe fn multiply<S: Simd, const R: usize, const P: usize>(s: S, tiles: &Tiles<'_>) {
-        let Strip { x, weights, depth, .. } = *tiles.strip;
-        tiles.for_each::<R, P>(#[inline(always)] |place, mut prefetch| {
-            let rows = |first: usize| Runs::new(x.words.data.as_ptr().wrapping_add(first * x.words.stride), x.words.stride);
-            let (mut upper, mut lower) = (rows(place.row), rows(place.row + MAX_RUNS));
-            let first_panel = weights.data.as_ptr().wrapping_add(place.panel * weights.stride);
-            let mut panels = Runs::new(first_panel, weights.stride);
-            let mut sums = as_floats(s, zeros::<S, R, P>(s));
+        let x = tiles.strip.x;
+        tiles.for_each::<R, P>(#[inline(always)] |pass| {
+                let Pass { place, span, depth, mut panels, mut prefetch } = pass;
+                let rows = |first: usize| Runs::new(x.words.data.as_ptr().wrapping_add(first * x.words.stride + span * SPAN), x.words.stride);
+                let (mut upper, mut lower) = (rows(place.row), rows(place.row + MAX_RUNS));
+let mut sums = zeros::<S, R, P>(s);
             tiles.strip.out.prefetch::<S, R, P>(s, place);
             // SAFETY: the loops walk no further than `depth`, and the strip holds the tile.
             unsafe {
-                if const { T::PER_LINE == 1 } && let Some(begun) = tiles.strip.begun {
-                    begun.load(s, place, &mut sums, #[inline(always)] |begun, _| begun);
-                }
-                let mut sums = as_words(s, sums);
                 for _ in 0..opaque(depth / TURN) {
                     prefetch.turn(s, P, TURN / T::PER_LINE);
                     let operands = ([upper.all(), lower.all()], panels.all());
@@ -49,7 +45,7 @@ impl<T: DenseLayout, const TRIMMED: bool> Kernel for FloatKernel<T, TRIMMED> {
                 for k in 0..opaque(depth % TURN) {
                     Self::add::<S, R, P>(s, &mut sums, &operands, k);
                 }
-                tiles.strip.finish(s, place, as_floats(s, sums));
+                tiles.strip.finish(s, &pass, as_floats(s, sums));
             }
         });
     }

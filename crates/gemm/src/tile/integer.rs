@@ -2,40 +2,64 @@
 
 use std::marker::PhantomData;
 
-use super::step::{Prefetch, Runs, accumulate, as_floats, opaque, zeros};
-use super::strip::{IntegerOperands, Strip, Tiles};
-use super::sums::Place;
-use super::{Kernel, Reads};
+use super::cover::{Pass, Tiles};
+use super::step::{accumulate, as_floats, opaque, zeros};
+use super::strip::Strip;
+use super::{Kernel, Operands, Reads};
+use crate::element::Dtype;
 use crate::isa::Simd;
-use crate::layout::{CodeLayout, Coded, XHeader};
-use crate::line::Line;
-use crate::unroll::unroll;
+use crate::layout::{CODE_RUN, CodeLayout, Coded, Quantizing, ScaleLayout, XHeader};
+use crate::line::{Line, SPAN};
+use crate::unroll::{inlined, unroll};
 
-/// The quads in one turn of the inner loop: the shortest block.
-const TURN_QUADS: usize = 4;
-const TURN: usize = 4 * TURN_QUADS;
+/// A turn of the inner loop takes a run of codes, in two halves. A half is the shortest block.
+const HALF: usize = CODE_RUN / 2;
+const HALF_QUADS: usize = HALF / 4;
 
 /// For codes in the layout `C`.
 pub(crate) struct IntegerKernel<C>(PhantomData<C>);
 
 impl<C: CodeLayout> Kernel for IntegerKernel<C> {
-    const READS: Reads = Reads { bits: C::BITS, turn: TURN, quantized_x: true };
+    const READS: Reads = Reads { bits: C::BITS, turn: CODE_RUN, operands: Operands::Integers };
 
     #[inline(always)]
     unsafe fn multiply<S: Simd, const R: usize, const P: usize>(s: S, tiles: &Tiles<'_>) {
         let strip = tiles.strip;
-        let Some(integer) = strip.integer else { return };
-        assert!(integer.x.widened == (S::WIDENS_BYTES && C::WIDE) && integer.x.block >= TURN);
+        let (Some(&coded), Some(quantizing)) = (strip.coded, strip.quantizing) else { return };
+        assert!(
+            quantizing.widened == (S::WIDENS_BYTES && C::WIDE)
+                && C::BLOCKS.contains(&quantizing.block)
+        );
         tiles.for_each::<R, P>(
             #[inline(always)]
-            |place, prefetch| {
-                // SAFETY: the strip holds the tile, and its `x` is in the form that `S` takes.
-                unsafe {
-                    strip.finish(s, place, Self::sum::<S, R, P>(s, strip, integer, place, prefetch))
+            |pass| {
+                let sum = inlined(
+                    #[inline(always)]
+                    |dtype: Dtype| {
+                        let mut coded = coded;
+                        coded.scales.layout.dtype = dtype;
+                        // SAFETY: the strip holds the tile, and its `x` is in the form that `S` takes.
+                        unsafe { Self::sum::<S, R, P>(s, strip, (coded, quantizing), &pass) }
+                    },
+                );
+                // One row is so short of instruction slots that it gets a loop for each type of scale.
+                let sums = match coded.scales.layout.dtype {
+                    Dtype::F16 if const { R == 1 && P > 1 } => sum(Dtype::F16),
+                    Dtype::Bf16 if const { R == 1 && P > 1 } => sum(Dtype::Bf16),
+                    dtype => sum(dtype),
                 };
+                // SAFETY: as above.
+                unsafe { strip.finish(s, &pass, sums) };
             },
         );
     }
+}
+
+/// Where a tile is in each of its rows of `x`: at `word`, in the block that starts at `header`.
+struct Rows<const R: usize> {
+    starts: [*const u32; R],
+    header: usize,
+    word: usize,
 }
 
 impl<C: CodeLayout> IntegerKernel<C> {
@@ -44,115 +68,156 @@ impl<C: CodeLayout> IntegerKernel<C> {
     #[inline(always)]
     unsafe fn sum<S: Simd, const R: usize, const P: usize>(
         s: S,
-        &Strip { x, weights, depth, .. }: &Strip<'_>,
-        &IntegerOperands { weights: coded, x: quantizing }: &IntegerOperands<'_>,
-        place: Place,
-        mut prefetch: Prefetch,
+        strip: &Strip<'_>,
+        (coded, quantizing): (Coded<'_>, Quantizing),
+        pass: &Pass,
     ) -> [[S::F32; P]; R] {
-        let (table, turn_words) =
-            (*coded.codes.table(), TURN_QUADS << usize::from(S::WIDENS_BYTES && C::WIDE));
-        let mut panels = Runs::new(
-            weights.data.as_ptr().wrapping_add(place.panel * weights.stride),
-            weights.stride,
-        );
-        let mut totals = as_floats(s, zeros::<S, R, P>(s));
-        let (mut rows, mut word, mut k) = ([x.words.data.as_ptr(); R], 0, 0);
-        // SAFETY: the loops walk no further than `depth`. Any three words are a valid `XHeader`.
+        let Pass { place, span, depth, mut panels, mut prefetch } = *pass;
+        let mut groups = strip.scales::<S, P>(s, &coded, pass);
+        let (x, block, table, layout, zero) =
+            (strip.x, quantizing.block, *coded.codes.table(), coded.scales.layout, coded.zero);
+        let is_short = *C::BLOCKS.end() == HALF || *C::BLOCKS.start() == HALF && block == HALF;
+        let mut rows = Rows {
+            starts: [x.words.data.as_ptr(); R],
+            header: 0,
+            word: span * quantizing.words(SPAN),
+        };
+        let (mut totals, mut k) = (&mut as_floats(s, zeros::<S, R, P>(s)), 0);
+        // Where they cannot stay in registers, the compiler would move them in and out.
+        if const { 2 * R * P + 2 > S::VECTORS } {
+            totals = std::hint::black_box(totals);
+        }
+        // SAFETY: the loops walk no further than `depth`.
         unsafe {
             for r in 0..R {
                 let run = x.runs.map_or(place.row + r, |runs| *runs.get_unchecked(place.row + r));
-                rows[r] = rows[r].add(run * x.words.stride).map_addr(opaque);
+                rows.starts[r] = rows.starts[r].add(run * x.words.stride).map_addr(opaque);
             }
             while k < depth {
-                let (header, first_k, end) = (word, k, depth.min(k + quantizing.block));
-                let mut dots = zeros::<S, R, P>(s);
-                for r in 0..R {
-                    dots[r] = [s.splat_word(*rows[r].add(header)); P];
-                }
-                word += XHeader::WORDS;
+                let mut dots = Self::start_block(s, &mut rows);
                 loop {
                     // One more line, for the scales.
-                    prefetch.turn(s, P, (C::BITS + 2) / 2);
-                    if const { C::QUADS > TURN_QUADS } && k % (2 * TURN) == 0 {
-                        Self::turn(s, &mut dots, (&rows, word), &panels.all(), 0, &table);
-                    } else {
-                        Self::turn(
-                            s,
-                            &mut dots,
-                            (&rows, word),
-                            &panels.all(),
-                            C::QUADS - TURN_QUADS,
-                            &table,
-                        );
-                        panels.advance(C::LINES);
+                    prefetch.turn(s, P, C::BITS + 1);
+                    Self::add_half(s, &mut dots, &mut rows, &panels.all(), 0, &table);
+                    if const { *C::BLOCKS.start() == HALF } && is_short {
+                        Self::fold(s, totals, dots, &rows, (layout, zero), &groups.all());
+                        groups.advance(if layout.group == HALF { layout.group_bytes() } else { 0 });
+                        dots = Self::start_block(s, &mut rows);
                     }
-                    (word, k) = (opaque(word + turn_words), k + TURN);
-                    if k >= end {
+                    Self::add_half(s, &mut dots, &mut rows, &panels.all(), HALF_QUADS, &table);
+                    panels.advance(C::BITS);
+                    k += CODE_RUN;
+                    if *C::BLOCKS.end() <= CODE_RUN || k & (block - 1) == 0 || k == depth {
                         break;
                     }
                 }
-                Self::fold(s, &mut totals, dots, (&rows, header), &coded, (place.panel, first_k));
+                Self::fold(s, totals, dots, &rows, (layout, zero), &groups.all());
+                groups.advance(if k & (layout.group - 1) == 0 { layout.group_bytes() } else { 0 });
             }
         }
-        totals
+        *totals
     }
 
-    /// Adds the products of `TURN_QUADS` quads, from the panels' `first_quad` on.
+    /// # Safety
+    /// The rows are at a header.
+    #[inline(always)]
+    unsafe fn start_block<S: Simd, const R: usize, const P: usize>(
+        s: S,
+        rows: &mut Rows<R>,
+    ) -> [[S::I32; P]; R] {
+        let mut dots = zeros::<S, R, P>(s);
+        for r in 0..R {
+            // SAFETY: as the caller promises.
+            dots[r] = [s.splat_word(unsafe { *rows.starts[r].add(rows.word) }); P];
+        }
+        (rows.header, rows.word) = (rows.word, rows.word + XHeader::WORDS);
+        dots
+    }
+
+    /// Adds the products of half a run, from its `first_quad` on.
     ///
     /// # Safety
-    /// The rows have a turn's words from `word` on, and the panels `C::LINES`.
+    /// The rows have half a run's words, and the panels a run's lines.
     #[inline(always)]
-    unsafe fn turn<S: Simd, const R: usize, const P: usize>(
+    unsafe fn add_half<S: Simd, const R: usize, const P: usize>(
         s: S,
         dots: &mut [[S::I32; P]; R],
-        (rows, word): (&[*const u32; R], usize),
+        rows: &mut Rows<R>,
         panels: &[*const Line],
         first_quad: usize,
         table: &[u8; 16],
     ) {
-        let odd = if S::WIDENS_BYTES && C::WIDE { TURN_QUADS } else { 0 };
+        let odd = if S::WIDENS_BYTES && C::WIDE { HALF_QUADS } else { 0 };
+        let (line, first_quad) = (first_quad / C::QUADS * C::LINES, first_quad % C::QUADS);
         // SAFETY: as the caller promises.
         unsafe {
-            unroll!(quad in 4 below TURN_QUADS => {
-                accumulate(
-                    s, false, dots,
-                    #[inline(always)] |p| C::read(s, panels[p], first_quad + quad, table),
-                    #[inline(always)] |dot, bytes, r| {
-                        let x = rows[r].add(word + quad);
-                        if const { C::WIDE } { s.dot::<true>(dot, bytes, [*x, *x.add(odd)]) } else { s.dot::<false>(dot, bytes, [*x; 2]) }
-                    },
-                );
-            });
+            let add = inlined(
+                #[inline(always)]
+                |dot, bytes, r: usize, quad: usize| {
+                    let x = rows.starts[r].add(rows.word + quad);
+                    if const { C::WIDE } {
+                        s.dot::<true>(dot, bytes, [*x, *x.add(odd)])
+                    } else {
+                        s.dot::<false>(dot, bytes, [*x; 2])
+                    }
+                },
+            );
+            if const { R == 1 && C::BITS < 8 } {
+                // One row is short of loads, and has the registers to load each line only once.
+                unroll!(p in 4 below P => {
+                    unroll!(quad in 4 below HALF_QUADS => {
+                        dots[0][p] = add(dots[0][p], C::read(s, panels[p].add(line), first_quad + quad, table), 0, quad);
+                    });
+                });
+                for p in 0..P {
+                    dots[0][p] = s.pin(dots[0][p]);
+                }
+            } else {
+                unroll!(quad in 4 below HALF_QUADS => {
+                    accumulate(
+                        s, false, dots,
+                        #[inline(always)] |p| C::read(s, panels[p].add(line), first_quad + quad, table),
+                        #[inline(always)] |dot, bytes, r| add(dot, bytes, r, quad),
+                    );
+                });
+            }
+        }
+        rows.word += HALF_QUADS + odd;
+        if line + first_quad > 0 {
+            rows.word = opaque(rows.word);
         }
     }
 
-    /// Adds a block's dot products to the totals, with their scales.
+    /// Adds a block's dot products to the totals, with the scales at `groups`.
     ///
     /// # Safety
-    /// The rows have a header at `header`, and the panels from `panel` on have scales for `k`.
+    /// The rows have had a header, and each panel has such scales.
     #[inline(always)]
     unsafe fn fold<S: Simd, const R: usize, const P: usize>(
         s: S,
         totals: &mut [[S::F32; P]; R],
         dots: [[S::I32; P]; R],
-        (rows, header): (&[*const u32; R], usize),
-        &Coded { scales, zero, .. }: &Coded<'_>,
-        (panel, k): (usize, usize),
+        rows: &Rows<R>,
+        (layout, zero): (ScaleLayout, u8),
+        groups: &[*const u8],
     ) {
-        // SAFETY: as the caller promises.
+        // SAFETY: as the caller promises. Any three words are a valid `XHeader`.
         unsafe {
-            let x = |r: usize| *rows[r].add(header).cast::<XHeader>();
+            let x = |r: usize| *rows.starts[r].add(rows.header).cast::<XHeader>();
             unroll!(p in 4 below P => {
-                let (scale, bias) = scales.layout.read(s, scales.at(panel + p, k));
-                for r in 0..R {
+                let scale = layout.read(s, groups[p], 0);
+                let add = inlined(#[inline(always)] |r: usize, total| {
                     let dot = if const { C::WIDE } { s.dot_total::<true>(dots[r][p]) } else { s.dot_total::<false>(dots[r][p]) };
-                    // In this order a block of zeros, whose step is tiny, makes no subnormal.
-                    totals[r][p] = s.mul_add(s.mul(scale, s.to_float(dot)), s.splat(x(r).step), totals[r][p]);
-                }
-                if scales.layout.biased {
-                    let centre = s.mul_add(scale, s.splat(zero.into()), bias);
+                    s.mul_add(s.mul(scale, s.splat(x(r).step)), s.to_float(dot), total)
+                });
+                if const { !C::LOOKS_UP } && layout.biased {
+                    let centre = s.mul_add(scale, s.splat(zero.into()), layout.read(s, groups[p], 1));
                     for r in 0..R {
-                        totals[r][p] = s.mul_add(centre, s.splat(x(r).sum), totals[r][p]);
+                        totals[r][p] = add(r, s.mul_add(centre, s.splat(x(r).sum), totals[r][p]));
+                    }
+                } else {
+                    for r in 0..R {
+                        totals[r][p] = add(r, totals[r][p]);
                     }
                 }
             });

@@ -3,19 +3,22 @@
 
 #[cfg(all(test, feature = "census"))]
 mod census;
+mod cover;
+mod decoding;
 mod float;
 mod integer;
 mod step;
 mod strip;
 mod sums;
 
+pub(crate) use decoding::DecodingKernel;
 pub(crate) use float::{FloatKernel, Trimmed};
 pub(crate) use integer::IntegerKernel;
-pub(crate) use strip::{Fetch, IntegerOperands, Strip};
+pub(crate) use strip::{Fetch, Stream, Strip};
 pub(crate) use sums::Sums;
 
 use crate::isa::Simd;
-use strip::Tiles;
+use cover::Tiles;
 
 /// A tile of more rows is *tall*. It has two panels.
 const MAX_SHORT_ROWS: usize = 6;
@@ -41,7 +44,16 @@ pub(crate) struct Reads {
     bits: usize,
     /// The k in one turn of the inner loop.
     turn: usize,
-    quantized_x: bool,
+    operands: Operands,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Operands {
+    Floats,
+    /// With scales, and `x` in f32.
+    Codes,
+    /// With scales, and `x` quantized.
+    Integers,
 }
 
 /// A kernel, compiled for one instruction set and one size.
@@ -129,19 +141,19 @@ impl TileSet {
             name: || "",
         };
         let by_rows = Vec::from_iter(widths.iter().map(|width| &*vec![tile(width)].leak())).leak();
-        Self { reads: Reads { bits: 32, turn: 1, quantized_x: false }, by_rows }
+        Self { reads: Reads { bits: 32, turn: 1, operands: Operands::Floats }, by_rows }
     }
 }
 
 /// The [`TileSet`] of a kernel on the instruction set of a token: `[rows => panels..., ...]`.
 macro_rules! tiles {
-    ($token:ident: $simd:ty, $kernel:ty, [$($rows:literal => $($panels:literal)+),*]) => {{
+    ($token:ident: $simd:ty, $kernel:ty, [$($rows:literal => $($panels:literal)*),*]) => {{
         let _: $simd = $token;
         // SAFETY: the token proves that the CPU has the instruction set.
         #[allow(unused_unsafe)]
         const { unsafe { $crate::tile::TileSet {
             reads: <$kernel as $crate::tile::Kernel>::READS,
-            by_rows: &[$(&[$(const { $crate::tile::Tile::new::<$simd, $kernel, $rows, $panels>() }),+]),*],
+            by_rows: &[$(&[$(const { $crate::tile::Tile::new::<$simd, $kernel, $rows, $panels>() }),*]),*],
         } } }
     }};
 }

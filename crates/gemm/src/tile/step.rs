@@ -67,16 +67,6 @@ pub(super) fn as_floats<S: Simd, const R: usize, const P: usize>(
     unsafe { std::mem::transmute_copy(&words) }
 }
 
-/// The same bits, as words.
-#[inline(always)]
-pub(super) fn as_words<S: Simd, const R: usize, const P: usize>(
-    _: S,
-    floats: [[S::F32; P]; R],
-) -> [[S::I32; P]; R] {
-    // SAFETY: as for `as_floats`.
-    unsafe { std::mem::transmute_copy(&floats) }
-}
-
 /// The same k in each of up to six rows or panels. An x86 address can double or quadruple an
 /// offset, so three registers hold the distances; left alone, the compiler takes five.
 #[derive(Clone, Copy)]

@@ -12,6 +12,8 @@ use crate::line::{LANES, Line};
 pub(super) struct Place {
     pub(super) row: usize,
     pub(super) panel: usize,
+    /// From each of its panels to the next.
+    pub(super) spacing: usize,
 }
 
 /// Row `r` of panel `p` starts at `r · row_stride + p · panel_stride`. The last panel may be short.
@@ -87,23 +89,22 @@ impl<'a> Sums<'a> {
         }
     }
 
-    /// Replaces each of `tile`'s sums with `combine(ours, it)`.
+    /// Adds these to `tile`'s sums.
     ///
     /// # Safety
     /// The tile lies within these sums, in whole panels.
     #[inline(always)]
-    pub(super) unsafe fn load<S: Simd, const R: usize, const P: usize>(
+    pub(super) unsafe fn add_to<S: Simd, const R: usize, const P: usize>(
         &self,
         s: S,
         place: Place,
         tile: &mut [[S::F32; P]; R],
-        combine: impl Fn(S::F32, S::F32) -> S::F32,
     ) {
         let mut row = self.first_row(place);
         for r in 0..R {
             for p in 0..P {
                 // SAFETY: as the caller promises.
-                tile[r][p] = combine(s.floats(unsafe { &*row.panel(p).cast() }), tile[r][p]);
+                tile[r][p] = s.add(s.floats(unsafe { &*row.panel(p).cast() }), tile[r][p]);
             }
             row.advance();
         }
@@ -118,7 +119,7 @@ impl<'a> Sums<'a> {
         place: Place,
         tile: [[S::F32; P]; R],
     ) {
-        let lanes = (self.columns - (place.panel + P - 1) * LANES).min(LANES);
+        let lanes = (self.columns - (place.panel + (P - 1) * place.spacing) * LANES).min(LANES);
         let first = self.first_row(place);
         // SAFETY: the rows exist, and have `lanes` floats in the last panel.
         unsafe {
@@ -148,7 +149,7 @@ impl<'a> Sums<'a> {
     fn first_row(&self, place: Place) -> TileRow {
         let Self { start, row_stride, panel_stride, .. } = *self;
         let start = start.wrapping_add(place.row * row_stride + place.panel * panel_stride);
-        TileRow { start, row_stride, panel_stride }
+        TileRow { start, row_stride, panel_stride: place.spacing * panel_stride }
     }
 }
 

@@ -58,14 +58,14 @@ fn add_block(layer: &Layer, row: usize, x: &[f32], start: usize, sum: f32) -> f3
     let block = &x[start..x.len().min(start + len)];
     let range = match layer.format {
         Format::Ternary => range(x).max(1e-5),
-        _ => range(block).max(127.0 * f32::MIN_POSITIVE),
+        _ => range(block),
     };
+    let (step, multiplier) =
+        if range < 127.0 * f32::MIN_POSITIVE { (0.0, 0.0) } else { (range / 127.0, 127.0 / range) };
     let term = |(k, x): (usize, &f32)| {
-        (x * (127.0 / range)).round_ties_even() as i32 * (layer.parts(row, k).code - zero)
+        (x * multiplier).round_ties_even() as i32 * (layer.parts(row, k).code - zero)
     };
     let dot: i32 = (start..).zip(block).map(term).sum();
-    let sum = (layer.parts(row, start).scale * dot as f32).mul_add(range / 127.0, sum);
-    let Some(centre) = centre(layer, row, start) else { return sum };
 
     let mut sums: Vec<f32> = (0..16)
         .map(|lane| block.iter().skip(lane).step_by(16).fold(0.0, |sum, x| sum + x))
@@ -73,7 +73,8 @@ fn add_block(layer: &Layer, row: usize, x: &[f32], start: usize, sum: f32) -> f3
     while let half @ 1.. = sums.len() / 2 {
         sums = (0..half).map(|lane| sums[lane] + sums[lane + half]).collect();
     }
-    centre.mul_add(sums[0], sum)
+    let sum = centre(layer, row, start).map_or(sum, |centre| centre.mul_add(sums[0], sum));
+    (layer.parts(row, start).scale * step).mul_add(dot as f32, sum)
 }
 
 /// The length of a block, and the code that counts as zero.

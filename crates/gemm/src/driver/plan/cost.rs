@@ -95,8 +95,10 @@ impl Problem {
         let (tiles, reading) = method.tiles(weights, rows);
         let span_cycles =
             if method.quantizing.is_some() { tuning.integer_cycles } else { tuning.float_cycles };
-        let (row_cycles, panel_bytes) =
-            (weights.depth * span_cycles / SPAN, weights.panel_lines * LINE_BYTES);
+        let (row_cycles, panel_bytes) = (
+            weights.depth.next_multiple_of(8) * span_cycles / SPAN,
+            weights.panel_lines * LINE_BYTES,
+        );
         let is_long = reading == Reading::Floats || weights.depth <= MAX_SHALLOW_DEPTH;
         Self {
             threads: 1,

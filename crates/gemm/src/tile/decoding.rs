@@ -1,0 +1,86 @@
+//! The float kernel for codes, which few rows turn into weights in registers.
+
+use std::marker::PhantomData;
+
+use super::cover::{Pass, Tiles};
+use super::step::{Runs, accumulate, as_floats, zeros};
+use super::strip::Strip;
+use super::{Kernel, Operands, Reads};
+use crate::isa::Simd;
+use crate::layout::CodeLayout;
+use crate::line::{Line, SPAN};
+use crate::unroll::unroll;
+
+/// The k in one turn of the inner loop: the shortest group.
+const TURN: usize = 16;
+
+/// For codes in the layout `C`, which has no table.
+pub(crate) struct DecodingKernel<C>(PhantomData<C>);
+
+impl<C: CodeLayout> Kernel for DecodingKernel<C> {
+    const READS: Reads = Reads { bits: C::BITS, turn: TURN, operands: Operands::Codes };
+
+    #[inline(always)]
+    unsafe fn multiply<S: Simd, const R: usize, const P: usize>(s: S, tiles: &Tiles<'_>) {
+        let Strip { x, coded: Some(&coded), .. } = *tiles.strip else { return };
+        tiles.for_each::<R, P>(#[inline(always)] |pass| {
+                let Pass { place, span, depth, mut panels, mut prefetch } = pass;
+                let mut rows = Runs::new(x.words.data.as_ptr().wrapping_add(place.row * x.words.stride + span * SPAN), x.words.stride);
+                let mut groups = tiles.strip.scales::<S, P>(s, &coded, &pass);
+let (mut sums, mut factors, mut k) = (zeros::<S, R, P>(s), [[s.splat(0.0); 2]; P], 0);
+            // SAFETY: the loop walks no further than `depth`, and the strip holds the tile.
+            unsafe {
+                while k < depth {
+                    if k & (coded.scales.layout.group - 1) == 0 {
+                        unroll!(p in 2 below P => { factors[p] = coded.factors::<S, C>(s, groups.all()[p]); });
+ groups.advance(coded.scales.layout.group_bytes());
+                    }
+                    prefetch.turn(s, P, (C::BITS + 2) / 2);
+                    let operands = (&rows.all()[..], &panels.all()[..], &factors);
+                    if const { 4 * C::QUADS > TURN } && k % (2 * TURN) == 0 {
+                        Self::turn(s, &mut sums, operands, 0);
+                    } else {
+                        Self::turn(s, &mut sums, operands, C::QUADS - TURN / 4);
+                        panels.advance(C::LINES);
+                    }
+                    rows.advance(TURN);
+                    k += TURN;
+                }
+                tiles.strip.finish(s, &pass, as_floats(s, sums));
+            }
+        });
+    }
+}
+
+/// Where a tile is in each row and each panel, and each panel's scales and biases there.
+type Place<'a, F, const P: usize> = (&'a [*const u32], &'a [*const Line], &'a [[F; 2]; P]);
+
+impl<C: CodeLayout> DecodingKernel<C> {
+    /// Adds the products of a turn's k, from the panels' `first_quad` on.
+    ///
+    /// # Safety
+    /// The rows have a turn's floats, and the panels `C::LINES`.
+    #[inline(always)]
+    unsafe fn turn<S: Simd, const R: usize, const P: usize>(
+        s: S,
+        sums: &mut [[S::I32; P]; R],
+        (rows, panels, factors): Place<'_, S::F32, P>,
+        first_quad: usize,
+    ) {
+        // SAFETY: as the caller promises.
+        unsafe {
+            unroll!(quad in 4 => {
+                let mut codes = [s.splat_word(0); P];
+                unroll!(p in 2 below P => { codes[p] = C::read(s, panels[p], first_quad + quad, &[0; 16]); });
+                unroll!(byte in 4 => {
+                accumulate(
+                    s, false, sums,
+                    #[inline(always)] |p| C::weights(s, codes[p], byte, factors[p]),
+                    #[inline(always)] |sum, weights, r| {
+                        s.as_words(s.mul_add(s.splat(*rows[r].add(4 * quad + byte).cast()), weights, s.as_float(sum)))
+                    },
+                );
+            }); });
+        }
+    }
+}
