@@ -6,10 +6,12 @@
 mod capped;
 mod epilogue;
 mod method;
+mod operands;
 mod output;
 mod plan;
 mod prepare;
 mod routing;
+mod task;
 mod walk;
 mod workspace;
 
@@ -24,21 +26,19 @@ use crate::element::Floats;
 use crate::encoding::Encoding;
 use crate::error::Error;
 use crate::layout::XRows;
-use crate::line::{LANES, Line, SPAN, cast_mut};
+use crate::line::{LANES, SPAN, cast_mut};
 use crate::lines::{clear_for, lengthen};
 use crate::panels::Panels;
 use crate::ranges::ranges;
-use crate::tile::{Sums, TileSet};
+use crate::tile::TileSet;
 use capped::Capped;
 use method::Reading;
 use output::Rows;
-use plan::{MAX_TASK_SUMS, Plan, Problem, Task};
+use plan::{Plan, Problem, Task};
 use routing::Order;
-use walk::{SPARE_LINES, Walk};
+use task::SCRATCH_LINES;
+use walk::Walk;
 use workspace::Workspace;
-
-/// A worker's scratch: a task's sums, and room to unpack weights.
-const SCRATCH_LINES: usize = MAX_TASK_SUMS + SPARE_LINES;
 
 /// Up to this many rows times panels times k, about a microsecond, planning would take as long.
 const MAX_UNPLANNED_WORK: usize = 4096;
@@ -166,8 +166,6 @@ impl Product<'_> {
             }
             false => (self.x_in_place(), &mut prepared[..]),
         };
-        let (product, mode) =
-            (Self { y: self.y.for_threads(problem.threads), ..*self }, FloatMode::current());
         for rows in ranges(0..self.rows, problem.batch_rows()) {
             let x = whole_x.map(|x| x.skip(rows.start, 0)).unwrap_or_else(|| {
                 let source = |index: usize| order.source(rows.start + index);
@@ -182,6 +180,8 @@ impl Product<'_> {
                     self.run_task(&self.as_one_task(), x, order, scratch)
                 });
             }
+            let (product, mode) =
+                (Self { y: self.y.for_threads(problem.threads), ..*self }, FloatMode::current());
             let plan = Plan::new(order.runs(rows.clone()), problem, self.cuts_k(problem), grids);
             let by_span = self
                 .cuts_k(problem)
@@ -202,80 +202,5 @@ impl Product<'_> {
         if self.cuts_k(problem) {
             self.add_spans(span_sums, scratch);
         }
-    }
-
-    /// # Safety
-    /// No other running task has any of this one's outputs.
-    unsafe fn run_task(&self, task: &Task, x: XRows<'_>, order: Order<'_>, scratch: &mut [Line]) {
-        let (sums, spare) = scratch.split_at_mut(MAX_TASK_SUMS);
-        let sums = &mut sums[..task.rows.len() * task.panels.len()];
-        if task.ks.is_empty() {
-            sums.fill(Line::default());
-        } else {
-            let (partial, y) =
-                (Sums::in_lines(sums, task.rows.len(), task.panels.len()), self.y_for_sums());
-            // SAFETY: as the caller promises.
-            let last =
-                y.map_or(partial, |y| unsafe { y.as_sums(task.rows.clone(), self.columns(task)) });
-            Walk { weights: self.weights, method: self.method, task, x, partial, last }.run(spare);
-            if y.is_some() {
-                return;
-            }
-        }
-        // SAFETY: as the caller promises.
-        unsafe { self.finish(task, order, sums) };
-    }
-
-    /// Leaves each of the task's spans in its own rows of `sums`.
-    ///
-    /// # Safety
-    /// No other running task has the same outputs over any of these spans.
-    unsafe fn run_spans(
-        &self,
-        task: &Task,
-        x: XRows<'_>,
-        sums: &Rows<'_, f32>,
-        scratch: &mut [Line],
-    ) {
-        for ks in ranges(task.ks.clone(), SPAN) {
-            let first = ks.start / SPAN * self.rows;
-            let (rows, columns) = (
-                first + task.rows.start..first + task.rows.end,
-                task.panels.start * LANES..task.panels.end * LANES,
-            );
-            // SAFETY: as the caller promises.
-            let last = unsafe { sums.as_sums(rows, columns) };
-            let task = Task { ks, ..task.clone() };
-            Walk {
-                weights: self.weights,
-                method: self.method,
-                task: &task,
-                x,
-                partial: last,
-                last,
-            }
-            .run(scratch);
-        }
-    }
-
-    /// Adds what `run_spans` has left in order of k, as a task of all k would, and finishes.
-    fn add_spans(&self, span_sums: &[Line], scratch: &mut spinpark_pool::Scratch<Line>) {
-        let task = self.as_one_task();
-        let (rows, panels, spans) = (self.rows, task.panels.len(), task.ks.len().div_ceil(SPAN));
-        scratch.run(&Serial, 1, rows * panels, |_, totals| {
-            for (index, total) in totals.iter_mut().enumerate() {
-                let first = index % rows * panels + index / rows;
-                *total = span_sums[first];
-                for span in 1..spans {
-                    let sum = span_sums[span * rows * panels + first];
-                    for lane in 0..LANES {
-                        total.0[lane] =
-                            (f32::from_bits(total.0[lane]) + f32::from_bits(sum.0[lane])).to_bits();
-                    }
-                }
-            }
-            // SAFETY: there is no other task.
-            unsafe { self.finish(&task, Order::PLAIN, totals) };
-        });
     }
 }

@@ -6,7 +6,8 @@ use super::Product;
 use super::plan::Problem;
 use crate::element::Floats;
 use crate::layout::{XRows, widen_row};
-use crate::line::{LANES, Line, SPAN, Strided, cast, cast_mut};
+use crate::line::{LANES, Line, Strided, cast, cast_mut};
+use crate::ranges::ranges;
 
 /// Rows that are a multiple of this many floats apart crowd into few of L2's sets.
 const CROWDING_STRIDE: usize = 2048;
@@ -57,36 +58,33 @@ impl Product<'_> {
         prepared: &'a mut [Line],
     ) -> Strided<'a, u32> {
         let (stride, per_task) = (problem.prepared_stride(), problem.rows_per_preparing_task());
-        let (&Self { x, x_stride, method, .. }, geometry, mode) =
-            (self, self.weights.geometry, FloatMode::current());
-        run_chunks(
-            executor,
-            &mut prepared[..count * stride],
-            per_task * stride,
-            move |task, out| {
-                mode.run(|| {
-                    let mut spare = None;
-                    for (index, out) in (task * per_task..).zip(out.chunks_mut(stride)) {
-                        let start = source(index) * x_stride;
-                        let row = x.slice(start..start + geometry.shape.k);
-                        match method.quantizing {
-                            None => widen_row(geometry.cpu, row, out),
-                            Some(quantizing) => {
-                                let spare =
-                                    spare.get_or_insert_with(|| [Line::default(); SPAN / LANES]);
-                                quantizing.quantize_row(
-                                    geometry.cpu,
-                                    row,
-                                    geometry.depth,
-                                    spare,
-                                    cast_mut(out),
-                                );
-                            }
-                        }
-                    }
-                })
-            },
-        );
+        let (&Self { x, x_stride, method, .. }, geometry) = (self, self.weights.geometry);
+        let prepare = move |first: usize, out: &mut [Line]| {
+            let mut spare = None;
+            for (index, lines) in (first..).zip(ranges(0..out.len(), stride)) {
+                let start = source(index) * x_stride;
+                let (row, out) = (x.slice(start..start + geometry.shape.k), &mut out[lines]);
+                match method.quantizing {
+                    None => widen_row(geometry.cpu, row, out),
+                    Some(quantizing) => quantizing.quantize_row(
+                        geometry.cpu,
+                        row,
+                        geometry.depth,
+                        &mut spare,
+                        cast_mut(out),
+                    ),
+                }
+            }
+        };
+        let lines = &mut prepared[..count * stride];
+        if problem.threads == 1 || count <= per_task {
+            prepare(0, lines);
+        } else {
+            let mode = FloatMode::current();
+            run_chunks(executor, lines, per_task * stride, move |task, out| {
+                mode.run(|| prepare(task * per_task, out))
+            });
+        }
         Strided { data: cast(prepared), stride: stride * LANES }
     }
 }

@@ -1,17 +1,16 @@
 //! One task's loops: *stretches* of k that keep `x` in L2, then strips of panels, then spans.
 
-use std::cell::Cell;
 use std::ops::Range;
 
 use super::method::{Method, Reading};
 use super::plan::Task;
 use crate::element::Dtype;
 use crate::encoding::Encoding;
-use crate::layout::{Block, CODE_RUN, Coded, MAX_SMALL_SCALES, XRows, dense_to_floats};
-use crate::line::{LANES, Line, SPAN, Strided};
+use crate::layout::{MAX_SMALL_SCALES, XRows};
+use crate::line::{LANES, Line, SPAN};
 use crate::panels::{Panels, spaced};
 use crate::ranges::ranges;
-use crate::tile::{Fetch, Stream, Strip, Sums, TileSet};
+use crate::tile::{Fetch, Sums, TileSet};
 
 /// A task keeps this much of `x` in L2 while the weights stream past: half of a small L2.
 const X_WORDS_IN_L2: usize = 64 << 10;
@@ -24,7 +23,7 @@ const MAX_CODED_PANELS: usize = 16;
 
 /// The widest tile's span in f32, and half as much again for a last strip.
 const UNPACKED_LINES: usize = 6 * spaced(SPAN);
-const SCALE_LINES: usize = 2 * MAX_CODED_PANELS * MAX_SMALL_SCALES;
+pub(super) const SCALE_LINES: usize = 2 * MAX_CODED_PANELS * MAX_SMALL_SCALES;
 pub(super) const SPARE_LINES: usize = SCALE_LINES + UNPACKED_LINES;
 
 /// Trimming the last half panel takes a strip of its own, which pays from this many rows times k.
@@ -120,6 +119,12 @@ impl Walk<'_> {
         }
     }
 
+    /// How many of `lines` are worth prefetching.
+    #[inline(always)]
+    pub(super) fn unless_cached(&self, lines: usize) -> usize {
+        if self.weights.lines.len() <= CACHED_LINES { 0 } else { lines }
+    }
+
     /// What to prefetch during one span of a strip: the next that is multiplied. A short span
     /// leaves no time to fetch what follows it, so the one before it does.
     #[inline(always)]
@@ -140,105 +145,7 @@ impl Walk<'_> {
         Fetch {
             start: all.as_ptr().wrapping_add(offset),
             panel_stride: geometry.panel_stride,
-            lines: if all.len() <= CACHED_LINES { 0 } else { lines },
+            lines: self.unless_cached(lines),
         }
-    }
-
-    /// A strip of packed weights, with its sums between spans and after the last.
-    #[inline(always)]
-    fn strip<'s>(
-        &'s self,
-        ks: &Range<usize>,
-        block: Block<'s>,
-        coded: Option<&'s Coded<'s>>,
-        [partial, last]: &'s [Sums<'s>; 2],
-        fetch: Fetch,
-    ) -> Strip<'s> {
-        Strip {
-            x: self.x.skip(0, self.method.x_words(ks.start)),
-            quantizing: self.method.quantizing,
-            rows: self.task.rows.len(),
-            weights: block.weights,
-            coded,
-            panels: block.panels,
-            depth: if coded.is_some() { ks.len().next_multiple_of(CODE_RUN) } else { ks.len() },
-            stream: None,
-
-            earlier: (ks.start > self.task.ks.start).then_some(partial),
-            out: if ks.end == self.task.ks.end { last } else { partial },
-            fetch,
-        }
-    }
-
-    #[inline(always)]
-    fn sums(&self, panels: &Range<usize>) -> [Sums<'_>; 2] {
-        let first = panels.start - self.task.panels.start;
-        [self.partial.panels(first, panels.len()), self.last.panels(first, panels.len())]
-    }
-
-    #[inline(always)]
-    fn stream(&self, panels: Range<usize>, ks: Range<usize>, tiles: &TileSet, spare: &mut [Line]) {
-        let (Panels { geometry, lines, .. }, sums, mut one_scale) =
-            (self.weights, self.sums(&panels), Line::default());
-        let (block, coded) = self.weights.span(self.task.expert, panels, ks.start, &mut one_scale);
-        let header = |k: usize| geometry.encoding.span_lines(SPAN.min(geometry.depth - k)).0;
-        let stream = Stream {
-            stride: geometry.span_stride,
-            header_cut: header(ks.start) - header((ks.end - 1) / SPAN * SPAN),
-            partial: sums[0],
-            small_scales: geometry
-                .encoding
-                .small_scales()
-                .map(|small| (small, Cell::from_mut(spare).as_slice_of_cells())),
-        };
-        let lead = geometry.cpu.tuning().stream_leads[tiles.width(self.task.rows.len()) - 1];
-        let fetch = Fetch {
-            start: block.weights.data.as_ptr().wrapping_add(lead),
-            panel_stride: geometry.panel_stride,
-            lines: if lines.len() <= CACHED_LINES {
-                0
-            } else {
-                geometry.span_stride.min(geometry.panel_lines)
-            },
-        };
-        Strip { stream: Some(&stream), ..self.strip(&ks, block, coded.as_ref(), &sums, fetch) }
-            .multiply(tiles);
-    }
-
-    #[inline(always)]
-    fn multiply(
-        &self,
-        panels: Range<usize>,
-        span: Range<usize>,
-        (tiles, reading): (&TileSet, Reading),
-        fetch: Fetch,
-        spare: &mut [Line],
-    ) {
-        let (geometry, sums, (scales, unpacked)) =
-            (self.weights.geometry, self.sums(&panels), spare.split_at_mut(SCALE_LINES));
-        let (block, coded) =
-            self.weights.decoded_span(self.task.expert, panels, span.start, scales);
-        let mut strip = self.strip(&span, block, coded.as_ref(), &sums, fetch);
-        if reading != Reading::Packed {
-            let depth = geometry.encoding.depth(span.len());
-            let stride = spaced(if reading == Reading::Bytes { depth / 4 } else { depth });
-            match (geometry.encoding, coded) {
-                (Encoding::Dense(dtype), _) => {
-                    dense_to_floats(geometry.cpu, dtype, block, 0..depth, unpacked, stride)
-                }
-                (_, Some(coded)) if reading == Reading::Bytes => {
-                    coded.write_bytes(geometry.cpu, block, depth, unpacked, stride)
-                }
-                (_, Some(coded)) => {
-                    coded.write_floats(geometry.cpu, block, 0..depth, unpacked, stride)
-                }
-                (_, None) => unreachable!("codes have a meaning"),
-            }
-            strip.weights = Strided { data: unpacked, stride };
-        }
-        if reading == Reading::Floats {
-            strip.depth = span.len();
-        }
-        strip.multiply(tiles);
     }
 }

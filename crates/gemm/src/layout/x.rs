@@ -40,6 +40,9 @@ pub(crate) fn widen_row(cpu: Cpu, x: Floats<'_>, out: &mut [Line]) {
     }));
 }
 
+/// Room for a span of `x` in f32, made when one is first needed.
+type Spare = Option<[Line; SPAN / LANES]>;
+
 /// What precedes each block of quantized activations.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -77,14 +80,14 @@ impl Quantizing {
         blocks * XHeader::WORDS + ((depth / 4) << u32::from(self.widened))
     }
 
-    /// Writes the `words` of `x`, padded with zeros to `depth`. `spare` holds a span.
+    /// Writes the `words` of `x`, padded with zeros to `depth`.
     #[inline(always)]
     pub(crate) fn quantize_row(
         self,
         cpu: Cpu,
         x: Floats<'_>,
         depth: usize,
-        spare: &mut [Line],
+        spare: &mut Spare,
         out: &mut [u32],
     ) {
         let row_range = self.by_row.then(|| row_range(cpu, x, depth, spare));
@@ -159,7 +162,7 @@ impl Quantizing {
     }
 }
 
-fn row_range(cpu: Cpu, x: Floats<'_>, depth: usize, spare: &mut [Line]) -> u32 {
+fn row_range(cpu: Cpu, x: Floats<'_>, depth: usize, spare: &mut Spare) -> u32 {
     // As BitNet b1.58 was trained.
     const SMALLEST: f32 = 1e-5;
     (0..x.len()).step_by(SPAN).fold(SMALLEST.to_bits(), |range, start| {
@@ -175,13 +178,13 @@ fn span_as_f32<'a>(
     x: Floats<'a>,
     start: usize,
     depth: usize,
-    spare: &'a mut [Line],
+    spare: &'a mut Spare,
 ) -> &'a [[f32; LANES]] {
     let (end, lines) = (depth.min(start + SPAN), SPAN.min(depth - start) / LANES);
     match x {
         Floats::F32(x) if end <= x.len() => x[start..end].as_chunks().0,
         _ => {
-            let x = x.slice(start..end.min(x.len()));
+            let (x, spare) = (x.slice(start..end.min(x.len())), spare.get_or_insert_default());
             spare[x.len() / LANES..lines].fill(Line::default());
             widen_row(cpu, x, spare);
             cast(&spare[..lines]).as_chunks().0

@@ -126,7 +126,7 @@ impl TileSet {
             tallest if rows < 2 * tallest => rows / 2,
             tallest => tallest,
         };
-        self.by_rows[height - 1][0].panels
+        self.by_rows[height - 1].first().map_or(1, |widest| widest.panels)
     }
 }
 

@@ -92,7 +92,8 @@ impl Problem {
         prepared_rows: usize,
     ) -> Self {
         let (tuning, experts) = (weights.cpu.tuning(), rows.min(weights.shape.experts));
-        let (tiles, reading) = method.tiles(weights, rows);
+        let (tiles, reading) =
+            method.tiles(weights, if experts > 1 { rows / experts } else { rows });
         let span_cycles =
             if method.quantizing.is_some() { tuning.integer_cycles } else { tuning.float_cycles };
         let (row_cycles, panel_bytes) = (
