@@ -35,7 +35,7 @@ use capped::Capped;
 use method::Reading;
 use output::Rows;
 use plan::{Plan, Problem, Task};
-use routing::Order;
+
 use task::SCRATCH_LINES;
 use walk::Walk;
 use workspace::Workspace;
