@@ -64,7 +64,6 @@ unsafe impl Simd for Portable {
         fn sub(a: F32, b: F32) -> F32 { a - b }
         fn mul(a: F32, b: F32) -> F32 { a * b }
         fn div(a: F32, b: F32) -> F32 { a / b }
-        fn mul_add(a: F32, b: F32, c: F32) -> F32 { a.mul_add(b, c) }
         fn if_less(a: F32, b: F32, yes: F32, no: F32) -> F32 { if a < b { yes } else { no } }
         fn splat_word(; word: u32) -> I32 { word }
         fn add_words(a: I32, b: I32) -> I32 { a.wrapping_add(b) }
@@ -74,6 +73,12 @@ unsafe impl Simd for Portable {
         fn shift_right(a: I32; bits: u32) -> I32 { a >> bits }
         fn max_word(a: I32, b: I32) -> I32 { a.max(b) }
         fn to_float(a: I32) -> F32 { a as i32 as f32 }
+    }
+
+    // On x86 each lane is a call, and a copy of the 16 in every kernel would be a tenth of the crate.
+    #[cfg_attr(target_arch = "x86_64", inline(never))]
+    fn mul_add(self, a: Self::F32, b: Self::F32, c: Self::F32) -> Self::F32 {
+        from_fn(|lane| a[lane].mul_add(b[lane], c[lane]))
     }
 
     fn pick(self, four: Self::F32, index: Self::I32) -> Self::F32 {
@@ -107,6 +112,7 @@ unsafe impl Simd for Portable {
         x.seed_i32(zero)
     }
 
+    #[inline(never)]
     fn dot<const WIDE: bool>(self, sum: Self::I32, bytes: Self::I32, x: [u32; 2]) -> Self::I32 {
         from_fn(|lane| {
             let pairs = bytes[lane].to_le_bytes().into_iter().zip(x[0].to_le_bytes());
