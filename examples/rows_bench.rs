@@ -14,6 +14,14 @@ use spinpark_bench::{Dtype, Format, Matrix, Timer};
 use spinpark_gemm::Precision;
 use spinpark_pool::Pool;
 
+fn dtype_name(dtype: Dtype) -> &'static str {
+    match dtype {
+        Dtype::F32 => "float32",
+        Dtype::F16 => "float16",
+        Dtype::Bf16 => "bfloat16",
+    }
+}
+
 fn cases() -> [(&'static str, Dtype, Matrix, Routing); 10] {
     let square = |format| Matrix::new(format, 4096, 4096);
     let affine = |bits| Format::Affine { bits, group: 64 };
@@ -63,7 +71,7 @@ fn bench(pool: &Pool) -> Outcome {
                     .trial(&weights);
                 trial.verify(pool)?;
                 let micros = timer.time(|| trial.run(pool)).best() * 1e6;
-                writeln!(stdout(), "{name}\t{dtype}\t{tokens}\t{micros:.1}")?;
+                writeln!(stdout(), "{name}\t{}\t{tokens}\t{micros:.1}", dtype_name(dtype))?;
             }
         }
     }

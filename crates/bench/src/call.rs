@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
-use spinpark_gemm::{Error, Gemm, Precision, Weights};
+use spinpark_gemm::{Error, Gemm, Precision, Weights, with_dtype};
 use spinpark_pool::{Executor, Serial};
 
+use crate::array::Array;
 use crate::data::{Stream, noise, whole};
-use crate::format::{Array, typed};
 use crate::layout::{Rows, Tensor};
 use crate::matrix::Values;
-use crate::{Dtype, Problem};
+use crate::{Dtype, Format, Problem};
 
 /// Everything but the weights, as a program holds it.
 #[derive(Clone)]
@@ -23,13 +23,15 @@ pub(crate) struct Operands {
 impl Operands {
     pub(crate) fn new(problem: &Problem) -> Self {
         let Problem { matrix, precision, .. } = problem;
+        let is_blocks = matches!(matrix.format, Format::Blocks(_));
         let x = |index| match matrix.values {
+            _ if is_blocks && *precision == Precision::Int8 => already_rounded(index),
             // With 127 in every block, quantizing changes nothing.
             Values::Whole if *precision == Precision::Int8 && index % matrix.k % 32 == 0 => {
                 127f32.copysign(noise(Stream::X, index))
             }
             Values::Whole => whole(Stream::X, index, 3) as f32,
-            Values::Noise => noise(Stream::X, index),
+            Values::Noise | Values::Repeating => noise(Stream::X, index),
             // Large weights would overflow an f16 output.
             Values::Integers { .. } => noise(Stream::X, index) / 256.0,
         };
@@ -43,6 +45,13 @@ impl Operands {
             ids: problem.ids.clone(),
         }
     }
+}
+
+/// Noise that `Int8` keeps as it is in blocks of any multiple of 16, so that the reference need not
+/// know a type's block or its zero.
+fn already_rounded(index: usize) -> f32 {
+    let code = (32.0 * noise(Stream::X, index)).round();
+    (if index.is_multiple_of(16) { 127f32.copysign(code) } else { code }) / 32.0
 }
 
 /// An operand's rows, with a row-major copy if the kernels cannot take them in place.
@@ -62,13 +71,19 @@ impl Staged {
 
     fn read(&mut self, executor: &dyn Executor, array: &Array) {
         if let Some(copy) = &mut self.copy {
-            typed!((from, to) = (array, copy) => self.rows.gather(executor, to, |at| from[at]));
+            with_dtype!(T = array.dtype() => {
+                let from = array.get::<T>();
+                self.rows.gather(executor, copy.get_mut(), |at| from[at]);
+            });
         }
     }
 
     fn write(&self, array: &mut Array) {
         if let Some(copy) = &self.copy {
-            typed!((from, to) = (copy, array) => self.rows.scatter(from, |at, value| to[at] = value));
+            with_dtype!(T = copy.dtype() => {
+                let to = array.get_mut::<T>();
+                self.rows.scatter(copy.get(), |at, value| to[at] = value);
+            });
         }
     }
 }
@@ -84,7 +99,8 @@ impl SpreadBias {
     fn spread(&mut self, bias: &Array, rows: Range<usize>, ids: Option<&[u32]>) {
         let Rows { ref starts, columns, step } = self.rows;
         for run in ids.map_or(&[0][..], |ids| &ids[rows.clone()]).chunk_by(|a, b| a == b) {
-            typed!((from, to) = (bias, &mut self.by_expert) => {
+            with_dtype!(T = bias.dtype() => {
+                let (from, to) = (bias.get::<T>(), self.by_expert.get_mut::<T>());
                 for (column, value) in to[run[0] as usize * columns..][..columns].iter_mut().enumerate() {
                     *value = from[starts[rows.start] + column * step];
                 }
@@ -141,8 +157,9 @@ impl Call {
         let x = self.x.copy.as_ref().unwrap_or(&operands.x);
         let y = self.y.copy.as_mut().unwrap_or(&mut operands.y);
         for rows in &self.parts {
+            let (x_start, y_start) = (rows.start * self.x.stride, rows.start * self.y.stride);
             let mut gemm =
-                typed!(x = x => Gemm::new(&x[rows.start * self.x.stride..], rows.len(), weights))
+                with_dtype!(T = x.dtype() => Gemm::new(&x.get::<T>()[x_start..], rows.len(), weights))
                     .x_stride(self.x.stride)
                     .y_stride(self.y.stride)
                     .precision(problem.precision)
@@ -159,9 +176,9 @@ impl Call {
                     spread.spread(bias, rows.clone(), ids);
                     bias = &spread.by_expert;
                 }
-                gemm = typed!(bias = bias => gemm.bias(bias));
+                gemm = with_dtype!(T = bias.dtype() => gemm.bias(bias.get::<T>()));
             }
-            typed!(y = &mut *y => gemm.run(executor, &mut y[rows.start * self.y.stride..]))?;
+            with_dtype!(T = y.dtype() => gemm.run(executor, &mut y.get_mut::<T>()[y_start..]))?;
         }
         self.y.write(&mut operands.y);
         Ok(())
@@ -175,5 +192,5 @@ pub(crate) fn row_major(array: &Array, tensor: &Tensor) -> Vec<f32> {
         rows.gather(&Serial, &mut out, |at| values[at].into());
         out
     }
-    typed!(values = array => widen(values, &tensor.rows()))
+    with_dtype!(T = array.dtype() => widen(array.get::<T>(), &tensor.rows()))
 }

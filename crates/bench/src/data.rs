@@ -19,6 +19,7 @@ pub(crate) enum Stream {
     Scales,
     Zeros,
     Checksum,
+    Rows,
 }
 
 /// A bell-shaped value of variance 1.

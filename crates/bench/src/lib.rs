@@ -17,13 +17,14 @@
 // Part of the problem model is reached only from the command.
 #![cfg_attr(not(feature = "cli"), allow(dead_code))]
 
+mod array;
+mod blocks;
 mod call;
 // Public only for `main.rs`, and no part of the API.
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod data;
-mod format;
 mod latency;
 mod layout;
 mod limits;
@@ -35,12 +36,12 @@ mod timer;
 mod trial;
 mod verify;
 
-pub use format::{Dtype, Format};
 pub use latency::Latency;
 pub use limits::Limit;
 pub use machine::cpu_name;
 pub use matrix::Matrix;
 pub use problem::Problem;
+pub use spinpark_gemm::{Dtype, Format};
 pub use timer::{Timer, Timing, mean_seconds};
 pub use trial::Trial;
 pub use verify::VerifyError;

@@ -6,10 +6,12 @@ use crate::data::{Stream, bits, noise, whole};
 /// What fills a problem's arrays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Values {
-    /// Bell-shaped floats, rounded or quantized to the format.
+    /// Bell-shaped floats, rounded or quantized to the format. ggml's types get random blocks.
     Noise,
     /// Small multiples of a power of two, whose sums are exact in any order.
     Whole,
+    /// Blocks of one of ggml's types, with each row drawn from the first few of `Noise`.
+    Repeating,
     /// Affine weights given as integers over their type's whole range: `scale · (integer − zero)`.
     Integers { signed: bool, scale: Parameter, zero: Parameter },
 }
@@ -70,6 +72,10 @@ impl Matrix {
     pub fn weight(&self, row: usize, k: usize) -> f32 {
         match (self.format, self.values) {
             (Format::Ternary, _) => self.unit() * f32::from(self.sign(row, k)),
+            (Format::Blocks(block_type), _) => {
+                let (block, at) = (k / block_type.block_len(), k % block_type.block_len());
+                self.read_blocks(block_type, row, block..block + 1).expect("one whole block")[at]
+            }
             (_, Values::Noise) => self.unit() * noise(Stream::Weights, row * self.k + k),
             (Format::Affine { bits, group }, _) => {
                 let (scale, bias) = self.header(bits, row, k / group);

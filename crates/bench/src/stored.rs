@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use spinpark_gemm::half::bf16;
-use spinpark_gemm::{Affine, Dense, Error, Packer, Quantized, Quantizer, Source, Ternary, Weights};
+use spinpark_gemm::{
+    Affine, BlockType, Blocks, Dense, Error, Packer, Quantized, Quantizer, Source, Ternary,
+    Weights, with_dtype,
+};
 use spinpark_pool::{Executor, run_chunks};
 
+use crate::array::{Array, Float};
 use crate::data::table;
-use crate::format::{Array, Float, typed};
 use crate::layout::{Rows, Tensor};
 use crate::matrix::Values;
 use crate::{Dtype, Format, Matrix};
@@ -21,7 +24,8 @@ pub(crate) struct Stored {
 
 #[derive(Clone)]
 enum Data {
-    Dense(Dtype, Array),
+    Dense(Array),
+    Blocks(BlockType, Vec<u8>),
     Quantized(Arc<Quantized<bf16>>),
     Integers(Integers),
     Ternary { bytes: Vec<u8>, scales: Vec<f32> },
@@ -73,9 +77,13 @@ impl Stored {
                 Data::Integers(Integers::new(executor, matrix, (bits, group), tensor))
             }
             Format::Ternary => ternary(executor, matrix),
-            Format::F32 => dense(executor, matrix, Dtype::F32, &arrangement, tensor.span()),
-            Format::F16 => dense(executor, matrix, Dtype::F16, &arrangement, tensor.span()),
-            Format::Bf16 => dense(executor, matrix, Dtype::Bf16, &arrangement, tensor.span()),
+            Format::Blocks(block_type) => {
+                Data::Blocks(block_type, matrix.blocks(executor).expect("the format is of blocks"))
+            }
+            _ => {
+                let dtype = format.dtype().expect("every other format is dense");
+                dense(executor, matrix, dtype, &arrangement, tensor.span())
+            }
         };
         Ok(Self { matrix: *matrix, arrangement: Arc::new(arrangement), data })
     }
@@ -92,17 +100,23 @@ impl Stored {
         let Matrix { n, k, experts, .. } = self.matrix;
         let Arrangement { ref rows, transposed, stride } = *self.arrangement;
         match &self.data {
-            Data::Dense(dtype, stored) => {
-                let mut array = stored;
+            Data::Dense(stored) => {
+                let (mut array, dtype) = (stored, stored.dtype());
                 if stride.is_none() {
                     let out =
-                        spare.floats.get_or_insert_with(|| Array::zeros(*dtype, rows.elements()));
-                    typed!((from, to) = (stored, &mut *out) => rows.gather(executor, to, |at| from[at]));
+                        spare.floats.get_or_insert_with(|| Array::zeros(dtype, rows.elements()));
+                    with_dtype!(T = dtype => {
+                        let from = stored.get::<T>();
+                        rows.gather(executor, out.get_mut(), |at| from[at]);
+                    });
                     array = out;
                 }
-                let dense = typed!(values = array => Dense::new(values, n, k));
+                let dense = with_dtype!(T = dtype => Dense::new(array.get::<T>(), n, k));
                 let dense = dense.experts(experts).stride(stride.unwrap_or(rows.columns));
                 if transposed { dense.transposed() } else { dense }.into()
+            }
+            Data::Blocks(block_type, bytes) => {
+                Blocks::new(*block_type, bytes, n, k).experts(experts).into()
             }
             Data::Quantized(quantized) => quantized.source().into(),
             Data::Integers(integers) => {
@@ -143,7 +157,7 @@ fn dense(
 ) -> Data {
     let Matrix { n, k, .. } = *matrix;
     let mut array = Array::zeros(dtype, rows.elements());
-    typed!(values = &mut array => run_chunks(executor, values, rows.columns.max(1), |row, values| {
+    with_dtype!(T = dtype => run_chunks(executor, array.get_mut::<T>(), rows.columns.max(1), |row, values| {
         let (first, k) = if *transposed { (row / k * n, row % k) } else { (0, 0) };
         for (column, value) in values.iter_mut().enumerate() {
             let (row, k) = if *transposed { (first + column, k) } else { (row, column) };
@@ -152,9 +166,12 @@ fn dense(
     }));
     if *stride != Some(rows.columns) {
         let ordered = std::mem::replace(&mut array, Array::zeros(dtype, span));
-        typed!((from, to) = (&ordered, &mut array) => rows.scatter(from, |at, value| to[at] = value));
+        with_dtype!(T = dtype => {
+            let to = array.get_mut::<T>();
+            rows.scatter(ordered.get(), |at, value| to[at] = value);
+        });
     }
-    Data::Dense(dtype, array)
+    Data::Dense(array)
 }
 
 /// In Hugging Face's layout.

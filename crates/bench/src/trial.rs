@@ -43,7 +43,7 @@ enum Held<'w> {
     Unpacked {
         copies: Vec<Stored>,
         spare: Reordered,
-        packed: Weights,
+        packed: Box<Weights>,
     },
 }
 
@@ -83,7 +83,7 @@ impl<'w> Trial<'w> {
         let stacks = (turns * used).div_ceil(experts.max(1)).max(1);
         let stored = Stored::new(executor, &problem.matrix, problem.layouts.weights.as_ref())?;
         let weights = if problem.layouts.weights.is_some() {
-            let packed = packer.pack(executor, Dense::new::<f32>(&[], 0, 0))?;
+            let packed = Box::new(packer.pack(executor, Dense::new::<f32>(&[], 0, 0))?);
             Held::Unpacked { copies: vec![stored; stacks], spare: Reordered::default(), packed }
         } else {
             Held::Packed(

@@ -1,41 +1,17 @@
 //! The layers beside candle's own.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::sync::Arc;
 
 use candle_core::{DType, Device, IndexOp, Module, Result, Tensor};
 use spinpark_candle::{CandleThreads, Linear};
 use spinpark_checkpoint::Checkpoint;
+use spinpark_counting::allocated_by_this_thread;
 use spinpark_gemm::half::bf16;
 use spinpark_gemm::{Dense, Precision, Quantizer, Ternary, Weights};
 use spinpark_pool::{Executor, Pool, Serial};
 
 const N: usize = 70;
 const K: usize = 576;
-
-thread_local! {
-    static ALLOCATED: Cell<usize> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-// SAFETY: it only counts what it passes on.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATED.set(ALLOCATED.get() + layout.size());
-        // SAFETY: the caller's promises hold for `System` too.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: as above.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
 
 fn wave(dims: &[usize]) -> Tensor {
     let values = (0..dims.iter().product()).map(|i: usize| ((i * i % 1009) as f32).sin());
@@ -112,9 +88,9 @@ fn a_prompt_fed_whole_and_token_by_token_gives_the_same_bits() -> Result<()> {
 fn a_contiguous_input_is_not_copied() -> Result<()> {
     let (layer, x) = (layers().remove(0).0, wave(&[101, K]).i(1..)?);
     layer.forward(&x)?;
-    let before = ALLOCATED.get();
+    let before = allocated_by_this_thread();
     layer.forward(&x)?;
-    assert!(ALLOCATED.get() - before < 4 * 100 * N + 1000);
+    assert!(allocated_by_this_thread() - before < 4 * 100 * N + 1000);
     Ok(())
 }
 

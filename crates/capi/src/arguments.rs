@@ -5,6 +5,7 @@ use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr::NonNull;
 
+use spinpark_gemm::Dtype;
 use spinpark_pool::OutOfMemory;
 
 use crate::status::{Failure, Result};
@@ -56,23 +57,17 @@ pub struct spinpark_output {
     pub dtype: u32,
 }
 
-/// Evaluates `$body` with `$type` standing for a float array's element type.
-macro_rules! with_float_type {
-    ($type:ident = $name:literal, $dtype:expr => $body:expr) => {{
-        use $crate::arguments::spinpark_dtype::{self, *};
-        match spinpark_dtype::check(concat!($name, ".dtype"), $dtype)? {
-            SPINPARK_DTYPE_F32 => with_float_type!(@ $type, f32, $body),
-            SPINPARK_DTYPE_F16 => with_float_type!(@ $type, ::spinpark_gemm::half::f16, $body),
-            SPINPARK_DTYPE_BF16 => with_float_type!(@ $type, ::spinpark_gemm::half::bf16, $body),
-            other => return Err(Failure::invalid(concat!($name, ".dtype"), format_args!("{other:?}"), "a float type")),
-        }
-    }};
-    (@ $type:ident, $element:ty, $body:expr) => {{
-        type $type = $element;
-        $body
-    }};
+/// The type of the float array `name`.
+pub(crate) fn float_type(name: &str, dtype: u32) -> Result<Dtype> {
+    use spinpark_dtype::*;
+    let field = format_args!("{name}.dtype");
+    match spinpark_dtype::check(field, dtype)? {
+        SPINPARK_DTYPE_F32 => Ok(Dtype::F32),
+        SPINPARK_DTYPE_F16 => Ok(Dtype::F16),
+        SPINPARK_DTYPE_BF16 => Ok(Dtype::Bf16),
+        other => Err(Failure::invalid(field, format_args!("{other:?}"), "a float type")),
+    }
 }
-pub(crate) use with_float_type;
 
 fn elements<T>(name: &str, data: *mut c_void, len: usize) -> Result<NonNull<[T]>> {
     let start = if len == 0 {

@@ -1,11 +1,9 @@
 //! Products.
 
-use ::spinpark_gemm::{Activation, Gemm, Precision};
+use ::spinpark_gemm::{Activation, Gemm, Precision, with_dtype};
 
 use crate::arguments::spinpark_dtype::SPINPARK_DTYPE_U32;
-use crate::arguments::{
-    addresses, checked, handle, spinpark_array, spinpark_output, with_float_type,
-};
+use crate::arguments::{addresses, checked, float_type, handle, spinpark_array, spinpark_output};
 use crate::options::{first_ended_with, sized};
 use crate::pool::spinpark_pool;
 use crate::status::{Failure, Result, guard, spinpark_status};
@@ -100,13 +98,13 @@ pub unsafe extern "C" fn spinpark_gemm_run(
     guard(|| unsafe {
         let (pool, product) = (&handle("pool", pool)?.0, sized("product", product)?);
         let (spinpark_gemm { x, y, bias, ids, .. }, mut inputs) = (product, [0..0, 0..0, 0..0]);
-        let mut gemm = with_float_type!(T = "x", x.dtype => {
+        let mut gemm = with_dtype!(T = float_type("x", x.dtype)? => {
             let x = x.slice::<T>("x")?;
             inputs[0] = addresses(x);
             Gemm::new(x, product.m, &handle("weights", product.weights)?.0)
         });
         if bias.is_given() {
-            with_float_type!(T = "bias", bias.dtype => {
+            with_dtype!(T = float_type("bias", bias.dtype)? => {
                 let bias = bias.slice::<T>("bias")?;
                 (gemm, inputs[1]) = (gemm.bias(bias), addresses(bias));
             });
@@ -116,7 +114,9 @@ pub unsafe extern "C" fn spinpark_gemm_run(
             (gemm, inputs[2]) = (gemm.gather(ids, product.experts_per_row), addresses(ids));
         }
         let gemm = product.with_options(gemm)?;
-        Ok(with_float_type!(T = "y", y.dtype => gemm.run(pool, y.slice::<T>("y", &inputs)?))?)
+        Ok(
+            with_dtype!(T = float_type("y", y.dtype)? => gemm.run(pool, y.slice::<T>("y", &inputs)?))?,
+        )
     })
 }
 

@@ -1,10 +1,10 @@
 //! Packing each format.
 
-use spinpark_gemm::{Affine, Dense, Quantizer, Source, Ternary, Weights};
+use spinpark_gemm::{Affine, Dense, Quantizer, Source, Ternary, Weights, with_dtype};
 
 use crate::arguments::spinpark_dtype::{SPINPARK_DTYPE_U8, SPINPARK_DTYPE_U32};
 use crate::arguments::{
-    checked, destroy, give, handle, new_handle, spinpark_array, spinpark_output, with_float_type,
+    checked, destroy, float_type, give, handle, new_handle, spinpark_array, spinpark_output,
 };
 use crate::options::{first_ended_with, sized};
 use crate::pool::spinpark_pool;
@@ -104,7 +104,7 @@ pub unsafe extern "C" fn spinpark_pack_dense(
     // SAFETY: the caller's pointers are null or valid, and each slice has its array's type.
     guard(|| unsafe {
         let spinpark_dense { shape, data, transposed, stride, .. } = sized("source", source)?;
-        let dense = with_float_type!(T = "data", data.dtype => Dense::new(data.slice::<T>("data")?, shape.n, shape.k));
+        let dense = with_dtype!(T = float_type("data", data.dtype)? => Dense::new(data.slice::<T>("data")?, shape.n, shape.k));
         let dense = if transposed == 0 { dense } else { dense.transposed() };
         let dense = if stride == 0 { dense } else { dense.stride(stride) };
         give(out, || handle("pool", pool)?.pack(dense.experts(shape.experts.max(1))))
@@ -129,7 +129,7 @@ pub unsafe extern "C" fn spinpark_pack_affine(
             refuse_scales(&[scales, biases])?;
             let quantizer = Quantizer::new().bits(bits).group(group).experts(experts);
             return give(out, || {
-                with_float_type!(T = "data", data.dtype => {
+                with_dtype!(T = float_type("data", data.dtype)? => {
                     pool.pack(quantizer.quantize(&pool.0, data.slice::<T>("data")?, n, k)?.source())
                 })
             });
@@ -137,7 +137,7 @@ pub unsafe extern "C" fn spinpark_pack_affine(
         if biases.dtype != scales.dtype {
             return Err(Failure::invalid("biases.dtype", biases.dtype, "that of the scales"));
         }
-        let affine = with_float_type!(T = "scales", scales.dtype => {
+        let affine = with_dtype!(T = float_type("scales", scales.dtype)? => {
             let (scales, biases) = (scales.slice::<T>("scales")?, biases.slice("biases")?);
             match data.dtype == SPINPARK_DTYPE_U8 as u32 {
                 true => Affine::codes(data.slice("data")?, scales, biases, n, k),
@@ -163,9 +163,9 @@ pub unsafe extern "C" fn spinpark_pack_ternary(
         let layout = spinpark_ternary_layout::check("layout", layout)?;
         let ternary = if layout == SPINPARK_TERNARY_FLOATS {
             refuse_scales(&[scales])?;
-            with_float_type!(T = "data", data.dtype => Ternary::from_floats(data.slice::<T>("data")?, n, k))
+            with_dtype!(T = float_type("data", data.dtype)? => Ternary::from_floats(data.slice::<T>("data")?, n, k))
         } else {
-            with_float_type!(T = "scales", scales.dtype => {
+            with_dtype!(T = float_type("scales", scales.dtype)? => {
                 let from_bytes = match layout {
                     SPINPARK_TERNARY_CORTEX => Ternary::cortex,
                     SPINPARK_TERNARY_HUGGING_FACE => Ternary::hugging_face,
@@ -213,7 +213,7 @@ pub unsafe extern "C" fn spinpark_weights_read_row(
     guard(|| unsafe {
         let weights = &handle("weights", weights)?.0;
         Ok(
-            with_float_type!(T = "out", out.dtype => weights.read_row(row, out.slice::<T>("out", &[])?))?,
+            with_dtype!(T = float_type("out", out.dtype)? => weights.read_row(row, out.slice::<T>("out", &[])?))?,
         )
     })
 }

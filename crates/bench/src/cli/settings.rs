@@ -5,9 +5,10 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum, value_parser};
 use itertools::Itertools;
-use spinpark_gemm::{Activation, Isa, Precision};
+use spinpark_gemm::{Activation, BlockType, Isa, Precision};
 use spinpark_pool::Pool;
 
 use super::memory::Budget;
@@ -24,14 +25,14 @@ pub(super) struct Settings {
     #[arg(long, value_name = "MxNxK")]
     pub(super) shape: Shape,
     /// The weights' format
-    #[arg(long, default_value = "f32", ignore_case = true)]
-    dtype: WeightType,
+    #[arg(long, default_value = "f32", ignore_case = true, value_parser = one_of(weight_formats()))]
+    dtype: Format,
     /// How many affine weights share a scale
     #[arg(long, default_value = "64", value_parser = ["32", "64", "128"])]
     group: String,
     /// The type of x, y and the bias [default: that of dense weights, or f32]
-    #[arg(long, ignore_case = true)]
-    io_dtype: Option<FloatType>,
+    #[arg(long, ignore_case = true, value_parser = one_of(dense_formats()))]
+    io_dtype: Option<Format>,
     /// How activations enter the product; int8 needs quantized weights
     #[arg(long, default_value = "f32", ignore_case = true)]
     precision: PrecisionName,
@@ -114,31 +115,31 @@ impl fmt::Display for Shape {
     }
 }
 
-#[derive(ValueEnum, Clone, Copy, Debug)]
-enum WeightType {
-    #[value(aliases = ["float32", "DType.float32"])]
-    F32,
-    #[value(aliases = ["float16", "DType.float16"])]
-    F16,
-    #[value(aliases = ["bfloat16", "DType.bfloat16"])]
-    Bf16,
-    Affine2,
-    Affine3,
-    Affine4,
-    Affine5,
-    Affine6,
-    Affine8,
-    Ternary,
+fn dense_formats() -> impl Iterator<Item = Format> {
+    Dtype::ALL.into_iter().map(Format::dense)
 }
 
-#[derive(ValueEnum, Clone, Copy, Debug)]
-enum FloatType {
-    #[value(aliases = ["float32", "DType.float32"])]
-    F32,
-    #[value(aliases = ["float16", "DType.float16"])]
-    F16,
-    #[value(aliases = ["bfloat16", "DType.bfloat16"])]
-    Bf16,
+/// The affine ones get their group from its own option.
+fn weight_formats() -> impl Iterator<Item = Format> {
+    let affine = [2, 3, 4, 5, 6, 8].map(|bits| Format::Affine { bits, group: 64 });
+    let blocks = BlockType::ALL.iter().copied().map(Format::Blocks);
+    dense_formats().chain(affine).chain([Format::Ternary]).chain(blocks)
+}
+
+fn one_of(formats: impl Iterator<Item = Format>) -> impl TypedValueParser<Value = Format> {
+    let named = |format| {
+        let aliases: &[_] = match format {
+            Format::F32 => &["float32", "DType.float32"],
+            Format::F16 => &["float16", "DType.float16"],
+            Format::Bf16 => &["bfloat16", "DType.bfloat16"],
+            _ => &[],
+        };
+        (PossibleValue::new(format_name(format)).aliases(aliases), format)
+    };
+    let known: Vec<_> = formats.map(named).collect();
+    PossibleValuesParser::new(known.iter().map(|(name, _)| name.clone())).map(move |text| {
+        known.iter().find(|(name, _)| name.matches(&text, true)).expect("a listed value").1
+    })
 }
 
 #[derive(ValueEnum, Clone, Copy, Debug, PartialEq)]
@@ -226,9 +227,16 @@ impl Settings {
         let (problem, top_k) = (self.without_ids(), self.top_k());
         ensure!(
             problem.precision == Precision::F32 || self.format().dtype().is_none(),
-            "precision int8 needs affine or ternary weights, not {}",
+            "precision int8 needs quantized weights, not {}",
             format_name(self.format())
         );
+        if let Format::Blocks(block_type) = self.dtype {
+            let (k, len) = (self.shape.k, block_type.block_len());
+            ensure!(
+                k.is_multiple_of(len),
+                "k is {k}, expected a multiple of {len} for {block_type}"
+            );
+        }
         routed(problem, top_k, budget)
     }
 
@@ -248,29 +256,16 @@ impl Settings {
     }
 
     fn format(&self) -> Format {
-        let affine =
-            |bits| Format::Affine { bits, group: self.group.parse().expect("a listed value") };
         match self.dtype {
-            WeightType::F32 => Format::F32,
-            WeightType::F16 => Format::F16,
-            WeightType::Bf16 => Format::Bf16,
-            WeightType::Affine2 => affine(2),
-            WeightType::Affine3 => affine(3),
-            WeightType::Affine4 => affine(4),
-            WeightType::Affine5 => affine(5),
-            WeightType::Affine6 => affine(6),
-            WeightType::Affine8 => affine(8),
-            WeightType::Ternary => Format::Ternary,
+            Format::Affine { bits, .. } => {
+                Format::Affine { bits, group: self.group.parse().expect("a listed value") }
+            }
+            format => format,
         }
     }
 
     fn io_dtype(&self) -> Dtype {
-        match self.io_dtype {
-            Some(FloatType::F32) => Dtype::F32,
-            Some(FloatType::F16) => Dtype::F16,
-            Some(FloatType::Bf16) => Dtype::Bf16,
-            None => self.format().dtype().unwrap_or_default(),
-        }
+        self.io_dtype.unwrap_or(self.dtype).dtype().unwrap_or_default()
     }
 }
 

@@ -51,10 +51,8 @@ pub(super) fn spec(problem: &Problem, top_k: usize, method: &Method) -> String {
 
 pub(super) fn format_name(format: Format) -> String {
     match format {
-        Format::F32 => "f32".into(),
-        Format::F16 => "f16".into(),
-        Format::Bf16 => "bf16".into(),
         Format::Affine { bits, .. } => format!("affine{bits}"),
-        Format::Ternary => "ternary".into(),
+        Format::Blocks(block_type) => block_type.name().to_lowercase(),
+        _ => format!("{format:?}").to_lowercase(),
     }
 }

@@ -2,6 +2,7 @@
 
 mod exact;
 mod reference;
+mod repeating;
 mod sample;
 
 use std::fmt;
@@ -10,7 +11,7 @@ use spinpark_gemm::{Error, Packer};
 use spinpark_pool::Executor;
 
 use crate::trial::Outcome;
-use crate::{Problem, Trial};
+use crate::{Format, Problem, Trial};
 use reference::Estimate;
 use sample::check_sample;
 
@@ -63,14 +64,18 @@ impl Trial<'_> {
     }
 }
 
-/// Covers every output: where [`Trial::verify`] only samples, exact products do the rest.
+/// Covers every output: where [`Trial::verify`] only samples, products on special weights do the rest.
 pub(crate) fn check_every_output(
     executor: &dyn Executor,
     problem: &Problem,
     packer: &Packer,
 ) -> Result<(), VerifyError> {
     let complete = check_sample(&Trial::new(executor, problem, packer, 0)?.outcome(executor)?)?;
-    if complete { Ok(()) } else { exact::check(executor, problem, packer) }
+    match problem.matrix.format {
+        _ if complete => Ok(()),
+        Format::Blocks(_) => repeating::check(executor, problem, packer),
+        _ => exact::check(executor, problem, packer),
+    }
 }
 
 /// Why [`Trial::verify`] failed.

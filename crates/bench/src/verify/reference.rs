@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use spinpark_gemm::half::bf16;
-use spinpark_gemm::{Activation, Error, Precision, Quantizer};
+use spinpark_gemm::{Activation, Error, Precision, Quantizer, with_dtype};
 use spinpark_pool::Serial;
 
+use crate::array::{round, widen};
 use crate::matrix::Values;
 use crate::{Dtype, Format, Matrix};
 
@@ -47,14 +48,20 @@ impl Estimate {
     }
 
     pub(super) fn rounded(self, dtype: Dtype) -> Self {
-        Self { error: self.error + dtype.rounding_error(self.value.abs() + self.error), ..self }
+        Self { error: self.error + rounding_error(dtype, self.value.abs() + self.error), ..self }
     }
 
     pub(super) fn allows(self, actual: f32, dtype: Dtype) -> bool {
         let furthest = self.value + self.error.copysign(self.value);
         (f64::from(actual) - self.value).abs() <= self.error
-            || actual.is_infinite() && actual == dtype.round(furthest as f32)
+            || actual.is_infinite() && actual == round(dtype, furthest as f32)
     }
+}
+
+/// The largest error of rounding `value` to `dtype`.
+fn rounding_error(dtype: Dtype, value: f64) -> f64 {
+    let [epsilon, smallest] = with_dtype!(T = dtype => [T::EPSILON, T::MIN_POSITIVE].map(widen));
+    f64::from(epsilon) / 2.0 * value.abs().max(smallest.into())
 }
 
 /// The weights of one output, as the format holds them.
@@ -66,10 +73,16 @@ pub(super) struct WeightRow {
 
 impl WeightRow {
     pub(super) fn new(matrix: &Matrix, row: usize) -> Result<Self, Error> {
+        if let Format::Blocks(block_type) = matrix.format {
+            let weights =
+                matrix.read_blocks(block_type, row, 0..matrix.k / block_type.block_len())?;
+            let weights = weights.into_iter().map(f64::from).collect();
+            return Ok(Self { weights, centres: vec![0.0; matrix.k] });
+        }
         let given = (0..matrix.k).map(|k| matrix.weight(row, k));
         let Format::Affine { bits, group } = matrix.format else {
             let dtype = matrix.format.dtype().unwrap_or_default();
-            let weights = given.map(|weight| dtype.round(weight).into()).collect();
+            let weights = given.map(|weight| round(dtype, weight).into()).collect();
             return Ok(Self { weights, centres: vec![0.0; matrix.k] });
         };
         if matrix.values != Values::Noise {
@@ -126,6 +139,7 @@ pub(super) fn round_row(x: &[f32], format: Format, precision: Precision) -> Cow<
             (group.min(64), 127.0 * f32::MIN_POSITIVE)
         }
         (Precision::Int8, Format::Ternary) => (x.len().max(1), 1e-5),
+        // For ggml's types, `x` is made so that rounding changes nothing.
         _ => return x.into(),
     };
     let mut rounded = x.to_vec();

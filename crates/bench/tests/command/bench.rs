@@ -24,6 +24,21 @@ fn every_format_verifies_with_experts_and_an_epilogue() {
 }
 
 #[test]
+fn a_sweep_verifies_each_of_ggmls_types_and_skips_broken_blocks() {
+    let (folder, types) = (Folder::new(), spinpark_gemm::BlockType::ALL);
+    let params =
+        format!("- shape: [3x40x512, 1x8x48]\n  dtype: {types:?}\n  precision: [f32, int8]");
+    folder.write("types.yaml", format!("name: types\nparams:\n{params}\n  mode: verify\n"));
+    folder.run("sweep types.yaml -o out.csv");
+    let (specs, verdicts) = (folder.column("out.csv", "spec"), folder.column("out.csv", "status"));
+    assert_eq!(specs.len(), 4 * types.len());
+    assert!(specs.contains(&"shape=3x40x512/dtype=q4_k/precision=int8".into()), "{specs:?}");
+    for (spec, verdict) in specs.iter().zip(verdicts) {
+        assert_eq!(verdict, if spec.contains("x512") { "PASSED" } else { "SKIPPED" }, "{spec}");
+    }
+}
+
+#[test]
 fn the_csv_begins_as_kbenchs_and_agrees_with_itself() {
     let folder = Folder::new();
     folder.run("bench --shape 4x50x1000 --dtype f16 --mode verify+benchmark --max-iters 18 --max-secs 60 --name==A1 -o out.csv");
@@ -46,7 +61,8 @@ fn a_failed_start_leaves_the_output_as_it_was() {
     for (options, cause) in [
         ("--shape 4x4", "three whole numbers"),
         ("--shape 9999999x9999999x9999999", "over the limit of"),
-        ("--shape 1x1x1 --precision int8", "needs affine or ternary"),
+        ("--shape 1x1x1 --precision int8", "needs quantized weights"),
+        ("--shape 1x1x96 --dtype Q4_k", "k is 96, expected a multiple of 256 for Q4_K"),
         ("--shape 1x1x1 --epilogue relu+bias", "in that order"),
         ("--shape 1x1x1 --threads 5000", "--threads"),
     ] {

@@ -1,6 +1,8 @@
 //! ggml's element types, whether or not we can pack them.
 
-use crate::storage::Dtype;
+use spinpark_gemm::Dtype;
+
+use crate::storage::ElementType;
 
 /// Id, name, and a block's elements and bytes, as in ggml 1.0.
 const TYPES: [(u32, &str, usize, usize); 36] = [
@@ -43,9 +45,9 @@ const TYPES: [(u32, &str, usize, usize); 36] = [
 ];
 
 /// The type with this id, and the size of a tensor of it, unless the id is new to us.
-pub(super) fn describe(id: u32, shape: &[usize]) -> Result<(Dtype, Option<usize>), String> {
+pub(super) fn describe(id: u32, shape: &[usize]) -> Result<(ElementType, Option<usize>), String> {
     let Some(&(_, name, block_len, block_bytes)) = TYPES.iter().find(|row| row.0 == id) else {
-        return Ok((Dtype::Ggml { id, name: None }, None));
+        return Ok((ElementType::Ggml { id, name: None }, None));
     };
     let (&k, outer) = shape.split_last().unwrap_or((&1, &[]));
     if !k.is_multiple_of(block_len) {
@@ -55,10 +57,10 @@ pub(super) fn describe(id: u32, shape: &[usize]) -> Result<(Dtype, Option<usize>
     let bytes = factors.try_fold(block_bytes, usize::checked_mul);
     let bytes = bytes.ok_or_else(|| format!("its shape {shape:?} is too large"))?;
     let dtype = match name {
-        "F32" => Dtype::F32,
-        "F16" => Dtype::F16,
-        "BF16" => Dtype::Bf16,
-        _ => Dtype::Ggml { id, name: Some(name) },
+        "F32" => ElementType::Float(Dtype::F32),
+        "F16" => ElementType::Float(Dtype::F16),
+        "BF16" => ElementType::Float(Dtype::Bf16),
+        _ => ElementType::Ggml { id, name: Some(name) },
     };
     Ok((dtype, Some(bytes)))
 }

@@ -9,7 +9,7 @@ use super::parts::{Encoding, Parts};
 use super::stored::Stored;
 use crate::Error;
 use crate::config::lowercase;
-use crate::storage::Dtype;
+use crate::storage::ElementType;
 
 const DEFAULT_EPSILON: f64 = 1e-6;
 
@@ -103,19 +103,19 @@ impl BitNet {
         let Stored { weight, experts, rows, columns, .. } = stored;
         let parts = |n, encoding| Ok(Parts::new(stored, Format::Ternary, (n, columns), encoding));
         if self.class == Class::AutoOnline {
-            weight.expect_floats()?;
+            weight.float_type()?;
             return parts(rows, Encoding::Unrounded);
         }
         let scale = stored.require("weight_scale")?;
-        scale.expect_floats()?;
+        scale.float_type()?;
         if scale.shape().iter().product::<usize>() != experts {
             return Err(scale.wrong_shape(format_args!("[{experts}]")));
         }
         let multiplies = self.class == Class::AutoOffline;
-        if multiplies && weight.expect_floats().is_ok() {
+        if multiplies && weight.float_type().is_ok() {
             return parts(rows, Encoding::Signs { scale });
         }
-        weight.expect_type(&Dtype::U8)?;
+        weight.expect_type(&ElementType::U8)?;
         parts(4 * rows, Encoding::TernaryCodes { scale, multiplies })
     }
 }

@@ -8,7 +8,7 @@ use super::parts::{Encoding, Parts};
 use super::stored::Stored;
 use super::{Format, Order, Scale};
 use crate::gguf::Metadata;
-use crate::storage::{Dtype, Store};
+use crate::storage::{ElementType, Store};
 use crate::{Error, Tensor};
 
 const HEAD: &str = "output";
@@ -72,10 +72,8 @@ fn weights(stored: Stored<'_>) -> Result<Parts<'_>, Error> {
     let dense = Encoding::Dense(Order::OutputsFirst);
     let dtype = &stored.weight.entry.dtype;
     let known = match *dtype {
-        Dtype::F32 => Some((Format::F32, dense)),
-        Dtype::F16 => Some((Format::F16, dense)),
-        Dtype::Bf16 => Some((Format::Bf16, dense)),
-        Dtype::Ggml { id, .. } => {
+        ElementType::Float(dtype) => Some((Format::dense(dtype), dense)),
+        ElementType::Ggml { id, .. } => {
             BlockType::from_id(id).map(|kind| (Format::Blocks(kind), Encoding::Blocks(kind)))
         }
         _ => None,

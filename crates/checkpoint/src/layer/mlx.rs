@@ -10,7 +10,7 @@ use super::parts::{Encoding, Parts};
 use super::stored::Stored;
 use crate::Error;
 use crate::config::{Config, count, lowercase};
-use crate::storage::{Dtype, Store};
+use crate::storage::{ElementType, Store};
 
 /// Some files have 1 bit. We cannot pack those, and must not take them for others.
 const BITS: [usize; 7] = [1, 2, 3, 4, 5, 6, 8];
@@ -79,7 +79,7 @@ impl Mlx {
         let fitting = fitting(stored.columns, groups);
         let scheme = self.scheme(stored, &fitting).map_err(|cause| weight.error(cause))?;
         let (biases, Scheme { bits, group }) = (stored.require("biases")?, scheme);
-        weight.expect_type(&Dtype::U32)?;
+        weight.expect_type(&ElementType::U32)?;
         let group_words = group * bits / 32;
         if !stored.columns.is_multiple_of(group_words) {
             let expected = format!("whole groups of {group_words} words, for {scheme}");
@@ -90,7 +90,7 @@ impl Mlx {
         if let Some(wrong) = [scales, biases].iter().find(|tensor| tensor.shape() != shape) {
             return Err(wrong.wrong_shape(format_args!("{shape:?}, for {scheme}")));
         }
-        scales.expect_floats()?;
+        scales.float_type()?;
         biases.expect_type(&scales.entry.dtype)?;
         let format = Format::Affine { bits: bits as u32, group };
         let encoding = Encoding::Affine { scales, biases, scheme };

@@ -1,13 +1,13 @@
 //! Reading and packing a layer whose meaning is settled.
 
 use bytemuck::cast_slice;
-use spinpark_gemm::{Affine, BlockType, Blocks, Dense, Source, Ternary, Weights};
+use spinpark_gemm::{Affine, BlockType, Blocks, Dense, Source, Ternary, Weights, with_dtype};
 use spinpark_pool::Executor;
 
 use super::mlx::Scheme;
 use super::stored::Stored;
 use super::{Format, Layer, Order, RmsNorm, Scale};
-use crate::storage::{Buffers, with_float_type};
+use crate::storage::{Buffers, Float};
 use crate::{Error, Tensor};
 
 /// How to get from the weight's elements to the weights.
@@ -133,7 +133,7 @@ impl<'a> Parts<'a> {
         let pack_ternary = |source: Ternary<'_>| pack(source.experts(experts).into());
         match self.encoding {
             Encoding::Dense(order) => buffers.read(executor, [weight], |[bytes]| {
-                let source = with_float_type!(T = weight => Ok(Dense::new::<T>(cast_slice(bytes), n, k)))?;
+                let source = with_dtype!(T = weight.float_type()? => Dense::new(T::cast(bytes), n, k));
                 let source = if order == Order::InputsFirst { source.transposed() } else { source };
                 pack(source.experts(experts).into())
             }),
@@ -142,9 +142,9 @@ impl<'a> Parts<'a> {
             }),
             Encoding::Affine { scales, biases, scheme: Scheme { bits, group } } => {
                 buffers.read(executor, [weight, scales, biases], |[codes, steps, offsets]| {
-                    let source = with_float_type!(T = scales => {
-                        Ok(Affine::mlx::<T>(cast_slice(codes), cast_slice(steps), cast_slice(offsets), n, k))
-                    })?;
+                    let source = with_dtype!(T = scales.float_type()? => {
+                        Affine::mlx(cast_slice(codes), T::cast(steps), T::cast(offsets), n, k)
+                    });
                     pack(source.bits(bits as u32).group(group).experts(experts).into())
                 })
             }
@@ -154,11 +154,11 @@ impl<'a> Parts<'a> {
                 pack_ternary(source(bytes, &scale.to_f32()?, n, k))
             }),
             Encoding::Signs { scale } => buffers.read(executor, [weight], |[bytes]| {
-                let codes = with_float_type!(T = weight => self.encode_signs::<T>(cast_slice(bytes)))?;
+                let codes = with_dtype!(T = weight.float_type()? => self.encode_signs(T::cast(bytes)))?;
                 pack_ternary(Ternary::cortex(&codes, &scale.to_f32()?, n, k))
             }),
             Encoding::Unrounded => buffers.read(executor, [weight], |[bytes]| {
-                with_float_type!(T = weight => pack_ternary(Ternary::from_floats::<T>(cast_slice(bytes), n, k)))
+                with_dtype!(T = weight.float_type()? => pack_ternary(Ternary::from_floats(T::cast(bytes), n, k)))
             }),
         }
     }

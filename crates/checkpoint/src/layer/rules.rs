@@ -7,7 +7,7 @@ use super::stored::Stored;
 use super::{Format, Order, order};
 use crate::Error;
 use crate::config::{Config, lowercase};
-use crate::storage::{Dtype, Store};
+use crate::storage::{ElementType, Store};
 
 /// How the names begin of tensors that change a layer's product, such as bitsandbytes'
 /// `weight.absmax` and `SCB`.
@@ -77,17 +77,13 @@ impl Rules {
 
     fn dense<'a>(&self, stored: Stored<'a>) -> Result<Parts<'a>, Error> {
         let Stored { weight, rows, columns, .. } = stored;
-        let format = match weight.entry.dtype {
-            Dtype::F32 => Format::F32,
-            Dtype::F16 => Format::F16,
-            Dtype::Bf16 => Format::Bf16,
-            _ => {
-                return Err(weight.wrong_type(format_args!(
-                    "F32, F16 or BF16, as it has no .scales or .weight_scale{}",
-                    self.method_note()
-                )));
-            }
+        let ElementType::Float(dtype) = weight.entry.dtype else {
+            return Err(weight.wrong_type(format_args!(
+                "F32, F16 or BF16, as it has no .scales or .weight_scale{}",
+                self.method_note()
+            )));
         };
+        let format = Format::dense(dtype);
         let order = order::settle(&self.config, stored).or_else(|cause| {
             let cause = format!("{cause}: supply the model's config.json, or the order");
             self.assumed_order.ok_or_else(|| weight.error(cause))

@@ -5,9 +5,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use safetensors::tensor::Metadata;
+use spinpark_gemm::Dtype;
 
 use crate::Error;
-use crate::storage::{Dtype, Entry, OpenFile, Store};
+use crate::storage::{ElementType, Entry, OpenFile, Store};
 
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
@@ -63,13 +64,13 @@ fn parse(file: &OpenFile) -> io::Result<(Metadata, u64)> {
     Ok((serde_json::from_slice(&text)?, LENGTH_BYTES + length))
 }
 
-fn dtype(dtype: safetensors::Dtype) -> Dtype {
+fn dtype(dtype: safetensors::Dtype) -> ElementType {
     match dtype {
-        safetensors::Dtype::F32 => Dtype::F32,
-        safetensors::Dtype::F16 => Dtype::F16,
-        safetensors::Dtype::BF16 => Dtype::Bf16,
-        safetensors::Dtype::U8 => Dtype::U8,
-        safetensors::Dtype::U32 => Dtype::U32,
-        other => Dtype::Other(other.to_string()),
+        safetensors::Dtype::F32 => ElementType::Float(Dtype::F32),
+        safetensors::Dtype::F16 => ElementType::Float(Dtype::F16),
+        safetensors::Dtype::BF16 => ElementType::Float(Dtype::Bf16),
+        safetensors::Dtype::U8 => ElementType::U8,
+        safetensors::Dtype::U32 => ElementType::U32,
+        other => ElementType::Other(other.to_string()),
     }
 }

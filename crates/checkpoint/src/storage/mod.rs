@@ -1,6 +1,7 @@
 //! Named tensors in open files. A container's reader fills a [`Store`], and layers are found in it.
 
 mod buffers;
+mod element;
 mod file;
 mod tensor;
 
@@ -9,9 +10,10 @@ use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
 pub(crate) use buffers::Buffers;
+pub(crate) use element::{ElementType, Float};
 pub(crate) use file::{OpenFile, read_text};
+pub(crate) use tensor::Entry;
 pub use tensor::Tensor;
-pub(crate) use tensor::{Dtype, Entry, with_float_type};
 
 use crate::Error;
 

@@ -3,50 +3,18 @@
 use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
-use bytemuck::Pod;
+use spinpark_gemm::{Dtype, with_dtype};
 use spinpark_pool::{Executor, Serial, run_chunks};
 
-use super::OpenFile;
+use super::{ElementType, Float, OpenFile};
 use crate::Error;
 
 /// Enough to hide the system call, and little enough to share a small layer among threads.
 const BYTES_PER_READ: usize = 128 << 10;
 
-/// An element type.
-#[derive(Clone, PartialEq)]
-pub(crate) enum Dtype {
-    F32,
-    F16,
-    Bf16,
-    U8,
-    U32,
-    /// Any other of ggml's. One that is new to us has no name, and no known size.
-    Ggml {
-        id: u32,
-        name: Option<&'static str>,
-    },
-    /// Any other of safetensors', by the file's name for it.
-    Other(String),
-}
-
-impl fmt::Display for Dtype {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::F32 => "F32",
-            Self::F16 => "F16",
-            Self::Bf16 => "BF16",
-            Self::U8 => "U8",
-            Self::U32 => "U32",
-            Self::Ggml { name: Some(name), .. } => name,
-            Self::Ggml { id, name: None } => return write!(f, "ggml type {id}"),
-            Self::Other(name) => name,
-        })
-    }
-}
-
 /// What a tensor is, and where. Its bytes lie within the file, and suit its type and shape.
 pub(crate) struct Entry {
-    pub(crate) dtype: Dtype,
+    pub(crate) dtype: ElementType,
     pub(crate) shape: Vec<usize>,
     pub(crate) file: Arc<OpenFile>,
     pub(crate) offset: u64,
@@ -69,23 +37,6 @@ pub struct Tensor<'a> {
     pub(crate) entry: &'a Entry,
 }
 
-/// Evaluates `$body` with `$type` standing for a float tensor's element type.
-macro_rules! with_float_type {
-    ($type:ident = $tensor:expr => $body:expr) => {
-        match $tensor.entry.dtype {
-            $crate::storage::Dtype::F32 => with_float_type!(@ $type, f32, $body),
-            $crate::storage::Dtype::F16 => with_float_type!(@ $type, half::f16, $body),
-            $crate::storage::Dtype::Bf16 => with_float_type!(@ $type, half::bf16, $body),
-            _ => Err($tensor.wrong_type("F32, F16 or BF16")),
-        }
-    };
-    (@ $type:ident, $element:ty, $body:expr) => {{
-        type $type = $element;
-        $body
-    }};
-}
-pub(crate) use with_float_type;
-
 impl<'a> Tensor<'a> {
     /// Its sizes, outermost first.
     pub fn shape(&self) -> &'a [usize] {
@@ -104,7 +55,7 @@ impl<'a> Tensor<'a> {
 
     /// Reads its elements as they are stored: row-major and little-endian.
     pub fn bytes(&self) -> Result<Vec<u8>, Error> {
-        if let Dtype::Ggml { name: None, .. } = self.entry.dtype {
+        if let ElementType::Ggml { name: None, .. } = self.entry.dtype {
             return Err(self.wrong_type("one whose size is known"));
         }
         let mut bytes = self.reserve(self.byte_len())?;
@@ -115,16 +66,18 @@ impl<'a> Tensor<'a> {
 
     /// Reads the elements of an F32, F16 or BF16 tensor.
     pub fn to_f32(&self) -> Result<Vec<f32>, Error> {
-        with_float_type!(T = self => self.widen::<T>())
+        with_dtype!(T = self.float_type()? => self.widen::<T>())
     }
 
-    fn widen<T: Pod + Into<f32>>(&self) -> Result<Vec<f32>, Error> {
-        let (len, per_read) = (self.byte_len() / size_of::<T>(), BYTES_PER_READ / size_of::<T>());
-        let (mut floats, mut part) = (self.reserve(len)?, vec![T::zeroed(); len.min(per_read)]);
-        let reads = (0..len).step_by(per_read).try_for_each(|first| {
-            part.truncate(len - first);
-            self.read_at(first * size_of::<T>(), bytemuck::cast_slice_mut(&mut part))?;
-            floats.extend(part.iter().map(|&element| element.into()));
+    fn widen<T: Float>(&self) -> Result<Vec<f32>, Error> {
+        let len = self.byte_len();
+        let mut floats = self.reserve(len / size_of::<T>())?;
+        let mut aligned = vec![0u32; len.min(BYTES_PER_READ).div_ceil(4)];
+        let reads = (0..len).step_by(BYTES_PER_READ).try_for_each(|start| {
+            let part =
+                &mut bytemuck::cast_slice_mut(&mut aligned)[..BYTES_PER_READ.min(len - start)];
+            self.read_at(start, part)?;
+            floats.extend(T::cast(part).iter().copied().map(T::into));
             Ok(())
         });
         self.confirm(reads).map(|()| floats)
@@ -155,13 +108,13 @@ impl<'a> Tensor<'a> {
         Ok(vector)
     }
 
-    pub(crate) fn expect_type(&self, dtype: &Dtype) -> Result<(), Error> {
+    pub(crate) fn expect_type(&self, dtype: &ElementType) -> Result<(), Error> {
         if self.entry.dtype == *dtype { Ok(()) } else { Err(self.wrong_type(dtype)) }
     }
 
-    pub(crate) fn expect_floats(&self) -> Result<(), Error> {
+    pub(crate) fn float_type(&self) -> Result<Dtype, Error> {
         match self.entry.dtype {
-            Dtype::F32 | Dtype::F16 | Dtype::Bf16 => Ok(()),
+            ElementType::Float(dtype) => Ok(dtype),
             _ => Err(self.wrong_type("F32, F16 or BF16")),
         }
     }

@@ -1,8 +1,8 @@
 //! Weights, biases and plain tensors.
 
-use half::{bf16, f16};
 use spinpark_checkpoint::{Format, Scale};
 use spinpark_gemm::BlockType;
+use spinpark_gemm::half::{bf16, f16};
 use spinpark_pool::{Pool, Serial};
 
 use crate::Folder;

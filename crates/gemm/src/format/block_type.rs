@@ -233,6 +233,32 @@ impl BlockType {
     pub fn block_bytes(self) -> usize {
         self.descriptor().bytes
     }
+
+    /// Overwrites the floats of one `block`, so that its weights reach about ±`size`. That makes
+    /// random bytes fit for tests and timing.
+    ///
+    /// # Panics
+    /// If `block` is not [`block_bytes`](Self::block_bytes) long.
+    pub fn rescale(self, block: &mut [u8], size: f32) {
+        let Descriptor { bytes, coding, floats, .. } = *self.descriptor();
+        assert_eq!(block.len(), bytes, "the size of a {self} block");
+        // Codes reach about as far above their zero as below it.
+        let zero = f32::from(coding.zero);
+        let step = size / zero;
+        let values = match coding.scaling {
+            Scaling::Small(SmallScales::Powers { .. }) => {
+                return block[0] = (step.log2().round() + 128.0) as u8;
+            }
+            Scaling::Small(small) => {
+                let factor = step / (1 << (small.bits() - 1)) as f32;
+                [factor, factor * zero]
+            }
+            _ => [step, -step * zero],
+        };
+        for (&at, value) in floats.iter().zip(values) {
+            block[at..at + 2].copy_from_slice(&half::f16::from_f32(value).to_le_bytes());
+        }
+    }
 }
 
 impl fmt::Display for BlockType {

@@ -8,6 +8,7 @@ use super::case::{Case, Shape};
 use super::grouped;
 use super::tag::Tag;
 use super::values::{self, Policy, Quantization};
+use crate::array::round;
 use crate::cli::memory::Budget;
 use crate::layout::Tensor;
 use crate::matrix::{Parameter, Values};
@@ -164,7 +165,7 @@ fn parameter(
         Policy::Common(value) => {
             let value = value.unwrap_or(default);
             ensure!(is_usable(value) && groups.is_empty(), unsupported());
-            return Ok((Parameter::Common(dtype.round(value).to_bits()), None));
+            return Ok((Parameter::Common(round(dtype, value).to_bits()), None));
         }
         Policy::Mask(mask) => mask >> (rank - 2),
         Policy::Named(name) if ["per_oc", "per_dim_1"].contains(&&*name) => along_n,
@@ -273,7 +274,6 @@ mod tests {
     use crate::Trial;
     use crate::call::Operands;
     use crate::cli::benchdnn::batch::Batch;
-    use crate::format::Array;
 
     fn problem(line: &str) -> Result<Problem> {
         let mut batch = Batch::new(&[]);
@@ -288,11 +288,8 @@ mod tests {
             "--stag=adbc --wtag=bacd --dtag=acbd --bia-dt=f32 --bia_mask=9 2x1x4x5:1x3x5x6",
         )
         .unwrap();
-        let Operands { x: Array::F32(x), bias: Some(Array::F32(bias)), .. } =
-            Operands::new(&problem)
-        else {
-            panic!()
-        };
+        let Operands { x, bias, .. } = Operands::new(&problem);
+        let (x, bias) = (x.get::<f32>(), bias.as_ref().unwrap().get::<f32>());
         let mut trial = Trial::new(&Serial, &problem, &Packer::new(), 0).unwrap();
         trial.run(&Serial);
         for ((a, b, m, n), actual) in itertools::iproduct!(0..2, 0..3, 0..4, 0..6).zip_eq(trial.y())

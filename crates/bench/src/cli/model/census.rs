@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use itertools::Itertools;
 use regex::Regex;
 use spinpark_checkpoint::{Checkpoint, Layer};
 
 use super::path::TokenPath;
-use crate::{Format, Matrix};
+use crate::Matrix;
 
 /// Experts are timed at this many a token if nothing gives the number. There is no total then.
 const USUAL_TOP_K: usize = 8;
@@ -45,7 +45,8 @@ impl<'a> Census<'a> {
         let separate = HashSet::<_>::from_iter(products.iter().copied().filter_map(number)).len();
         let (mut layers, mut is_routed) = (Vec::new(), separate > 1);
         for first in products {
-            let matrix = matrix(checkpoint.layer(first)?)?;
+            let Layer { format, experts, n, k, .. } = checkpoint.layer(first)?;
+            let matrix = Matrix::new(format, n, k).experts(experts);
             let is_choice = matrix.experts > 1 && !unrouted.is_match(first);
             is_routed |= is_choice;
             let top_k = if is_choice { top_k.min(matrix.experts) } else { matrix.experts };
@@ -67,17 +68,4 @@ impl<'a> Census<'a> {
             doubt: doubt.or(unknown_top_k),
         })
     }
-}
-
-fn matrix(layer: Layer) -> Result<Matrix> {
-    use spinpark_checkpoint::Format as Stored;
-    let format = match layer.format {
-        Stored::F32 => Format::F32,
-        Stored::F16 => Format::F16,
-        Stored::Bf16 => Format::Bf16,
-        Stored::Affine { bits, group, .. } => Format::Affine { bits, group },
-        Stored::Ternary => Format::Ternary,
-        other => bail!("{other:?} layers cannot be timed"),
-    };
-    Ok(Matrix::new(format, layer.n, layer.k).experts(layer.experts))
 }
