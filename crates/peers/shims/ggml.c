@@ -4,6 +4,7 @@
 #include <ggml-cpu.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 // Tensors with their memory. `tensor` is the weights, or a product's output.
 struct owned {
@@ -36,7 +37,7 @@ static void ignore_log(enum ggml_log_level level, const char *text, void *data) 
 static enum ggml_type type_named(const char *name) {
     for (int type = 0; type < GGML_TYPE_COUNT; type++) {
         const char *known = ggml_type_name(type);
-        if (known && !strcmp(known, name)) return type;
+        if (known && !strcasecmp(known, name)) return type;
     }
     GGML_ABORT("no ggml type is named %s", name);
 }
@@ -68,7 +69,7 @@ void shim_quantize_row(const char *type, const float *row, void *out, int64_t k)
 }
 
 // Whether ggml has an AMX kernel for such weights on this CPU.
-bool shim_suits_amx(const char *type, int64_t experts, int64_t n, int64_t k) {
+static bool suits_amx(const char *type, int64_t experts, int64_t n, int64_t k) {
     ggml_backend_buffer_type_t amx = extra_buffer_type("AMX");
     if (!amx || experts > 1) return false;
     struct owned *probe = new_owned();
@@ -80,15 +81,17 @@ bool shim_suits_amx(const char *type, int64_t experts, int64_t n, int64_t k) {
     return suits;
 }
 
-struct owned *shim_weights(const char *type, bool amx, const void *data, int64_t experts, int64_t n, int64_t k) {
+// `buffer` is CPU, CPU_REPACK or AMX. Null if such weights have no form of their own in that one.
+struct owned *shim_weights(const char *type, const char *buffer, const void *data, int64_t experts, int64_t n, int64_t k) {
+    if (!strcmp(buffer, "AMX") && !suits_amx(type, experts, n, k)) return NULL;
+    bool is_plain = !strcmp(buffer, "CPU");
     struct owned *weights = new_owned();
     weights->tensor = ggml_new_tensor_3d(weights->context, type_named(type), k, n, experts);
-    weights->buffer = ggml_backend_alloc_ctx_tensors_from_buft(weights->context, extra_buffer_type(amx ? "AMX" : "CPU_REPACK"));
-    if (!weights->tensor->extra) {  // This type has no repacked form on this CPU.
-        ggml_backend_buffer_free(weights->buffer);
-        weights->tensor = ggml_new_tensor_3d(weights->context, type_named(type), k, n, experts);
-        weights->buffer = ggml_backend_buft_alloc_buffer(ggml_backend_cpu_buffer_type(), ggml_nbytes(weights->tensor));
-        ggml_backend_tensor_alloc(weights->buffer, weights->tensor, ggml_backend_buffer_get_base(weights->buffer));
+    weights->buffer = ggml_backend_alloc_ctx_tensors_from_buft(weights->context, is_plain ? ggml_backend_cpu_buffer_type() : extra_buffer_type(buffer));
+    GGML_ASSERT(weights->buffer);
+    if (!is_plain && !weights->tensor->extra) {
+        shim_free(weights);
+        return NULL;
     }
     ggml_backend_tensor_set(weights->tensor, data, 0, ggml_nbytes(weights->tensor));
     return weights;

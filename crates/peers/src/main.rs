@@ -6,6 +6,7 @@ mod packing;
 mod pools;
 mod products;
 mod race;
+mod table;
 
 use std::path::PathBuf;
 
@@ -22,6 +23,8 @@ enum Suite {
     F32,
     /// Every weight format at 1 to 128 rows, beside ggml and ONNX Runtime
     Formats,
+    /// Each of ggml's quantized types in Int8, beside ggml on the same blocks
+    Gguf,
     /// Random shapes in f32, bf16 and 4 bits, beside the fastest peer and our own single thread
     Shapes,
     /// The speed of packing each source, and the packed size
@@ -40,13 +43,13 @@ struct Options {
     /// Bursts of each library; ratios are the median over these
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
-    /// Only the cases whose names contain this
+    /// Only the cases whose names contain this, in any letter case
     #[arg(long, default_value = "")]
     filter: String,
-    /// The row counts of `formats`
-    #[arg(long, value_delimiter = ',', default_value = "1,2,3,4,8,16,128")]
+    /// The row counts of `formats` [default: 1,2,3,4,8,16,128] and `gguf` [default: 1,2,4,16,128]
+    #[arg(long, value_delimiter = ',')]
     rows: Vec<std::num::NonZero<usize>>,
-    /// In `formats`, rotate through copies of the weights, so that none is in cache
+    /// In `formats` and `gguf`, rotate through copies of the weights, so that none is in cache
     #[arg(long)]
     cold: bool,
     /// How many shapes `shapes` draws
@@ -58,6 +61,21 @@ struct Options {
     /// The folder of the peers' shared libraries
     #[arg(long, hide = true)]
     native: PathBuf,
+}
+
+impl Options {
+    fn wants(&self, case: &str) -> bool {
+        let plain = |text: &str| text.to_lowercase().replace('×', "x");
+        plain(case).contains(&plain(&self.filter))
+    }
+
+    fn rows_or(&self, default: &[usize]) -> Vec<usize> {
+        if self.rows.is_empty() {
+            default.into()
+        } else {
+            self.rows.iter().map(|rows| rows.get()).collect()
+        }
+    }
 }
 
 fn shape(text: &str) -> Result<[usize; 3]> {
@@ -80,6 +98,7 @@ fn main() -> Result<()> {
             Suite::Packing => packing::measure(&pool)?,
             Suite::F32 => products::compare_f32(&options, &pool)?,
             Suite::Shapes => products::compare_shapes(&options, &pool)?,
+            Suite::Gguf => products::compare_gguf(&options, &pool)?,
             Suite::Formats => products::compare_formats(&options, &pool)?,
         }
     }

@@ -3,13 +3,17 @@
 use std::hint::black_box;
 
 use anyhow::Result;
-use spinpark_bench::Timer;
+use spinpark_bench::{Format, Matrix, Timer};
 use spinpark_gemm::half::bf16;
-use spinpark_gemm::{Affine, Dense, Quantizer, Source, Ternary, Weights};
+use spinpark_gemm::{Affine, BlockType, Blocks, Dense, Quantizer, Source, Ternary, Weights};
 use spinpark_pool::Pool;
+
+use crate::table;
 
 const N: usize = 4096;
 const K: usize = 4096;
+const BLOCK_TYPES: [BlockType; 5] =
+    [BlockType::Q4_0, BlockType::Q4_K, BlockType::Q5_0, BlockType::Q6_K, BlockType::Q8_0];
 
 pub fn measure(pool: &Pool) -> Result<()> {
     let floats: Vec<_> = (0..N * K).map(|index| (index as f32).sin()).collect();
@@ -37,12 +41,30 @@ pub fn measure(pool: &Pool) -> Result<()> {
         ("ternary Hugging Face", Ternary::hugging_face(&ternary, &[1.0], N, K).into(), 2.0),
         ("ternary from bf16", Ternary::from_floats(&halves, N, K).into(), 16.0),
     ];
-    println!("\npacking {N}x{K} (GB/s of the source, and packed size over the source's)");
-    for (name, source, bits_per_weight) in sources {
+    let blocks = BLOCK_TYPES.map(|block_type| {
+        (
+            block_type,
+            Matrix::new(Format::Blocks(block_type), N, K)
+                .blocks(pool)
+                .expect("one of ggml's types"),
+        )
+    });
+    let blocks = blocks.iter().map(|(block_type, bytes)| {
+        (
+            block_type.name(),
+            Blocks::new(*block_type, bytes, N, K).into(),
+            8.0 * Format::Blocks(*block_type).bytes(),
+        )
+    });
+    table::head(
+        format_args!("Packing {N}×{K}:"),
+        ["Source", "GB/s of source", "Packed size over the source's"],
+    );
+    for (name, source, bits_per_weight) in sources.into_iter().chain(blocks) {
         let bytes = bits_per_weight / 8.0 * (N * K) as f64;
         let size = Weights::pack(pool, source)?.packed_bytes() as f64 / bytes;
         let seconds = Timer::new().time(|| drop(black_box(Weights::pack(pool, source)))).median();
-        println!("  {name:<22}{:>6.1}{size:>8.3}", bytes / seconds / 1e9);
+        table::row([name.into(), format!("{:.1}", bytes / seconds / 1e9), format!("{size:.3}")]);
     }
     Ok(())
 }

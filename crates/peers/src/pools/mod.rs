@@ -4,6 +4,7 @@ mod job;
 mod peers;
 
 use std::hint::spin_loop;
+use std::iter::once;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
@@ -16,38 +17,48 @@ use spinpark_pool::Pool;
 use crate::Options;
 use crate::products::F32_SHAPES;
 use crate::race::{Contender, Laps, burst, cores_used, fastest, let_workers_sleep, race};
+use crate::table::{self, micros, times};
 use job::Job;
 
 pub fn compare(options: &Options, pool: &Pool) -> Result<()> {
-    let wanted = |name: &str| name.contains(&options.filter);
+    let wanted = |name: &str| options.wants(name);
     let jobs = [
         ("4 tiny tasks", Job::tiny(4)),
-        ("4 tasks of 1 us", Job::lasting([1.0; 4])),
-        ("4 tasks of 5 us", Job::lasting([5.0; 4])),
-        ("16 tasks of 10 us", Job::lasting([10.0; 16])),
+        ("4 tasks of 1 µs", Job::lasting([1.0; 4])),
+        ("4 tasks of 5 µs", Job::lasting([5.0; 4])),
+        ("16 tasks of 10 µs", Job::lasting([10.0; 16])),
         (
             "64 uneven tasks",
             Job::lasting((0..64).map(|i| 0.5 + f64::from(i * 37 % 64).powi(3) / 13_000.0)),
         ),
     ];
-    for (name, job) in jobs.iter().filter(|(name, _)| wanted(name)) {
-        let mut contenders = vec![Contender::new("spinpark", || run(pool, job))];
+    for (index, (name, job)) in jobs.iter().filter(|(name, _)| wanted(name)).enumerate() {
+        let mut contenders = vec![Contender::new("Spinpark", || run(pool, job))];
         contenders.extend(peers::contenders(options, job)?);
         contenders
             .push(Contender::new("serial", || (0..job.tasks()).for_each(|index| job.task(index))));
         let laps = race(options.rounds, contenders);
         job.check();
-        print(name, &laps);
+        if index == 0 {
+            let names = laps.iter().map(|lap| &*lap.name);
+            table::head(
+                "Microseconds for each job:",
+                once("Job").chain(names).chain(["Speed-up over the fastest peer"]),
+            );
+        }
         let best = fastest(&laps[0], &laps[1..laps.len() - 1]);
-        println!("  against the fastest peer, {}: {:.2}x", best.name, laps[0].speed_up_over(best));
+        let speed_up = format!("{} {}", times(laps[0].speed_up_over(best)), best.name);
+        let durations = laps.iter().map(|lap| micros(lap.median()));
+        table::row(once(name.to_string()).chain(durations).chain([speed_up]));
     }
     let (tiny, medium) = (&jobs[0].1, &jobs[2].1);
+    table::head("The pool in other situations:", ["Situation", "Result"]);
     if wanted("broadcast") {
-        let ours = Contender::new("spinpark", || pool.broadcast(|_| ()));
+        let ours = Contender::new("Spinpark", || pool.broadcast(|_| ()));
         let theirs = peers::fork_union("ForkUnion", options.threads, |pool| {
             drop(pool.for_threads(&|_, _| ()))
         });
-        print("broadcast", &race(options.rounds, vec![ours, theirs]));
+        print("broadcast", &race(options.rounds, vec![theirs, ours]));
     }
     if wanted("after tiny jobs") {
         after_tiny_jobs(options, pool, tiny, medium);
@@ -68,16 +79,11 @@ fn run(pool: &Pool, job: &Job) {
     pool.run(job.tasks(), |index, _| job.task(index));
 }
 
-fn print(title: &str, laps: &[Laps]) {
-    println!("\n{title} (us, and time over the first line's)");
-    for lap in laps {
-        println!(
-            "  {:<20}{:>12.3}{:>9.2}x",
-            lap.name,
-            lap.median() * 1e6,
-            laps[0].speed_up_over(lap)
-        );
-    }
+/// `laps` are a baseline's, and ours.
+fn print(situation: &str, laps: &[Laps]) {
+    let (baseline, ours) = (&laps[0], &laps[1]);
+    let (duration, ratio) = (micros(ours.median()), times(baseline.speed_up_over(ours)));
+    table::row([situation, &format!("{duration} µs, {ratio} the {} time", baseline.name)]);
 }
 
 /// Workers that have learnt to stay away must come back at once.
@@ -94,7 +100,7 @@ fn after_tiny_jobs(options: &Options, pool: &Pool, tiny: &Job, medium: &Job) {
     let steady = Contender::with_burst("steady", || mean_after(medium, 5));
     let after = Contender::with_burst("after tiny jobs", || mean_after(tiny, 1000));
     print(
-        "4 tasks of 5 us, right after 1,000 tiny jobs",
+        "4 tasks of 5 µs, right after 1,000 tiny jobs",
         &race(options.rounds, vec![steady, after]),
     );
 }
@@ -102,17 +108,20 @@ fn after_tiny_jobs(options: &Options, pool: &Pool, tiny: &Job, medium: &Job) {
 /// pool_bench's measures with eight times the threads.
 fn oversubscribed(options: &Options, pool: &Pool, tiny: &Job) -> Result<()> {
     let large = Pool::builder().threads(8 * pool.threads()).build()?;
-    let named = [pool, &large].map(|pool| (format!("{} threads", pool.threads()), pool));
+    let named = [pool, &large].map(|pool| (format!("{}-thread", pool.threads()), pool));
     let contenders = named.iter().map(|(name, pool)| Contender::new(name, || run(pool, tiny)));
     print("oversubscribed: 4 tiny tasks", &race(options.rounds, contenders.collect()));
-    for (m, k, n) in F32_SHAPES {
+    for (m, n, k) in F32_SHAPES {
         let problem = Problem::new(Matrix::new(Format::F32, n, k), m);
         let weights = problem.matrix.pack(pool)?;
         let contenders = named.iter().map(|(name, pool)| {
             let mut trial = problem.trial(&weights);
             Contender::new(name, move || trial.run(*pool))
         });
-        print(&format!("oversubscribed: {m}x{k}x{n}"), &race(options.rounds, contenders.collect()));
+        print(
+            &format!("oversubscribed: {}", table::shape(m, n, k)),
+            &race(options.rounds, contenders.collect()),
+        );
     }
     Ok(())
 }
@@ -135,7 +144,7 @@ fn beside_a_hog(options: &Options, pool: &Pool, job: &Job) {
         hogged(&|| (0..job.tasks()).for_each(|index| job.task(index)))
     });
     let ours = Contender::with_burst("spinpark", || hogged(&|| run(pool, job)));
-    print("16 tasks of 10 us beside a hog", &race(options.rounds, vec![serial, ours]));
+    print("16 tasks of 10 µs beside a hog", &race(options.rounds, vec![serial, ours]));
 }
 
 fn cpu_use(pool: &Pool, tiny: &Job) {
@@ -149,8 +158,10 @@ fn cpu_use(pool: &Pool, tiny: &Job) {
                 }
             })
     };
-    println!("\nCPU use, the caller's sleeping included (% of a core)");
-    println!("  one tiny job every 2 ms: {:.1}", percent(&|| run(pool, tiny)));
-    println!("  no job every 2 ms: {:.1}", percent(&|| ()));
-    println!("  idle: {:.2}", 100.0 * cores_used(|| thread::sleep(Duration::from_secs(1))));
+    let print = |situation: &str, percent: f64| {
+        table::row([situation, &format!("{percent:.2}% of a core")])
+    };
+    print("one tiny job every 2 ms", percent(&|| run(pool, tiny)));
+    print("the caller's sleeping alone", percent(&|| ()));
+    print("idle", 100.0 * cores_used(|| thread::sleep(Duration::from_secs(1))));
 }

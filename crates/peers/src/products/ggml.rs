@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rayon::prelude::*;
 use spinpark_bench::{Matrix, Problem};
 
@@ -16,8 +16,7 @@ type Handle = *mut c_void;
 struct Shim {
     row_size: unsafe extern "C" fn(*const c_char, i64) -> usize,
     quantize_row: unsafe extern "C" fn(*const c_char, *const f32, *mut u8, i64),
-    suits_amx: unsafe extern "C" fn(*const c_char, i64, i64, i64) -> bool,
-    weights: unsafe extern "C" fn(*const c_char, bool, *const u8, i64, i64, i64) -> Handle,
+    weights: unsafe extern "C" fn(*const c_char, *const c_char, *const u8, i64, i64, i64) -> Handle,
     product: unsafe extern "C" fn(Handle, *const f32, i64, *const u32, i64, c_int) -> Handle,
     run: unsafe extern "C" fn(Handle),
     output: unsafe extern "C" fn(Handle, *mut f32),
@@ -33,7 +32,6 @@ impl Shim {
             Ok(Self {
                 row_size: library.function("shim_row_size")?,
                 quantize_row: library.function("shim_quantize_row")?,
-                suits_amx: library.function("shim_suits_amx")?,
                 weights: library.function("shim_weights")?,
                 product: library.function("shim_product")?,
                 run: library.function("shim_run")?,
@@ -58,7 +56,10 @@ struct Ggml {
     threads: usize,
 }
 
-/// `copies` copies of the weights `rows` in the ggml type `name`, without AMX and, if it can, with.
+/// ggml's buffer types, each with kernels of its own, and what they add to a peer's name.
+const BUFFERS: [(&CStr, &str); 3] = [(c"CPU", ""), (c"CPU_REPACK", " repacked"), (c"AMX", " AMX")];
+
+/// As [`peers_of_bytes`], once ggml has quantized the weights `rows`.
 pub fn peers(
     options: &Options,
     name: &CStr,
@@ -66,28 +67,52 @@ pub fn peers(
     rows: &[f32],
     copies: usize,
 ) -> Result<Vec<Peer>> {
-    let shim = Shim::open(options)?;
-    let [experts, n, k] = [matrix.experts, matrix.n, matrix.k].map(|size| size as i64);
-    // SAFETY: every buffer has the size that the shim gave for its shape.
-    unsafe {
+    let (shim, k) = (Shim::open(options)?, matrix.k as i64);
+    // SAFETY: each row of `bytes` has the size that the shim gave.
+    let bytes = unsafe {
         let row_size = (shim.row_size)(name.as_ptr(), k);
-        let mut data = vec![0; matrix.experts * matrix.n * row_size];
-        data.par_chunks_mut(row_size).zip(rows.par_chunks(matrix.k)).for_each(|(out, row)| {
+        let mut bytes = vec![0; matrix.experts * matrix.n * row_size];
+        bytes.par_chunks_mut(row_size).zip(rows.par_chunks(matrix.k)).for_each(|(out, row)| {
             (shim.quantize_row)(name.as_ptr(), row.as_ptr(), out.as_mut_ptr(), k);
         });
-        let peer = |suffix, amx| {
-            let copy = |_| -> Box<dyn Packed> {
-                let weights = (shim.weights)(name.as_ptr(), amx, data.as_ptr(), experts, n, k);
-                Box::new(Ggml { weights: Owned(shim, weights), threads: options.threads })
+        bytes
+    };
+    peers_of_bytes(options, name, matrix, &bytes, copies)
+}
+
+/// `copies` copies of weights of the ggml type `name`, in each buffer type that takes them.
+pub fn peers_of_bytes(
+    options: &Options,
+    name: &CStr,
+    matrix: &Matrix,
+    bytes: &[u8],
+    copies: usize,
+) -> Result<Vec<Peer>> {
+    let shim = Shim::open(options)?;
+    let [experts, n, k] = [matrix.experts, matrix.n, matrix.k].map(|size| size as i64);
+    // SAFETY: the name is a string.
+    let row_size = unsafe { (shim.row_size)(name.as_ptr(), k) };
+    ensure!(
+        bytes.len() == matrix.experts * matrix.n * row_size,
+        "ggml's {name:?} has another size"
+    );
+    let peer = |(buffer, suffix): (&CStr, _)| {
+        let copy = |_| -> Option<Box<dyn Packed>> {
+            // SAFETY: the bytes have the size that the shim gave for their shape.
+            let weights = unsafe {
+                (shim.weights)(name.as_ptr(), buffer.as_ptr(), bytes.as_ptr(), experts, n, k)
             };
-            (format!("ggml {}{suffix}", name.to_string_lossy()), (0..copies).map(copy).collect())
+            if weights.is_null() {
+                return None;
+            }
+            Some(Box::new(Ggml { weights: Owned(shim, weights), threads: options.threads }))
         };
-        let mut peers = vec![peer("", false)];
-        if (shim.suits_amx)(name.as_ptr(), experts, n, k) {
-            peers.push(peer(" AMX", true));
-        }
-        Ok(peers)
-    }
+        Some((
+            format!("ggml {}{suffix}", name.to_string_lossy()),
+            (0..copies).map(copy).collect::<Option<_>>()?,
+        ))
+    };
+    Ok(BUFFERS.into_iter().filter_map(peer).collect())
 }
 
 struct Graph {

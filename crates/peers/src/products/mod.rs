@@ -1,9 +1,11 @@
 //! Our products beside other libraries'.
 
+mod arena;
 mod cortex;
 mod dense;
 mod formats;
 mod ggml;
+mod gguf;
 mod onnx;
 mod onnx_model;
 #[path = "../../../../examples/common/routing.rs"]
@@ -16,15 +18,17 @@ use spinpark_bench::{Format, Limit, Matrix, Problem};
 use spinpark_pool::Pool;
 
 pub use formats::compare_formats;
+pub use gguf::compare_gguf;
 pub use shapes::compare_shapes;
 
 use crate::Options;
 use crate::limits::at_limit;
 use crate::race::{Contender, fastest, geometric_mean, race};
+use crate::table::{self, percent, times};
 
-/// pool_bench's m, k and n.
+/// pool_bench's m, n and k.
 pub const F32_SHAPES: [(usize, usize, usize); 4] =
-    [(60, 1024, 3072), (60, 1024, 1024), (960, 1024, 3072), (960, 2624, 1024)];
+    [(60, 3072, 1024), (60, 1024, 1024), (960, 3072, 1024), (960, 1024, 2624)];
 
 /// A peer's packed weights.
 trait Packed {
@@ -85,9 +89,13 @@ fn check(name: &str, format: Format, product: &mut dyn Product, ours: &[f32]) ->
 
 pub fn compare_f32(options: &Options, pool: &Pool) -> Result<()> {
     let (peak, mut speed_ups) = (Limit::float(), Vec::new());
-    for (m, k, n) in F32_SHAPES {
-        let title = format!("{m}x{k}x{n}");
-        if !title.contains(&options.filter) {
+    table::head(
+        "f32 products:",
+        ["m×n×k", "GFLOP/s", "Of the FMA peak", "Speed-up over the fastest peer"],
+    );
+    for (m, n, k) in F32_SHAPES {
+        let title = table::shape(m, n, k);
+        if !options.wants(&title) {
             continue;
         }
         let problem = Problem::new(Matrix::new(Format::F32, n, k), m);
@@ -108,29 +116,16 @@ pub fn compare_f32(options: &Options, pool: &Pool) -> Result<()> {
         }
         let laps = race(options.rounds, contenders);
         let (peak, ours, best) = (&laps[0], &laps[1], fastest(&laps[1], &laps[2..]));
-        println!("\n{title} (GFLOP/s, and time over ours)");
-        for lap in &laps {
-            println!(
-                "  {:<20}{:>8.1}{:>9.2}x",
-                lap.name,
-                problem.operations() / lap.median() / 1e9,
-                ours.speed_up_over(lap)
-            );
-        }
-        println!(
-            "  against the fastest peer, {}: {:.2}x; {:.0}% of the peak; packed size {:.3}x the input's",
-            best.name,
-            ours.speed_up_over(best),
-            100.0 * ours.speed_up_over(peak),
-            weights.packed_bytes() as f64 / (4 * n * k) as f64,
-        );
+        table::row([
+            title,
+            format!("{:.0}", problem.operations() / ours.median() / 1e9),
+            percent(ours.speed_up_over(peak)),
+            format!("{} {}", times(ours.speed_up_over(best)), best.name),
+        ]);
         speed_ups.push(ours.speed_up_over(best));
     }
     if !speed_ups.is_empty() {
-        println!(
-            "\nf32, geometric mean against the fastest peer: {:.2}x",
-            geometric_mean(&speed_ups)
-        );
+        table::row(["geometric mean", "", "", &times(geometric_mean(&speed_ups))]);
     }
     Ok(())
 }

@@ -12,7 +12,8 @@ use spinpark_pool::{Executor, Pool, Serial};
 use super::onnx::Onnx;
 use super::{Packed, Peer, check, dense, floats, ggml, onnx_model};
 use crate::Options;
-use crate::race::{Contender, Laps, fastest, geometric_mean, let_workers_sleep, race_until};
+use crate::race::{Contender, Laps, fastest, geometric_mean, least, let_workers_sleep, race_until};
+use crate::table::{self, micros, percent, times};
 
 const GROUP: usize = 64;
 const CLASSES: [(&str, Format, Precision); 3] = [
@@ -142,43 +143,64 @@ pub fn compare_shapes(options: &Options, pool: &Pool) -> Result<()> {
     } else {
         options.shape.clone()
     };
-    println!(
-        "\nm x n x k: our microseconds, share of the multiplier's peak, and speed-ups over our own single thread and the fastest peer"
+    table::head(
+        "Each shape:",
+        [
+            "Weights",
+            "m×n×k",
+            "µs",
+            "Of the multiplier's peak",
+            "Speed-up over our one thread",
+            "Speed-up over the fastest peer",
+        ],
     );
-    for (class, format, precision) in
-        CLASSES.into_iter().filter(|(class, ..)| class.contains(&options.filter))
+    let mut summaries = Vec::new();
+    for (class, format, precision) in CLASSES.into_iter().filter(|(class, ..)| options.wants(class))
     {
         let mut outcomes = Vec::new();
         for &[m, n, k] in &shapes {
             let k = if precision == Precision::Int8 { k.next_multiple_of(GROUP) } else { k };
             let problem = Problem::new(Matrix::new(format, n, k), m).precision(precision);
             let outcome = compare(options, pool, &problem)?;
-            println!(
-                "  {class} {:<18}{:>12.2}{:>5.0}%{:>7.3}x{:>7.3}x {}",
-                format!("{m}x{n}x{k}"),
-                outcome.seconds * 1e6,
-                outcome.share_of_peak * 100.0,
-                outcome.over_one_thread,
-                outcome.over_peer,
-                outcome.peer
-            );
+            table::row([
+                class.into(),
+                table::shape(m, n, k),
+                micros(outcome.seconds),
+                percent(outcome.share_of_peak),
+                times(outcome.over_one_thread),
+                format!("{} {}", times(outcome.over_peer), outcome.peer),
+            ]);
             outcomes.push(outcome);
         }
-        summarise(class, &outcomes);
+        summaries.push(summary(class, pool.threads(), &outcomes));
     }
+    table::head(
+        format_args!("All {} shapes:", shapes.len()),
+        [
+            "Weights",
+            "Threads",
+            "Ahead of the fastest peer on",
+            "At 90% of the peak on others",
+            "Geometric mean",
+            "Least",
+            "Least speed-up over our one thread",
+        ],
+    );
+    summaries.into_iter().for_each(table::row);
     Ok(())
 }
 
-fn summarise(class: &str, outcomes: &[Outcome]) {
-    let count = |keep: fn(&&Outcome) -> bool| outcomes.iter().filter(keep).count();
-    let least = |of: fn(&Outcome) -> f64| outcomes.iter().map(of).fold(f64::INFINITY, f64::min);
-    println!(
-        "{class}: ahead on {} of {}, and at 90% of the peak on {} more; geometric mean {:.2}x, least {:.2}x; at least {:.2}x one thread",
+fn summary(class: &str, threads: usize, outcomes: &[Outcome]) -> [String; 7] {
+    let count = |keep: fn(&&Outcome) -> bool| outcomes.iter().filter(keep).count().to_string();
+    let all = |of: fn(&Outcome) -> f64| outcomes.iter().map(of).collect::<Vec<_>>();
+    let over_peers = all(|outcome| outcome.over_peer);
+    [
+        class.into(),
+        threads.to_string(),
         count(|outcome| outcome.over_peer > 1.0),
-        outcomes.len(),
         count(|outcome| outcome.over_peer <= 1.0 && outcome.share_of_peak >= 0.9),
-        geometric_mean(&outcomes.iter().map(|outcome| outcome.over_peer).collect::<Vec<_>>()),
-        least(|outcome| outcome.over_peer),
-        least(|outcome| outcome.over_one_thread),
-    );
+        times(geometric_mean(&over_peers)),
+        times(least(&over_peers)),
+        times(least(&all(|outcome| outcome.over_one_thread))),
+    ]
 }
