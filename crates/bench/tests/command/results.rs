@@ -44,7 +44,10 @@ fn stored_inputs_give_the_stored_results() {
     {
         folder.run(&format!("{arguments} -o new.csv"));
         for column in ["name", "spec", "status", "reason"] {
-            assert_eq!(folder.column("new.csv", column), folder.column(file, column));
+            // The stored files are from before there were other quantized formats.
+            let stored = folder.column(file, column).into_iter();
+            let stored = stored.map(|cell| cell.replace("affine or ternary", "quantized"));
+            assert_eq!(folder.column("new.csv", column), Vec::from_iter(stored));
         }
         assert!(!folder.run(&format!("diff {file} new.csv")).contains("missing"));
     }
