@@ -1,8 +1,7 @@
 //! Activation functions, built from exactly rounded operations so that every CPU agrees.
 
-use std::f32::consts::LOG2_E;
-
 use crate::isa::Simd;
+use crate::math::{exp, polynomial};
 
 /// A function that [`Gemm::activation`](crate::Gemm::activation) applies to each output, after the
 /// bias. A NaN stays a NaN.
@@ -70,34 +69,4 @@ fn normal_cdf<S: Simd>(s: S, v: S::F32) -> S::F32 {
     let tail = s.mul(s.mul(t, polynomial(s, t, P)), bell);
     let tail = s.if_less(end, size, s.splat(0.0), tail);
     s.if_less(v, s.splat(0.0), tail, s.sub(one, tail))
-}
-
-/// `2ⁿ · exp(r)` with `|r| ≤ ln 2 / 2`. It is infinite above about 88.4, and stops falling at −87,
-/// short of the subnormals.
-#[inline(always)]
-fn exp<S: Simd>(s: S, v: S::F32) -> S::F32 {
-    // Adding this rounds to a whole number, and leaves it in the low bits as an f32 exponent.
-    const TO_EXPONENT: f32 = 12_582_912.0 + 127.0;
-    // ln 2 in two parts, the first so short that n times it is exact.
-    const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
-    // A minimax fit, to a relative error of 3e-9.
-    const P: [f32; 7] =
-        [1.0, 1.0, 0.499_999_94, 0.166_665_21, 0.041_668_39, 0.008_368_718, 0.001_381_461_2];
-    let (low, high) = (s.splat(-87.0), s.splat(89.0));
-    let v = s.if_less(v, low, low, v);
-    let v = s.if_less(high, v, high, v);
-    let exponent = s.mul_add(v, s.splat(LOG2_E), s.splat(TO_EXPONENT));
-    let minus_n = s.sub(s.splat(TO_EXPONENT), exponent);
-    let r = s.mul_add(minus_n, s.splat(LN_2[1]), s.mul_add(minus_n, s.splat(LN_2[0]), v));
-    s.mul(polynomial(s, r, P), s.as_float(s.shift_left(s.as_words(exponent), 23)))
-}
-
-/// The coefficients are in order of rising power.
-#[inline(always)]
-fn polynomial<S: Simd, const N: usize>(s: S, v: S::F32, coefficients: [f32; N]) -> S::F32 {
-    let mut sum = s.splat(coefficients[N - 1]);
-    for power in (0..N - 1).rev() {
-        sum = s.mul_add(sum, v, s.splat(coefficients[power]));
-    }
-    sum
 }

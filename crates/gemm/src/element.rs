@@ -5,8 +5,8 @@ use std::fmt::Debug;
 
 use half::{bf16, f16};
 
-use crate::isa::Simd;
-use crate::line::{LANES, Plain};
+use crate::isa::{Cpu, Simd, vectorised};
+use crate::line::{LANES, Line, Plain};
 
 /// A type that weights, `x`, `y` and the bias can have: `f32`, [`f16`](struct@f16) or [`bf16`].
 /// Only this crate can implement it.
@@ -157,6 +157,24 @@ pub(crate) trait Float: Element + Plain {
     fn narrow(value: f32) -> Self;
     fn load<S: Simd>(s: S, values: &[Self; LANES]) -> S::F32;
     fn store<S: Simd>(s: S, vector: S::F32) -> [Self; LANES];
+
+    fn erased(values: &[Self]) -> Floats<'_> {
+        Self::erase(values)
+    }
+
+    /// Rounds the start of `lines` to `out`.
+    #[inline(never)]
+    fn narrow_row(cpu: Cpu, lines: &[Line], out: &mut [Self]) {
+        let (whole, rest) = out.as_chunks_mut();
+        vectorised!(s = cpu => {
+            for (out, line) in whole.iter_mut().zip(lines) {
+                *out = Self::store(s, s.as_float(s.words(line)));
+            }
+            if !rest.is_empty() {
+                rest.copy_from_slice(&Self::store(s, s.as_float(s.words(&lines[whole.len()])))[..rest.len()]);
+            }
+        });
+    }
 
     #[inline(always)]
     fn load_padded<S: Simd>(s: S, values: &[Self]) -> S::F32 {

@@ -24,6 +24,7 @@
 #![allow(clippy::needless_range_loop)]
 
 mod activation;
+mod attention;
 mod driver;
 mod element;
 mod encoding;
@@ -34,11 +35,13 @@ mod isa;
 mod layout;
 mod line;
 mod lines;
+mod math;
 mod pages;
 mod panels;
 mod quantize;
 mod ranges;
 mod read;
+mod rowwise;
 mod selection;
 mod shape;
 mod tile;
@@ -47,6 +50,7 @@ mod unroll;
 mod weights;
 
 pub use activation::Activation;
+pub use attention::{Attention, Heads, KvCache};
 pub use driver::release_workspace;
 pub use element::{Dtype, Element};
 pub use error::Error;
@@ -55,4 +59,5 @@ pub use gemm::{Gemm, Precision};
 pub use half;
 pub use isa::Isa;
 pub use quantize::{Quantized, Quantizer};
+pub use rowwise::{Pairing, RowOp};
 pub use weights::{Packer, Weights};

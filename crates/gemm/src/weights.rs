@@ -8,7 +8,7 @@ use crate::element::{Dtype, Element};
 use crate::encoding::{Coding, Encoding, Scaling};
 use crate::error::Error;
 use crate::format::{Dense, Format, Pack, Panel, Source};
-use crate::isa::{Cpu, Isa, Simd, with_simd};
+use crate::isa::{Isa, Simd, with_simd};
 use crate::line::LANES;
 use crate::lines::Lines;
 use crate::panels::{Geometry, Panels};
@@ -210,8 +210,7 @@ impl Packer {
     }
 
     fn empty(&self) -> Result<Weights, Error> {
-        let isa = self.isa.map_or_else(Isa::selected, Ok)?;
-        let cpu = Cpu::new(isa, !self.no_dot_instructions).ok_or(Error::Unavailable(isa))?;
+        let (isa, cpu) = Isa::chosen(self.isa, !self.no_dot_instructions)?;
         Ok(Weights {
             isa,
             format: Format::F32,

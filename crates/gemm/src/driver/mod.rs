@@ -18,7 +18,7 @@ mod workspace;
 use spinpark_pool::{Executor, FloatMode, Serial};
 
 pub(crate) use method::Method;
-pub(crate) use output::Output;
+pub(crate) use output::{Output, Rows};
 pub use workspace::release_workspace;
 
 use crate::activation::Activation;
@@ -33,12 +33,12 @@ use crate::ranges::ranges;
 use crate::tile::TileSet;
 use capped::Capped;
 use method::Reading;
-use output::Rows;
+
 use plan::{Plan, Problem, Task};
 
 use task::SCRATCH_LINES;
 use walk::Walk;
-use workspace::Workspace;
+pub(crate) use workspace::Workspace;
 
 /// Up to this many rows times panels times k, about a microsecond, planning would take as long.
 const MAX_UNPLANNED_WORK: usize = 4096;

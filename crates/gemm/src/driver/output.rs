@@ -46,7 +46,7 @@ pub(crate) struct Rows<'a, T> {
 unsafe impl<T: Send> Sync for Rows<'_, T> {}
 
 impl<'a, T> Rows<'a, T> {
-    pub(super) fn new(y: &'a mut [T], stride: usize) -> Self {
+    pub(crate) fn new(y: &'a mut [T], stride: usize) -> Self {
         Self { start: y.as_mut_ptr(), len: y.len(), stride, shared: false, borrow: PhantomData }
     }
 
@@ -59,7 +59,7 @@ impl<'a, T> Rows<'a, T> {
     /// # Safety
     /// No other borrow of these elements is alive.
     #[inline(always)]
-    pub(super) unsafe fn part(&self, row: usize, columns: Range<usize>) -> &'a mut [T] {
+    pub(crate) unsafe fn part(&self, row: usize, columns: Range<usize>) -> &'a mut [T] {
         let offset = row * self.stride + columns.start;
         assert!(offset + columns.len() <= self.len);
         // SAFETY: the part is in bounds, and exclusive.

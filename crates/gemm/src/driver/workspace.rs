@@ -16,12 +16,12 @@ use crate::line::Line;
 const MAX_KEPT: usize = 512;
 
 #[derive(Default)]
-pub(super) struct Workspace {
+pub(crate) struct Workspace {
     pub(super) routing: Routing,
     pub(super) grids: Vec<Grid>,
     pub(super) prepared: Vec<Line>,
-    pub(super) span_sums: Vec<Line>,
-    pub(super) scratch: Scratch<Line>,
+    pub(crate) span_sums: Vec<Line>,
+    pub(crate) scratch: Scratch<Line>,
 }
 
 /// Nobody waits for the lock, so a product inside a product, or in a forked child, cannot hang.
@@ -47,7 +47,7 @@ impl Slot {
 }
 
 impl Workspace {
-    pub(super) fn with<R>(product: impl FnOnce(&mut Self) -> R) -> R {
+    pub(crate) fn with<R>(product: impl FnOnce(&mut Self) -> R) -> R {
         let claim = |index: usize| SLOTS[index].claim().inspect(|_| LAST_USED.set(index));
         let mut slot = claim(LAST_USED.get()).or_else(|| (0..MAX_KEPT).find_map(claim));
         let mut own = None;

@@ -1,11 +1,10 @@
 //! Dense matrices, in either order and with any stride.
 
 use super::{Format, Pack, Panel};
-use crate::element::{Element, Floats, typed};
+use crate::element::{Element, Floats};
 use crate::encoding::Encoding;
 use crate::error::Error;
-use crate::layout::DenseLayout;
-use crate::line::{LANES, cast_mut};
+use crate::layout::{pack_columns, pack_rows};
 use crate::shape::{Matrix, Shape, product};
 
 /// Unpacked f32, f16 or bf16 weights. They are packed in their own type.
@@ -47,46 +46,6 @@ impl<'a> Dense<'a> {
     pub fn experts(self, experts: usize) -> Self {
         Self { shape: Shape { experts, ..self.shape }, ..self }
     }
-
-    fn pack_rows<T: DenseLayout>(&self, data: &[T], panel: Panel<'_>) {
-        let Shape { n, k, .. } = self.shape;
-        let stride = self.stride.unwrap_or(k);
-        let data = &data[(panel.expert * n + panel.columns.start) * stride..];
-        // A square at a time, so that both sides of the transposition stay in L1.
-        let (squares, rest) = cast_mut::<_, T>(panel.lines).split_at_mut(k / LANES * LANES * LANES);
-        let squares = squares.as_chunks_mut::<{ LANES * LANES }>().0;
-        for (index, square) in squares.iter_mut().enumerate() {
-            for column in 0..panel.columns.len().min(LANES) {
-                let row = &data[column * stride + index * LANES..][..LANES];
-                for k in 0..LANES {
-                    square[T::position(k, column)] = row[k];
-                }
-            }
-        }
-        for column in 0..panel.columns.len() {
-            let row = &data[column * stride..][k / LANES * LANES..k];
-            for (k, &weight) in row.iter().enumerate() {
-                rest[T::position(k, column)] = weight;
-            }
-        }
-    }
-
-    fn pack_columns<T: DenseLayout>(&self, data: &[T], panel: Panel<'_>) {
-        let Shape { n, k, .. } = self.shape;
-        let stride = self.stride.unwrap_or(n);
-        let data = &data[panel.expert * k * stride + panel.columns.start..];
-        for (index, line) in panel.lines.iter_mut().enumerate() {
-            let line = cast_mut::<_, T>(std::slice::from_mut(line));
-            for part in 0..T::PER_LINE.min(k - index * T::PER_LINE) {
-                let row = &data[(index * T::PER_LINE + part) * stride..][..panel.columns.len()];
-                let place = |(column, &weight)| line[T::position(part, column)] = weight;
-                match row.first_chunk::<LANES>() {
-                    Some(whole) => whole.iter().enumerate().for_each(place),
-                    None => row.iter().enumerate().for_each(place),
-                }
-            }
-        }
-    }
 }
 
 impl Pack for Dense<'_> {
@@ -99,9 +58,26 @@ impl Pack for Dense<'_> {
     }
 
     fn pack(&self, panel: Panel<'_>) {
-        typed!(Floats(data) = self.data => match self.transposed {
-            false => self.pack_rows(data, panel),
-            true => self.pack_columns(data, panel),
-        });
+        let (Shape { n, k, .. }, Panel { geometry, expert, columns, lines, .. }) =
+            (self.shape, panel);
+        let (stride, size) =
+            (self.stride.unwrap_or(if self.transposed { n } else { k }), (columns.len(), k));
+        let from = |start: usize| self.data.slice(start..self.data.len());
+        match self.transposed {
+            false => pack_rows(
+                geometry.cpu,
+                from((expert * n + columns.start) * stride),
+                stride,
+                size,
+                lines,
+            ),
+            true => pack_columns(
+                geometry.cpu,
+                from(expert * k * stride + columns.start),
+                stride,
+                size,
+                lines,
+            ),
+        }
     }
 }

@@ -87,6 +87,8 @@ unsafe impl Simd for Avx2 {
         fn or(a: I32, b: I32) -> I32 { _mm256_or_si256(a, b) }
         fn shift_left(a: I32; bits: u32) -> I32 { _mm256_sllv_epi32(a, _mm256_set1_epi32(bits as i32)) }
         fn shift_right(a: I32; bits: u32) -> I32 { _mm256_srlv_epi32(a, _mm256_set1_epi32(bits as i32)) }
+        fn zip_low(a: I32, b: I32) -> I32 { _mm256_unpacklo_epi32(a, b) }
+        fn zip_high(a: I32, b: I32) -> I32 { _mm256_unpackhi_epi32(a, b) }
         fn max_word(a: I32, b: I32) -> I32 { _mm256_max_epu32(a, b) }
         fn to_float(a: I32) -> F32 { _mm256_cvtepi32_ps(a) }
         fn pick(four: F32, index: I32) -> F32 { _mm256_permutevar_ps(four, index) }

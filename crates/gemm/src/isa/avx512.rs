@@ -105,6 +105,8 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
         fn or(a: I32, b: I32) -> I32 { _mm512_or_si512(a, b) }
         fn shift_left(a: I32; bits: u32) -> I32 { _mm512_sllv_epi32(a, _mm512_set1_epi32(bits as i32)) }
         fn shift_right(a: I32; bits: u32) -> I32 { _mm512_srlv_epi32(a, _mm512_set1_epi32(bits as i32)) }
+        fn zip_low(a: I32, b: I32) -> I32 { _mm512_unpacklo_epi32(a, b) }
+        fn zip_high(a: I32, b: I32) -> I32 { _mm512_unpackhi_epi32(a, b) }
         fn max_word(a: I32, b: I32) -> I32 { _mm512_max_epu32(a, b) }
         fn to_float(a: I32) -> F32 { _mm512_cvtepi32_ps(a) }
         fn pick(four: F32, index: I32) -> F32 { _mm512_permutevar_ps(four, index) }

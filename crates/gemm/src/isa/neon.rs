@@ -81,6 +81,8 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
         fn or(a: I32, b: I32) -> I32 { vorrq_u32(a, b) }
         fn shift_left(a: I32; bits: u32) -> I32 { vshlq_u32(a, vdupq_n_s32(bits as i32)) }
         fn shift_right(a: I32; bits: u32) -> I32 { vshlq_u32(a, vdupq_n_s32(-(bits as i32))) }
+        fn zip_low(a: I32, b: I32) -> I32 { vzip1q_u32(a, b) }
+        fn zip_high(a: I32, b: I32) -> I32 { vzip2q_u32(a, b) }
         fn max_word(a: I32, b: I32) -> I32 { vmaxq_u32(a, b) }
         fn to_float(a: I32) -> F32 { vcvtq_f32_s32(vreinterpretq_s32_u32(a)) }
         fn pick(four: F32, index: I32) -> F32 {

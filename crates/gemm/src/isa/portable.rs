@@ -81,6 +81,14 @@ unsafe impl Simd for Portable {
         from_fn(|lane| a[lane].mul_add(b[lane], c[lane]))
     }
 
+    fn zip_low(self, a: Self::I32, b: Self::I32) -> Self::I32 {
+        from_fn(|lane| [a, b][lane % 2][lane / 4 * 4 + lane % 4 / 2])
+    }
+
+    fn zip_high(self, a: Self::I32, b: Self::I32) -> Self::I32 {
+        from_fn(|lane| [a, b][lane % 2][lane / 4 * 4 + lane % 4 / 2 + 2])
+    }
+
     fn pick(self, four: Self::F32, index: Self::I32) -> Self::F32 {
         index.map(|index| four[index as usize % 4])
     }

@@ -91,6 +91,10 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync + 'static {
     /// Replaces each byte, which is below 16, with its entry in `table`.
     fn look_up(self, bytes: Self::I32, table: [u8; 16]) -> Self::I32;
 
+    /// In each quarter, the first two lanes of `a` and `b` in turn.
+    fn zip_low(self, a: Self::I32, b: Self::I32) -> Self::I32;
+    /// The same for the last two.
+    fn zip_high(self, a: Self::I32, b: Self::I32) -> Self::I32;
     /// Picks from `four`, which repeats four floats, by each lane's lowest two bits.
     fn pick(self, four: Self::F32, index: Self::I32) -> Self::F32;
 

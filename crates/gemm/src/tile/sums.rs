@@ -44,6 +44,20 @@ impl<'a> Sums<'a> {
         }
     }
 
+    /// Row `r` of panel `p` is line `r · stride + p`.
+    #[inline(always)]
+    pub(crate) fn in_matrix(
+        lines: &'a mut [Line],
+        rows: usize,
+        panels: usize,
+        stride: usize,
+    ) -> Self {
+        assert!(panels <= stride);
+        let start = lines[..(rows - 1) * stride + panels].as_mut_ptr().cast();
+        // SAFETY: the rows are within `lines`, which is borrowed for `'a`.
+        unsafe { Self::in_rows(start, rows, panels * LANES, stride * LANES, false) }
+    }
+
     /// # Safety
     /// For `'a`, nothing else uses `columns` floats in each of `rows` rows that are `row_stride` apart.
     #[inline(always)]

@@ -1,0 +1,202 @@
+//! Sharing attention among threads: by heads and rows, or for few of those by blocks of keys.
+
+use std::ops::Range;
+
+use spinpark_pool::{Executor, FloatMode, Serial};
+
+use super::Attention;
+use super::block::{BLOCK, Rows, TASK_ROWS};
+use super::softmax::{self, HEAD_LINES};
+use crate::driver::{self, Output, Workspace};
+use crate::element::{Float, typed};
+use crate::error::Error;
+use crate::isa::{Cpu, Simd, vectorised};
+use crate::layout::widen_row;
+use crate::line::{LANES, Line, Strided, cast};
+use crate::lines::lengthen;
+use crate::math::load;
+use crate::ranges::{Cut, ranges};
+
+/// Fewer multiplications take about as long as handing them to another thread.
+const MIN_SHARED_WORK: usize = 1 << 18;
+
+/// Causal tasks differ in length, and this many even out.
+const TASKS_PER_THREAD: usize = 4;
+
+/// With fewer rows a task would mostly pack keys.
+const MIN_TASK_ROWS: usize = 24;
+
+impl Attention<'_> {
+    pub(super) fn run_tasks(
+        &self,
+        cpu: Cpu,
+        executor: &dyn Executor,
+        y: Output<'_>,
+    ) -> Result<(), Error> {
+        let (heads, len, blocks) =
+            (self.keys.heads, self.queries.tokens * self.group(), self.keys.tokens.div_ceil(BLOCK));
+        let work = [len + 2, self.keys.tokens, self.keys.size + self.values.size]
+            .into_iter()
+            .fold(heads, usize::saturating_mul);
+        let executor: &dyn Executor = if work < MIN_SHARED_WORK { &Serial } else { executor };
+        let threads = executor.concurrency().min(executor.threads()).max(1);
+        let wanted = if threads == 1 { 1 } else { (TASKS_PER_THREAD * threads).div_ceil(heads) };
+        let rows = Cut {
+            len,
+            unit: 1,
+            parts: wanted.min(len / MIN_TASK_ROWS).max(len.div_ceil(TASK_ROWS)),
+        };
+        let parts = if len < 2 * MIN_TASK_ROWS && !heads.is_multiple_of(threads) {
+            wanted.min(blocks).max(1)
+        } else {
+            1
+        };
+        let (keys, lines, mode) = (
+            Cut { len: self.keys.tokens, unit: BLOCK, parts },
+            self.summary_lines(),
+            FloatMode::current(),
+        );
+        let scratch_lines = TASK_ROWS.min(len) * (self.query_lines() + lines) + self.block_lines();
+
+        Workspace::with(|Workspace { scratch, span_sums: by_block, .. }| {
+            scratch.try_reserve(executor.threads(), scratch_lines)?;
+            if keys.parts == 1 {
+                // The last rows see the most keys, so they go first.
+                scratch.run(executor, heads * rows.parts, scratch_lines, |index, scratch| {
+                    mode.run(|| {
+                        let (head, rows) =
+                            (index / rows.parts, rows.part(rows.parts - 1 - index % rows.parts));
+                        let (summaries, scratch) = scratch.split_at_mut(rows.len() * lines);
+                        self.start(head, rows.clone(), summaries);
+                        self.summarise(
+                            cpu,
+                            (head, rows.clone()),
+                            0..keys.len,
+                            scratch,
+                            &mut |_, first, block| {
+                                merge_all(cpu, &mut summaries[first * lines..], block, lines);
+                            },
+                        );
+                        // SAFETY: no other task has these rows of this head.
+                        unsafe { self.finish(cpu, head, rows, summaries, y) };
+                    })
+                });
+                return Ok(());
+            }
+
+            // The sizes are doubled as they grow, so that a growing cache seldom allocates.
+            lengthen(by_block, heads * blocks.next_power_of_two() * len * lines)?;
+            let shared = driver::Rows::new(by_block, len * lines);
+            scratch.run(executor, heads * keys.parts, scratch_lines, |index, scratch| {
+                mode.run(|| {
+                    let (head, keys) = (index / keys.parts, keys.part(index % keys.parts));
+                    // SAFETY: no other task has these blocks of this head, and one borrow ends before the next.
+                    let of_block = |block: usize| unsafe {
+                        shared.part(head * blocks + block, 0..len * lines)
+                    };
+                    for block in keys.start / BLOCK..keys.end.div_ceil(BLOCK) {
+                        of_block(block)
+                            .chunks_mut(lines)
+                            .for_each(|summary| softmax::start(summary, None));
+                    }
+                    self.summarise(
+                        cpu,
+                        (head, 0..len),
+                        keys,
+                        scratch,
+                        &mut |block, first, summaries| {
+                            of_block(block)[first * lines..][..summaries.len()]
+                                .copy_from_slice(summaries);
+                        },
+                    );
+                })
+            });
+            let by_block = &by_block[..];
+            scratch.run(executor, heads * len, lines, |index, summary| {
+                mode.run(|| {
+                    let (head, row) = (index / len, index % len);
+                    self.start(head, row..row + 1, summary);
+                    for block in 0..blocks {
+                        merge_all(
+                            cpu,
+                            summary,
+                            &by_block[((head * blocks + block) * len + row) * lines..][..lines],
+                            lines,
+                        );
+                    }
+                    // SAFETY: no other task has this row of this head.
+                    unsafe { self.finish(cpu, head, row..row + 1, summary, y) };
+                })
+            });
+            Ok(())
+        })
+    }
+
+    fn query_lines(&self) -> usize {
+        self.keys.size.div_ceil(LANES) | 1
+    }
+
+    /// A row's token, and its query head.
+    fn query(&self, head: usize, row: usize) -> (usize, usize) {
+        (row / self.group(), head * self.group() + row % self.group())
+    }
+
+    fn start(&self, head: usize, rows: Range<usize>, summaries: &mut [Line]) {
+        for (row, summary) in rows.zip(summaries.chunks_mut(self.summary_lines())) {
+            softmax::start(summary, self.sinks.map(|sinks| sinks.get(self.query(head, row).1)));
+        }
+    }
+
+    /// Calls `take(block, first row, summaries)` for each block of `keys`, in order.
+    fn summarise(
+        &self,
+        cpu: Cpu,
+        (head, rows): (usize, Range<usize>),
+        keys: Range<usize>,
+        scratch: &mut [Line],
+        take: &mut dyn FnMut(usize, usize, &[Line]),
+    ) {
+        let (queries, spare) = scratch.split_at_mut(rows.len() * self.query_lines());
+        for (row, out) in rows.clone().zip(queries.chunks_mut(self.query_lines())) {
+            let ((token, head), out) =
+                (self.query(head, row), &mut out[..self.keys.size.div_ceil(LANES)]);
+            widen_row(cpu, self.queries.vector(token, head), out);
+            vectorised!(s = cpu => for line in out {
+                *line = s.to_line(s.mul(load(s, line), s.splat(self.scale)));
+            });
+        }
+        let queries = Strided { data: cast(queries), stride: self.query_lines() * LANES };
+        let rows = Rows { attention: self, cpu, head, rows, queries };
+        for keys in ranges(keys, BLOCK) {
+            let block = keys.start / BLOCK;
+            rows.summarise(keys, spare, &mut |first, summaries| take(block, first, summaries));
+        }
+    }
+
+    /// # Safety
+    /// Nothing else is using these rows of `y`.
+    unsafe fn finish(
+        &self,
+        cpu: Cpu,
+        head: usize,
+        rows: Range<usize>,
+        summaries: &mut [Line],
+        y: Output<'_>,
+    ) {
+        for (row, summary) in rows.zip(summaries.chunks_mut(self.summary_lines())) {
+            let (token, head) = self.query(head, row);
+            vectorised!(s = cpu => softmax::finish(s, summary));
+            typed!(Output(y) = &y => {
+                // SAFETY: as the caller promises.
+                let out = unsafe { y.part(token * self.queries.heads + head, 0..self.values.size) };
+                Float::narrow_row(cpu, &summary[HEAD_LINES..], out);
+            });
+        }
+    }
+}
+
+fn merge_all(cpu: Cpu, summaries: &mut [Line], block: &[Line], lines: usize) {
+    vectorised!(s = cpu => for row in ranges(0..block.len(), lines) {
+        softmax::merge(s, &mut summaries[row.clone()], &block[row]);
+    });
+}

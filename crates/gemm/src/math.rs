@@ -1,0 +1,87 @@
+//! Functions of vectors, built from exactly rounded operations so that every CPU agrees.
+
+use std::f32::consts::LOG2_E;
+
+use crate::isa::Simd;
+use crate::line::{LANES, Line};
+
+#[inline(always)]
+pub(crate) fn load<S: Simd>(s: S, line: &Line) -> S::F32 {
+    s.as_float(s.words(line))
+}
+
+/// The sum of the lanes: the upper half is added to the lower until one is left.
+#[inline(always)]
+pub(crate) fn total<S: Simd>(s: S, v: S::F32) -> f32 {
+    fold(s.to_array(v), |a, b| a + b)
+}
+
+/// The largest lane, of which none is NaN.
+#[inline(always)]
+pub(crate) fn largest<S: Simd>(s: S, v: S::F32) -> f32 {
+    fold(s.to_array(v), |a, b| if a < b { b } else { a })
+}
+
+#[inline(always)]
+fn fold(mut lanes: [f32; LANES], combine: impl Fn(f32, f32) -> f32) -> f32 {
+    for half in [8, 4, 2, 1] {
+        for lane in 0..half {
+            lanes[lane] = combine(lanes[lane], lanes[lane + half]);
+        }
+    }
+    lanes[0]
+}
+
+/// `exp` of at most 0, for a softmax. Below −60 it is 0, so that its products are not subnormal.
+#[inline(always)]
+pub(crate) fn falling_exp<S: Simd>(s: S, v: S::F32) -> S::F32 {
+    let end = s.splat(-60.0);
+    s.if_less(v, end, s.splat(0.0), exp_within(s, s.if_less(v, end, end, v)))
+}
+
+#[inline(always)]
+pub(crate) fn tanh<S: Simd>(s: S, v: S::F32) -> S::F32 {
+    // Near 0 the quotient cancels, and the series takes over.
+    const SERIES: [f32; 5] = [1.0, -1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0, 62.0 / 2835.0];
+    let one = s.splat(1.0);
+    let quotient = s.sub(one, s.div(s.splat(2.0), s.add(exp(s, s.add(v, v)), one)));
+    s.if_less(s.abs(v), s.splat(0.3), s.mul(v, polynomial(s, s.mul(v, v), SERIES)), quotient)
+}
+
+/// It is infinite above about 88.4, and stops falling at −87, short of the subnormals.
+#[inline(always)]
+pub(crate) fn exp<S: Simd>(s: S, v: S::F32) -> S::F32 {
+    let (low, high) = (s.splat(-87.0), s.splat(89.0));
+    let v = s.if_less(v, low, low, v);
+    exp_within(s, s.if_less(high, v, high, v))
+}
+
+/// `2ⁿ · exp(r)` with `|r| ≤ ln 2 / 2`.
+#[inline(always)]
+fn exp_within<S: Simd>(s: S, v: S::F32) -> S::F32 {
+    // Adding this rounds to a whole number, and leaves it in the low bits as an f32 exponent.
+    const TO_EXPONENT: f32 = 12_582_912.0 + 127.0;
+    // ln 2 in two parts, the first so short that n times it is exact.
+    const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+    // A minimax fit, to a relative error of 3e-9.
+    const P: [f32; 7] =
+        [1.0, 1.0, 0.499_999_94, 0.166_665_21, 0.041_668_39, 0.008_368_718, 0.001_381_461_2];
+    let exponent = s.mul_add(v, s.splat(LOG2_E), s.splat(TO_EXPONENT));
+    let minus_n = s.sub(s.splat(TO_EXPONENT), exponent);
+    let r = s.mul_add(minus_n, s.splat(LN_2[1]), s.mul_add(minus_n, s.splat(LN_2[0]), v));
+    s.mul(polynomial(s, r, P), s.as_float(s.shift_left(s.as_words(exponent), 23)))
+}
+
+/// The coefficients are in order of rising power.
+#[inline(always)]
+pub(crate) fn polynomial<S: Simd, const N: usize>(
+    s: S,
+    v: S::F32,
+    coefficients: [f32; N],
+) -> S::F32 {
+    let mut sum = s.splat(coefficients[N - 1]);
+    for power in (0..N - 1).rev() {
+        sum = s.mul_add(sum, v, s.splat(coefficients[power]));
+    }
+    sum
+}
