@@ -35,7 +35,7 @@ enum spinpark_status
   SPINPARK_NULL_POINTER = 1,
   // A size, an option or an element cannot be used.
   SPINPARK_INVALID_ARGUMENT = 2,
-  // This CPU lacks the instruction set, or this version an option.
+  // This CPU lacks the instruction set, or this version an option or a type.
   SPINPARK_UNSUPPORTED = 3,
   // The system would not start or pin a thread.
   SPINPARK_SYSTEM_ERROR = 4,
@@ -134,7 +134,7 @@ typedef uint32_t spinpark_precision;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
-// Worker threads that spin for a short time after a job, and then park.
+// Worker threads that spin for a short time after a job, and then park; or the host's threads.
 typedef struct spinpark_pool spinpark_pool;
 
 // A buffer for each worker. It serves one job at a time.
@@ -201,6 +201,21 @@ typedef struct spinpark_pool_options {
 
 typedef void (*spinpark_task)(void *context, size_t task, size_t worker);
 
+// Calls `task(context, index, worker)` once for each index below `tasks`, in any order and on any
+// threads, and returns when all are done. `worker` is below the host's `threads`, and no two tasks
+// of one call run at once with the same. Threads that share the pool may call this at once.
+typedef void (*spinpark_host_run)(void *state, size_t tasks, spinpark_task task, void *context);
+
+// The host's own threads.
+typedef struct spinpark_host {
+  size_t size;
+  // How many run a job's tasks, from 1 to 1024.
+  size_t threads;
+  spinpark_host_run run;
+  // Passed to `run`. It may be null.
+  void *state;
+} spinpark_host;
+
 typedef void (*spinpark_scratch_task)(void *context, size_t task, void *buffer);
 
 // A stack of matrices, each with `n` outputs and `k` inputs.
@@ -249,6 +264,17 @@ typedef struct spinpark_ternary {
   struct spinpark_array scales;
 } spinpark_ternary;
 
+// Weights in one of ggml's quantized types, as a GGUF file or a ggml_tensor holds them.
+typedef struct spinpark_blocks {
+  size_t size;
+  // k is a whole number of blocks.
+  struct spinpark_shape shape;
+  // ggml's number for the type, such as 12 for Q4_K. One that we lack is SPINPARK_UNSUPPORTED.
+  uint32_t ggml_type;
+  // U8: experts * n rows of blocks.
+  struct spinpark_array data;
+} spinpark_blocks;
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -271,13 +297,17 @@ const char *spinpark_last_error(void);
 spinpark_status spinpark_pool_create(const struct spinpark_pool_options *options,
                                      struct spinpark_pool **out);
 
+// Makes a pool that starts no thread, and gives its jobs to the host. It works wherever a pool does.
+spinpark_status spinpark_pool_create_on_host(const struct spinpark_host *host,
+                                             struct spinpark_pool **out);
+
 // Stops the workers, and frees the pool. The last pool also frees the buffers kept between products.
 spinpark_status spinpark_pool_destroy(struct spinpark_pool *pool);
 
 // Gives the number of threads, the caller included. Worker indices are below it.
 spinpark_status spinpark_pool_threads(const struct spinpark_pool *pool, size_t *out);
 
-// Makes the workers park now, to free the CPUs. The next job wakes them.
+// Makes the workers park now, to free the CPUs. The next job wakes them. It leaves a host's alone.
 spinpark_status spinpark_pool_park(const struct spinpark_pool *pool);
 
 // Calls `task` once for each index below `tasks`, and returns when all are done. No two run at
@@ -317,6 +347,11 @@ spinpark_status spinpark_pack_affine(const struct spinpark_pool *pool,
 spinpark_status spinpark_pack_ternary(const struct spinpark_pool *pool,
                                       const struct spinpark_ternary *source,
                                       struct spinpark_weights **out);
+
+// Packs ggml's blocks. Every weight keeps its value.
+spinpark_status spinpark_pack_blocks(const struct spinpark_pool *pool,
+                                     const struct spinpark_blocks *source,
+                                     struct spinpark_weights **out);
 
 // Frees weights.
 spinpark_status spinpark_weights_destroy(struct spinpark_weights *weights);

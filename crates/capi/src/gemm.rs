@@ -96,7 +96,7 @@ pub unsafe extern "C" fn spinpark_gemm_run(
 ) -> spinpark_status {
     // SAFETY: the caller's pointers are null or valid, and each slice has its array's type.
     guard(|| unsafe {
-        let (pool, product) = (&handle("pool", pool)?.0, sized("product", product)?);
+        let (pool, product) = (handle("pool", pool)?.executor(), sized("product", product)?);
         let (spinpark_gemm { x, y, bias, ids, .. }, mut inputs) = (product, [0..0, 0..0, 0..0]);
         let mut gemm = with_dtype!(T = float_type("x", x.dtype)? => {
             let x = x.slice::<T>("x")?;

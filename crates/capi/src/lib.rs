@@ -5,10 +5,12 @@
 
 mod arguments;
 mod gemm;
+mod host;
 mod message;
 mod options;
 mod pool;
 mod status;
+mod task;
 mod weights;
 
 use std::ffi::c_char;

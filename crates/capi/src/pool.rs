@@ -6,26 +6,41 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::{Mutex, TryLockError};
 use std::time::Duration;
 
-use ::spinpark_pool::{Pool, Scratch};
+use ::spinpark_pool::{Executor, Pool, Scratch};
 
 use crate::arguments::{destroy, give, handle, new_handle};
+use crate::host::{Host, spinpark_host};
 use crate::options::{first_ended_with, sized};
 use crate::status::{Failure, guard, spinpark_status};
+use crate::task::{Context, spinpark_scratch_task, spinpark_task};
 
 /// The most scratch that a worker can have, in bytes.
 pub const SPINPARK_MAX_SCRATCH: usize = 1 << 30;
 
-/// Worker threads that spin for a short time after a job, and then park.
-pub struct spinpark_pool(pub(crate) Pool);
+/// Worker threads that spin for a short time after a job, and then park; or the host's threads.
+pub struct spinpark_pool(Threads);
+
+enum Threads {
+    Own(Pool),
+    Host(Host),
+}
 
 /// Every product needs a pool, and a host destroys its pools before it unloads the library. So the
 /// last pool takes the products' workspace with it, and no system needs a hook for unloading.
 static LIVE_POOLS: AtomicUsize = AtomicUsize::new(0);
 
 impl spinpark_pool {
-    fn new(pool: Pool) -> Self {
+    fn new(threads: Threads) -> Self {
         LIVE_POOLS.fetch_add(1, Relaxed);
-        Self(pool)
+        Self(threads)
+    }
+
+    #[inline]
+    pub(crate) fn executor(&self) -> &dyn Executor {
+        match &self.0 {
+            Threads::Own(pool) => pool,
+            Threads::Host(host) => host,
+        }
     }
 }
 
@@ -52,22 +67,6 @@ pub struct spinpark_pool_options {
 }
 first_ended_with!(spinpark_pool_options, spin_nanoseconds: u64);
 
-pub type spinpark_task =
-    Option<unsafe extern "C" fn(context: *mut c_void, task: usize, worker: usize)>;
-pub type spinpark_scratch_task =
-    Option<unsafe extern "C" fn(context: *mut c_void, task: usize, buffer: *mut c_void)>;
-
-struct Context(*mut c_void);
-
-// SAFETY: a caller of `run` knows that other threads get its context.
-unsafe impl Sync for Context {}
-
-impl Context {
-    fn pointer(&self) -> *mut c_void {
-        self.0
-    }
-}
-
 /// Starts a pool.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinpark_pool_create(
@@ -82,7 +81,20 @@ pub unsafe extern "C" fn spinpark_pool_create(
         if spin_nanoseconds > 0 {
             builder = builder.spin_time(Duration::from_nanos(spin_nanoseconds));
         }
-        give(out, || new_handle(spinpark_pool::new(builder.build()?)))
+        give(out, || new_handle(spinpark_pool::new(Threads::Own(builder.build()?))))
+    })
+}
+
+/// Makes a pool that starts no thread, and gives its jobs to the host. It works wherever a pool does.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinpark_pool_create_on_host(
+    host: *const spinpark_host,
+    out: *mut *mut spinpark_pool,
+) -> spinpark_status {
+    // SAFETY: the caller's pointers are null or valid, and its callback does as the header says.
+    guard(|| unsafe {
+        let host = Host::new(sized("host", host)?)?;
+        give(out, || new_handle(spinpark_pool::new(Threads::Host(host))))
     })
 }
 
@@ -100,14 +112,19 @@ pub unsafe extern "C" fn spinpark_pool_threads(
     out: *mut usize,
 ) -> spinpark_status {
     // SAFETY: the caller's pointers are null or valid.
-    guard(|| unsafe { give(out, || Ok(handle("pool", pool)?.0.threads())) })
+    guard(|| unsafe { give(out, || Ok(handle("pool", pool)?.executor().threads())) })
 }
 
-/// Makes the workers park now, to free the CPUs. The next job wakes them.
+/// Makes the workers park now, to free the CPUs. The next job wakes them. It leaves a host's alone.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinpark_pool_park(pool: *const spinpark_pool) -> spinpark_status {
     // SAFETY: the caller's pointer is null or valid.
-    guard(|| unsafe { handle("pool", pool).map(|pool| pool.0.park()) })
+    guard(|| unsafe {
+        if let Threads::Own(pool) = &handle("pool", pool)?.0 {
+            pool.park();
+        }
+        Ok(())
+    })
 }
 
 /// Calls `task` once for each index below `tasks`, and returns when all are done. No two run at
@@ -124,8 +141,8 @@ pub unsafe extern "C" fn spinpark_pool_run(
     guard(|| unsafe {
         let (task, context) = (task.ok_or_else(|| Failure::null("task"))?, Context(context));
         handle("pool", pool)?
-            .0
-            .run(tasks, move |index, worker| task(context.pointer(), index, worker));
+            .executor()
+            .run(tasks, &move |index, worker| task(context.pointer(), index, worker));
         Ok(())
     })
 }
@@ -176,7 +193,7 @@ pub unsafe extern "C" fn spinpark_scratch_run(
                 return Err(Failure::invalid("scratch", "in use", "one for each running job"));
             }
         };
-        let pool = &handle("pool", pool)?.0;
+        let pool = handle("pool", pool)?.executor();
         scratch.try_reserve(pool.threads(), bytes)?;
         scratch.run(pool, tasks, bytes, move |index, buffer| {
             task(context.pointer(), index, buffer.as_mut_ptr().cast())

@@ -17,7 +17,7 @@ pub enum spinpark_status {
     SPINPARK_NULL_POINTER = 1,
     /// A size, an option or an element cannot be used.
     SPINPARK_INVALID_ARGUMENT = 2,
-    /// This CPU lacks the instruction set, or this version an option.
+    /// This CPU lacks the instruction set, or this version an option or a type.
     SPINPARK_UNSUPPORTED = 3,
     /// The system would not start or pin a thread.
     SPINPARK_SYSTEM_ERROR = 4,

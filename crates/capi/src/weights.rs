@@ -1,6 +1,8 @@
 //! Packing each format.
 
-use spinpark_gemm::{Affine, Dense, Quantizer, Source, Ternary, Weights, with_dtype};
+use spinpark_gemm::{
+    Affine, BlockType, Blocks, Dense, Quantizer, Source, Ternary, Weights, with_dtype,
+};
 
 use crate::arguments::spinpark_dtype::{SPINPARK_DTYPE_U8, SPINPARK_DTYPE_U32};
 use crate::arguments::{
@@ -8,6 +10,7 @@ use crate::arguments::{
 };
 use crate::options::{first_ended_with, sized};
 use crate::pool::spinpark_pool;
+use crate::status::spinpark_status::SPINPARK_UNSUPPORTED;
 use crate::status::{Failure, Result, guard, spinpark_status};
 
 /// Packed weights of any format. They keep no pointer to their source.
@@ -83,9 +86,22 @@ pub struct spinpark_ternary {
 }
 first_ended_with!(spinpark_ternary, scales: spinpark_array);
 
+/// Weights in one of ggml's quantized types, as a GGUF file or a ggml_tensor holds them.
+#[repr(C)]
+pub struct spinpark_blocks {
+    pub size: usize,
+    /// k is a whole number of blocks.
+    pub shape: spinpark_shape,
+    /// ggml's number for the type, such as 12 for Q4_K. One that we lack is SPINPARK_UNSUPPORTED.
+    pub ggml_type: u32,
+    /// U8: experts * n rows of blocks.
+    pub data: spinpark_array,
+}
+first_ended_with!(spinpark_blocks, data: spinpark_array);
+
 impl spinpark_pool {
     fn pack<'a>(&self, source: impl Into<Source<'a>>) -> Result<*mut spinpark_weights> {
-        new_handle(spinpark_weights(Weights::pack(&self.0, source)?))
+        new_handle(spinpark_weights(Weights::pack(self.executor(), source)?))
     }
 }
 
@@ -130,7 +146,7 @@ pub unsafe extern "C" fn spinpark_pack_affine(
             let quantizer = Quantizer::new().bits(bits).group(group).experts(experts);
             return give(out, || {
                 with_dtype!(T = float_type("data", data.dtype)? => {
-                    pool.pack(quantizer.quantize(&pool.0, data.slice::<T>("data")?, n, k)?.source())
+                    pool.pack(quantizer.quantize(pool.executor(), data.slice::<T>("data")?, n, k)?.source())
                 })
             });
         }
@@ -175,6 +191,29 @@ pub unsafe extern "C" fn spinpark_pack_ternary(
             })
         };
         give(out, || handle("pool", pool)?.pack(ternary.experts(experts.max(1))))
+    })
+}
+
+/// Packs ggml's blocks. Every weight keeps its value.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinpark_pack_blocks(
+    pool: *const spinpark_pool,
+    source: *const spinpark_blocks,
+    out: *mut *mut spinpark_weights,
+) -> spinpark_status {
+    // SAFETY: the caller's pointers are null or valid, and the slice has its array's type.
+    guard(|| unsafe {
+        let spinpark_blocks { shape, ggml_type, data, .. } = sized("source", source)?;
+        let block_type = BlockType::from_id(ggml_type).ok_or_else(|| {
+            let message = format_args!(
+                "ggml_type is {ggml_type}, expected that of one of {:?}",
+                BlockType::ALL
+            );
+            Failure::new(SPINPARK_UNSUPPORTED, message)
+        })?;
+        let bytes = data.expect("data", SPINPARK_DTYPE_U8)?.slice("data")?;
+        let blocks = Blocks::new(block_type, bytes, shape.n, shape.k).experts(shape.experts.max(1));
+        give(out, || handle("pool", pool)?.pack(blocks))
     })
 }
 
