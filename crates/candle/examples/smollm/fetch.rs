@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use atomic_write_file::AtomicWriteFile;
 
-/// `model` itself if it is a folder, and otherwise a cached copy from Hugging Face.
-pub fn folder(model: &str) -> Result<PathBuf> {
+/// `model` itself if it is a folder, and otherwise a cached copy of its `files` from Hugging Face.
+pub fn folder(model: &str, files: &[&str]) -> Result<PathBuf> {
     if Path::new(model).is_dir() {
         return Ok(model.into());
     }
@@ -18,7 +18,7 @@ pub fn folder(model: &str) -> Result<PathBuf> {
     );
     let folder =
         dirs::cache_dir().context("there is no cache folder")?.join("spinpark").join(model);
-    for file in ["config.json", "tokenizer.json", "model.safetensors"] {
+    for file in files {
         if !folder.join(file).exists() {
             let response =
                 ureq::get(&format!("https://huggingface.co/{model}/resolve/main/{file}")).call()?;

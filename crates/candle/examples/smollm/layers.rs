@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use candle_core::quantized::{GgmlDType, QMatMul, QTensor};
 use candle_core::{Device, Module, Tensor};
-use spinpark_candle::Linear;
+use spinpark_candle::{Embedding, Linear};
 use spinpark_checkpoint::Checkpoint;
 use spinpark_gemm::half::bf16;
 use spinpark_gemm::{Precision, Quantizer, Weights};
@@ -19,8 +19,10 @@ pub enum Kind {
     CandleF32,
     /// candle's own Q4_0
     CandleQ4,
-    /// Spinpark's, in the checkpoint's format: bf16 for SmolLM2
+    /// Spinpark's, in the checkpoint's formats: bf16 for SmolLM2, or a GGUF file's types
     Stored,
+    /// The same, with the quantized layers' activations rounded to 8 bits
+    StoredInt8,
     /// Quantized to 8 bits
     Affine8,
     /// The same, with activations rounded to 8 bits
@@ -73,7 +75,18 @@ impl Loader<'_> {
     }
 
     fn floats(&self, name: &str) -> Result<Tensor> {
-        tensor(self.checkpoint, &format!("{name}.weight"))
+        if self.checkpoint.layer(name)?.format.dtype().is_some() {
+            return tensor(self.checkpoint, &format!("{name}.weight"));
+        }
+        let weights = self.checkpoint.weights(&*self.executor, name)?;
+        let rows = Tensor::arange(0, u32::try_from(weights.n())?, &Device::Cpu)?;
+        Ok(Embedding::new(weights).forward(&rows)?)
+    }
+
+    fn stored(&self, name: &str) -> Result<Linear> {
+        let layer = Linear::load(self.executor.clone(), self.checkpoint, name)?;
+        let rounds = self.kind == Kind::StoredInt8 && layer.weights().format().dtype().is_none();
+        Ok(if rounds { layer.precision(Precision::Int8) } else { layer })
     }
 
     fn ours(&self, name: &str) -> Result<Linear> {
@@ -82,12 +95,10 @@ impl Loader<'_> {
             Kind::Affine8Int8 => (8, Precision::Int8),
             Kind::Affine4 => (4, Precision::F32),
             Kind::Affine4Int8 => (4, Precision::Int8),
-            _ => return Ok(Linear::load(self.executor.clone(), self.checkpoint, name)?),
+            _ => return self.stored(name),
         };
-        let (layer, floats) = (
-            self.checkpoint.layer(name)?,
-            self.checkpoint.tensor(&format!("{name}.weight"))?.to_f32()?,
-        );
+        let (layer, floats) =
+            (self.checkpoint.layer(name)?, self.floats(name)?.flatten_all()?.to_vec1()?);
         // The scales get the type of the weights.
         let rows: Vec<_> = floats.into_iter().map(bf16::from_f32).collect();
         let codes = Quantizer::new().bits(bits).group(self.group).quantize(

@@ -1,9 +1,12 @@
 //! SmolLM2 in candle, on candle's own layers or on Spinpark's.
 
+mod config;
 mod fetch;
 mod layers;
 mod measure;
 mod model;
+#[cfg(test)]
+mod tests;
 
 use std::io::{Write, stdout};
 use std::path::PathBuf;
@@ -30,6 +33,9 @@ struct Options {
     /// A name on Hugging Face, or a folder
     #[arg(long, global = true, default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
     model: String,
+    /// Take the weights from this GGUF file, and only the tokenizer from --model
+    #[arg(long, global = true, value_name = "FILE")]
+    gguf: Option<PathBuf>,
     /// How many quantized weights share a scale: 32, 64 or 128
     #[arg(long, global = true, default_value_t = 64)]
     group: usize,
@@ -75,9 +81,13 @@ fn main() -> Result<()> {
 }
 
 fn run(options: &Options) -> Result<()> {
-    let folder = fetch::folder(&options.model)
+    let files: &[_] = match options.gguf {
+        Some(_) => &["tokenizer.json"],
+        None => &["config.json", "tokenizer.json", "model.safetensors"],
+    };
+    let folder = fetch::folder(&options.model, files)
         .with_context(|| format!("{} is no folder, and cannot be fetched", options.model))?;
-    let checkpoint = Checkpoint::open(&folder)?;
+    let checkpoint = Checkpoint::open(options.gguf.as_ref().unwrap_or(&folder))?;
     let tokenizer = Tokenizer::from_file(folder.join("tokenizer.json"))
         .map_err(Error::msg)
         .context("tokenizer.json")?;

@@ -1,32 +1,18 @@
 //! A Llama, written once over whichever layers it is given.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use candle_core::{Device, Module, Tensor};
 use candle_nn::RmsNorm;
 use candle_nn::kv_cache::KvCache;
 use candle_nn::ops::softmax_last_dim;
-use candle_nn::rotary_emb::rope;
+use candle_nn::rotary_emb::{rope, rope_i};
 use spinpark_checkpoint::Checkpoint;
 
+use crate::config::Config;
 use crate::layers::{Layer, Loader, tensor};
 
 /// The cache grows by this many tokens at a time.
 const CACHE_STEP: usize = 256;
-
-#[derive(serde::Deserialize)]
-pub struct Config {
-    model_type: String,
-    hidden_size: usize,
-    num_hidden_layers: usize,
-    num_attention_heads: usize,
-    num_key_value_heads: usize,
-    max_position_embeddings: usize,
-    rms_norm_eps: f64,
-    rope_theta: f32,
-    rope_scaling: Option<serde_json::Value>,
-    tie_word_embeddings: bool,
-    pub eos_token_id: u32,
-}
 
 struct Block {
     norms: [RmsNorm; 2],
@@ -56,13 +42,8 @@ struct Positions {
 
 impl Llama {
     pub fn load(checkpoint: &Checkpoint, loader: &Loader<'_>) -> Result<Self> {
-        let config: Config =
-            serde_json::from_str(checkpoint.config().context("there is no config.json")?)
-                .context("config.json")?;
-        let plain = config.model_type == "llama"
-            && config.tie_word_embeddings
-            && config.rope_scaling.is_none();
-        ensure!(plain, "this example runs only Llamas with tied embeddings and plain RoPE");
+        let config = Config::read(checkpoint)?;
+        let names = config.names();
         let norm = |name: &str| {
             Ok::<_, anyhow::Error>(RmsNorm::new(
                 tensor(checkpoint, &format!("{name}.weight"))?,
@@ -70,23 +51,20 @@ impl Llama {
             ))
         };
         let block = |index| {
-            let norm = |name| norm(&format!("model.layers.{index}.{name}_layernorm"));
-            let linear = |name| loader.linear(&format!("model.layers.{index}.{name}_proj"));
+            let norm = |name| norm(&format!("{}.{index}.{name}", names.block));
+            let linear = |name| loader.linear(&format!("{}.{index}.{name}", names.block));
+            let ([before, after], [q, k, v, o], [gate, up, down]) =
+                (names.norms, names.attention, names.mlp);
             Ok(Block {
-                norms: [norm("input")?, norm("post_attention")?],
-                attention: [
-                    linear("self_attn.q")?,
-                    linear("self_attn.k")?,
-                    linear("self_attn.v")?,
-                    linear("self_attn.o")?,
-                ],
-                mlp: [linear("mlp.gate")?, linear("mlp.up")?, linear("mlp.down")?],
+                norms: [norm(before)?, norm(after)?],
+                attention: [linear(q)?, linear(k)?, linear(v)?, linear(o)?],
+                mlp: [linear(gate)?, linear(up)?, linear(down)?],
                 cache: KvCache::new(2, CACHE_STEP),
             })
         };
         let (blocks, norm) =
-            ((0..config.num_hidden_layers).map(block).collect::<Result<_>>()?, norm("model.norm")?);
-        let (embedding, head) = loader.tied("model.embed_tokens")?;
+            ((0..config.num_hidden_layers).map(block).collect::<Result<_>>()?, norm(names.norm)?);
+        let (embedding, head) = loader.tied(names.embedding)?;
         Ok(Self { config, embedding, blocks, norm, head, position: 0 })
     }
 
@@ -144,6 +122,8 @@ impl Block {
         let by_head = |layer: &Layer| {
             layer.forward(x)?.reshape((1, tokens, (), width))?.transpose(1, 2)?.contiguous()
         };
+        // llama.cpp's converter reorders the rows of q and k, so that each rotated pair is adjacent.
+        let rope = if config.is_gguf { rope_i } else { rope };
         let rotated = |layer| rope(&by_head(layer)?, &positions.cos, &positions.sin);
         let (keys, values) = self.cache.append(&rotated(k)?, &by_head(v)?)?;
         // The heads that share keys are stacked as more queries, so the cache is never repeated.
@@ -161,63 +141,4 @@ impl Block {
             &mixed.reshape((heads, tokens, width))?.transpose(0, 1)?.reshape((tokens, ()))?,
         )?)
     }
-}
-
-#[test]
-fn a_tiny_model_gives_candles_logits_whole_or_token_by_token() -> Result<()> {
-    use crate::layers::Kind;
-
-    let mut sizes = vec![("embed_tokens".to_owned(), vec![50, 64]), ("norm".into(), vec![64])];
-    for index in 0..2 {
-        let projections = [
-            ("self_attn.q", 64),
-            ("self_attn.k", 32),
-            ("self_attn.v", 32),
-            ("self_attn.o", 64),
-            ("mlp.gate", 64),
-            ("mlp.up", 64),
-            ("mlp.down", 64),
-        ];
-        sizes.extend(
-            projections.map(|(name, n)| (format!("layers.{index}.{name}_proj"), vec![n, 64])),
-        );
-        sizes.extend(
-            ["input", "post_attention"]
-                .map(|name| (format!("layers.{index}.{name}_layernorm"), vec![64])),
-        );
-    }
-    let (folder, mut rng) = (tempfile::tempdir()?, fastrand::Rng::with_seed(1));
-    let mut random = |dims: Vec<usize>| {
-        let values = (0..dims.iter().product()).map(|_: usize| rng.f32() - 0.5);
-        Tensor::from_iter(values, &Device::Cpu)?.reshape(dims)?.to_dtype(candle_core::DType::BF16)
-    };
-    let tensors =
-        sizes.into_iter().map(|(name, dims)| Ok((format!("model.{name}.weight"), random(dims)?)));
-    candle_core::safetensors::save(
-        &tensors.collect::<Result<_>>()?,
-        folder.path().join("model.safetensors"),
-    )?;
-    let config = serde_json::json!({
-        "model_type": "llama", "hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2,
-        "max_position_embeddings": 9, "rms_norm_eps": 1e-5, "rope_theta": 100, "tie_word_embeddings": true, "eos_token_id": 0,
-    });
-    std::fs::write(folder.path().join("config.json"), config.to_string())?;
-
-    let (checkpoint, tokens) = (Checkpoint::open(&folder)?, [3, 49, 7, 7, 20]);
-    let executor = std::sync::Arc::new(spinpark_candle::CandleThreads::default());
-    let load = |kind| {
-        Llama::load(
-            &checkpoint,
-            &Loader { checkpoint: &checkpoint, executor: executor.clone(), kind, group: 64 },
-        )
-    };
-    let (expected, mut ours) = (load(Kind::CandleF32)?.forward(&tokens, 5)?, load(Kind::Stored)?);
-    let steps = [
-        ours.forward(&tokens[..3], 3)?,
-        ours.forward(&tokens[3..4], 1)?,
-        ours.forward(&tokens[4..], 1)?,
-    ];
-    assert!((Tensor::cat(&steps, 0)? - expected)?.abs()?.max_all()?.to_scalar::<f32>()? < 1e-4);
-    assert!(ours.forward(&tokens, 1).unwrap_err().to_string().contains("limit of 9"));
-    Ok(())
 }
