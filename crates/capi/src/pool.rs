@@ -20,6 +20,7 @@ pub const SPINPARK_MAX_SCRATCH: usize = 1 << 30;
 /// Worker threads that spin for a short time after a job, and then park; or the host's threads.
 pub struct spinpark_pool(Threads);
 
+#[allow(clippy::large_enum_variant, reason = "it lives in a handle, and a box could abort")]
 enum Threads {
     Own(Pool),
     Host(Host),
