@@ -17,16 +17,17 @@
 //! ```
 //!
 //! Code that should also run on a host's own threads takes an [`Executor`]. [`Scratch`] gives
-//! each worker of any executor a buffer of its own.
+//! each worker of any executor a buffer of its own. [`for_each`], [`PerWorker`] and [`Reduction`]
+//! loop over ranges, slices and tiles without `unsafe`.
 
 mod bell;
 mod builder;
-mod chunks;
 mod error;
 mod executor;
 mod float_mode;
 mod fork;
 mod launch;
+mod loops;
 mod nesting;
 mod offer;
 mod pace;
@@ -40,9 +41,11 @@ mod sync;
 mod system;
 
 pub use builder::Builder;
-pub use chunks::run_chunks;
 pub use error::{BuildError, OutOfMemory};
 pub use executor::{Executor, Serial};
 pub use float_mode::FloatMode;
+pub use loops::{
+    Chunks, Parts, PerWorker, Ranges, Reduction, Shape, Tile, Tiles, for_each, run_chunks,
+};
 pub use pool::Pool;
 pub use scratch::Scratch;

@@ -4,8 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
-use crate::chunks::Chunks;
-use crate::{Executor, OutOfMemory};
+use crate::{Chunks, Executor, OutOfMemory, Parts};
 
 /// Two cache lines, because CPUs fetch lines in pairs and neighbours must not share a pair.
 #[derive(Clone, Copy)]
@@ -92,7 +91,7 @@ impl<T: Copy + Default + Send> Scratch<T> {
             // SAFETY: the executor keeps `worker` in range and exclusive, and `try_reserve` has
             // initialised at least `len` elements at the aligned start of each chunk.
             let buffer = unsafe {
-                std::slice::from_raw_parts_mut(buffers.get(worker).as_mut_ptr().cast(), len)
+                std::slice::from_raw_parts_mut(buffers.part(worker).as_mut_ptr().cast(), len)
             };
             task(index, buffer);
         });
@@ -115,7 +114,7 @@ impl<T: Copy + Default + Send> Scratch<T> {
         let chunks = Chunks::new(data, chunk_len);
         self.run(executor, chunks.count(), len, move |index, buffer| {
             // SAFETY: the executor hands out each index once.
-            task(index, unsafe { chunks.get(index) }, buffer);
+            task(index, unsafe { chunks.part(index) }, buffer);
         });
     }
 
