@@ -1,12 +1,13 @@
 //! A pool's settings.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::num::NonZero;
 use std::time::Duration;
 
-use core_affinity::CoreId;
-
 use crate::launch::{HEADROOM, Launcher};
+use crate::neighbours::Neighbours;
+use crate::placement::Placement;
 use crate::protocol::Crew;
 use crate::{BuildError, Pool, system};
 
@@ -33,6 +34,7 @@ pub struct Builder {
     concurrency: usize,
     spin_time: Duration,
     pin: bool,
+    cpus: Option<Vec<usize>>,
     thread_name: Cow<'static, str>,
     stack_size: Option<usize>,
 }
@@ -44,6 +46,7 @@ impl Default for Builder {
             concurrency: 0,
             spin_time: DEFAULT_SPIN_TIME,
             pin: false,
+            cpus: None,
             thread_name: "spinpark".into(),
             stack_size: None,
         }
@@ -68,8 +71,16 @@ impl Builder {
         Self { spin_time, ..self }
     }
 
-    /// Pins worker `i` to the `i`-th CPU of the caller's affinity mask, wrapping around. Callers
-    /// are never pinned. Off by default, and an error where the system cannot pin (Apple Silicon).
+    /// Keeps the workers to these CPUs, which then also decide the default size. Without it they
+    /// get the caller's affinity mask, or all of OpenMP's places if it has bound the caller to one.
+    /// On systems other than Linux it needs [`pin`](Self::pin).
+    pub fn cpus(self, cpus: impl IntoIterator<Item = usize>) -> Self {
+        Self { cpus: Some(Vec::from_iter(BTreeSet::from_iter(cpus))), ..self }
+    }
+
+    /// Pins worker `i` to the `i`-th of the pool's CPUs, in the order of
+    /// [`Topology::cpus`](crate::Topology::cpus), wrapping around. Callers are never pinned. Off by
+    /// default, and an error where the system cannot pin (Apple Silicon).
     pub fn pin(self, pin: bool) -> Self {
         Self { pin, ..self }
     }
@@ -93,24 +104,15 @@ impl Builder {
             return Err(BuildError::InvalidName(self.thread_name.into_owned()));
         }
         system::check_room(HEADROOM).map_err(BuildError::Spawn)?;
-        let threads = NonZero::new(self.threads).map_or_else(default_threads, NonZero::get);
-        let concurrency = NonZero::new(self.concurrency).map_or_else(allowed_cpus, NonZero::get);
-        let crew = Crew::new(threads, threads.min(concurrency), self.spin_time);
-        let cpus = if self.pin { cpus_to_pin_to()? } else { Vec::new() };
-        let mut launcher = Launcher::new(&self.thread_name, self.stack_size, cpus);
+        let placement = Placement::new(self.cpus, self.pin)?;
+        let cores = || placement.cores().clamp(1, Pool::MAX_THREADS);
+        let threads = NonZero::new(self.threads).map_or_else(cores, NonZero::get);
+        let concurrency =
+            NonZero::new(self.concurrency).map_or(placement.parallelism(), NonZero::get);
+        let caches = (0..threads.min(concurrency)).map(|worker| placement.cache_of(worker));
+        let crew = Crew::new(threads, Neighbours::new(caches), self.spin_time);
+        let mut launcher = Launcher::new(&self.thread_name, self.stack_size, placement);
         let pool = Pool::start(crew, &mut launcher).map_err(BuildError::Spawn)?;
         if launcher.pin_refused() { Err(BuildError::Pin) } else { Ok(pool) }
     }
-}
-
-fn allowed_cpus() -> usize {
-    std::thread::available_parallelism().map_or(1, NonZero::get)
-}
-
-fn default_threads() -> usize {
-    num_cpus::get_physical().min(allowed_cpus()).clamp(1, Pool::MAX_THREADS)
-}
-
-fn cpus_to_pin_to() -> Result<Vec<CoreId>, BuildError> {
-    core_affinity::get_core_ids().filter(|cpus| !cpus.is_empty()).ok_or(BuildError::Pin)
 }

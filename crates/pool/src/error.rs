@@ -17,6 +17,8 @@ pub enum BuildError {
     Spawn(io::Error),
     /// The system would not pin a worker to a CPU.
     Pin,
+    /// This list of CPUs is empty, or names one that the process may not use.
+    InvalidCpus(Vec<usize>),
 }
 
 impl fmt::Display for BuildError {
@@ -28,6 +30,9 @@ impl fmt::Display for BuildError {
             Self::InvalidName(name) => write!(f, "the thread name {name:?} holds a NUL byte"),
             Self::Spawn(cause) => write!(f, "cannot start a worker thread: {cause}"),
             Self::Pin => f.write_str("this system would not pin a worker thread to a CPU"),
+            Self::InvalidCpus(cpus) => {
+                write!(f, "cpus is {cpus:?}, expected CPUs that this process may use")
+            }
         }
     }
 }

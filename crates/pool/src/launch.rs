@@ -4,10 +4,9 @@ use std::io;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use core_affinity::CoreId;
-
+use crate::placement::Placement;
 use crate::sync::thread;
-use crate::system;
+use crate::{affinity, system};
 
 /// `std` and the C library abort if one of their small allocations fails, as they start a thread
 /// or count the CPUs. So neither begins unless this much is free. glibc may ask for 1 MiB at once.
@@ -24,16 +23,15 @@ const PATIENCE: Duration = Duration::from_secs(1);
 pub(crate) struct Launcher<'a> {
     name: &'a str,
     stack_size: Option<usize>,
-    /// Empty if workers are not pinned.
-    cpus: Vec<CoreId>,
+    placement: Placement,
     patience: Duration,
     pin_refused: bool,
 }
 
 impl<'a> Launcher<'a> {
-    pub(crate) fn new(name: &'a str, stack_size: Option<usize>, cpus: Vec<CoreId>) -> Self {
+    pub(crate) fn new(name: &'a str, stack_size: Option<usize>, placement: Placement) -> Self {
         system::stay_loaded();
-        Self { name, stack_size, cpus, patience: PATIENCE, pin_refused: false }
+        Self { name, stack_size, placement, patience: PATIENCE, pin_refused: false }
     }
 
     /// Returns once the thread has taken the memory that it needs, so that the next one's check
@@ -53,12 +51,12 @@ impl<'a> Launcher<'a> {
         if let Some(bytes) = self.stack_size {
             builder = builder.stack_size(bytes);
         }
-        let cpu = worker.checked_rem(self.cpus.len()).map(|index| self.cpus[index]);
+        let mask = self.placement.mask_of(worker);
         let arrival = Arc::new(Arrival::default());
         let theirs = Arc::clone(&arrival);
         let thread = system::with_signals_blocked(|| {
             builder.spawn(move || {
-                theirs.announce(cpu.is_none_or(core_affinity::set_for_current));
+                theirs.announce(mask.is_none_or(|cpus| affinity::confine(&cpus)));
                 serve();
             })
         })?;
@@ -84,7 +82,7 @@ fn std_stack_size() -> usize {
 /// A new thread's word that it is running. A channel would use up the builder's `unpark` token.
 #[derive(Default)]
 struct Arrival {
-    /// Whether the thread is on the CPU that it was given, if any.
+    /// Whether the thread is on the CPUs that it was given, if any.
     placed: Mutex<Option<bool>>,
     announced: Condvar,
 }

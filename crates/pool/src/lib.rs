@@ -20,6 +20,7 @@
 //! each worker of any executor a buffer of its own. [`for_each`], [`PerWorker`] and [`Reduction`]
 //! loop over ranges, slices and tiles without `unsafe`.
 
+mod affinity;
 mod bell;
 mod builder;
 mod error;
@@ -28,10 +29,12 @@ mod float_mode;
 mod fork;
 mod launch;
 mod loops;
+mod neighbours;
 mod nesting;
 mod offer;
 mod pace;
 mod panics;
+mod placement;
 mod pool;
 mod protocol;
 mod scratch;
@@ -39,6 +42,7 @@ mod sync;
 #[cfg_attr(unix, path = "system/unix.rs")]
 #[cfg_attr(not(unix), path = "system/other.rs")]
 mod system;
+mod topology;
 
 pub use builder::Builder;
 pub use error::{BuildError, OutOfMemory};
@@ -49,3 +53,4 @@ pub use loops::{
 };
 pub use pool::Pool;
 pub use scratch::Scratch;
+pub use topology::{Cpu, Topology};

@@ -19,6 +19,7 @@ use crossbeam_utils::CachePadded;
 
 use crate::FloatMode;
 use crate::bell::Bell;
+use crate::neighbours::Neighbours;
 use crate::offer::{End, Kind, Offer};
 use crate::pace::{Pace, Spin};
 use crate::panics::{FirstPanic, Payload};
@@ -170,6 +171,7 @@ pub(crate) struct Crew {
     beds: Box<[Bed]>,
     /// The threads that spin and run tasks. The others wake only for a broadcast.
     active: usize,
+    neighbours: Neighbours,
     /// A claim takes `1 / (4 · active)` of what is left or less: few claims, yet an even finish.
     share_log2: u32,
     spin_time: Duration,
@@ -179,11 +181,13 @@ pub(crate) struct Crew {
 }
 
 impl Crew {
-    pub(crate) fn new(threads: usize, active: usize, spin_time: Duration) -> Self {
+    pub(crate) fn new(threads: usize, neighbours: Neighbours, spin_time: Duration) -> Self {
+        let active = neighbours.threads();
         Self {
             slots: (0..threads).map(|_| CachePadded::new(Slot::new())).collect(),
             beds: (0..threads).map(|_| Bed::default()).collect(),
             active,
+            neighbours,
             share_log2: (4 * active).next_power_of_two().ilog2(),
             spin_time,
             panic: FirstPanic::default(),
@@ -333,7 +337,7 @@ impl Crew {
     /// Drains the worker's own slot and then others', and returns whether it ran a task.
     fn join(&self, current: Offer, worker: usize) -> bool {
         let (mut worked, mut empty_slots) = (false, 0);
-        for owner in (worker..self.active).chain(0..worker) {
+        for owner in self.neighbours.nearest_first(worker) {
             if self.drain(current, owner, worker) {
                 (worked, empty_slots) = (true, 0);
             } else if empty_slots == EMPTY_SLOTS_UNTIL_IDLE {

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use common::process::{in_forked_child, rerun_alone};
 use common::{crowded, run_checked, run_together, wait_until};
-use spinpark_pool::Pool;
+use spinpark_pool::{BuildError, Executor, Pool, Topology};
 
 const FOREVER: Duration = Duration::MAX;
 
@@ -156,11 +156,41 @@ fn pinning_and_the_default_size_keep_within_the_affinity_mask() {
     for mask in [&all[..], &all[usize::from(all.len() > 1)..]] {
         allow_cpus(mask);
         assert!(Pool::new(0).threads() <= mask.len());
+        let topology = Topology::current();
+        assert!(topology.cpus().iter().all(|cpu| mask.contains(&cpu.id)));
         Pool::builder().threads(4).pin(true).build().unwrap().broadcast(|worker| match worker {
             0 => assert_eq!(allowed_cpus(), mask),
-            _ => assert_eq!(allowed_cpus(), [mask[worker % mask.len()]]),
+            _ => assert_eq!(allowed_cpus(), [topology.cpus()[worker % mask.len()].id]),
         });
     }
+}
+
+#[test]
+fn a_list_of_cpus_holds_the_workers_and_not_the_caller() {
+    let all = allowed_cpus();
+    let (first, last) = (all[0], all[all.len() - 1]);
+    allow_cpus(&[first]);
+    let pool = Pool::builder().threads(2).cpus([last, last]).build().unwrap();
+    assert_eq!((from_worker(&pool, allowed_cpus), pool.concurrency()), (vec![last], 1));
+    for cpus in [vec![], vec![first, 1023], vec![usize::MAX]] {
+        let error = Pool::builder().cpus(cpus.clone()).build().unwrap_err();
+        assert!(matches!(error, BuildError::InvalidCpus(named) if named == cpus));
+    }
+    assert_eq!(allowed_cpus(), [first]);
+}
+
+#[test]
+#[ignore = "needs GCC's OpenMP runtime"]
+fn a_pool_has_all_the_places_of_a_thread_that_openmp_has_bound() {
+    let test = "a_pool_has_all_the_places_of_a_thread_that_openmp_has_bound";
+    if rerun_alone(test, &["OMP_PROC_BIND=true"], "true") {
+        return;
+    }
+    let (all, concurrency) = (allowed_cpus(), Pool::new(2).concurrency());
+    assert!(!unsafe { libc::dlopen(c"libgomp.so.1".as_ptr(), libc::RTLD_NOW) }.is_null());
+    let pool = Pool::new(2);
+    assert_eq!(allowed_cpus().len(), 1);
+    assert_eq!((from_worker(&pool, allowed_cpus), pool.concurrency()), (all, concurrency));
 }
 
 #[test]
@@ -173,7 +203,7 @@ fn the_default_size_follows_a_container_quota() {
     let wrapper = ["unshare", "--map-root-user", "--mount"];
     if !rerun_alone("the_default_size_follows_a_container_quota", &wrapper, setup) {
         assert_eq!(Pool::new(0).threads(), 1);
-        assert_eq!(spinpark_pool::Executor::concurrency(&Pool::new(8)), 1);
+        assert_eq!(Pool::new(8).concurrency(), 1);
     }
 }
 

@@ -9,7 +9,7 @@ use anyhow::Result;
 use clap::Args;
 use itertools::Itertools;
 use spinpark_gemm::{Isa, Precision};
-use spinpark_pool::{Executor, Pool};
+use spinpark_pool::{Cpu, Executor, Pool, Topology};
 
 use super::console::{say, time};
 use super::runner::{Method, Resource, Runner};
@@ -34,6 +34,7 @@ impl Info {
             .join(", ");
         say!("cpu: {}", cpu_name())?;
         say!("caches: {}", if caches.is_empty() { "unknown" } else { &caches })?;
+        say_topology(&Topology::current())?;
         say!("threads: {threads} in use, {} allowed", std::thread::available_parallelism()?)?;
         let kernels = Method::default().kernels()?;
         say!("kernels: {kernels} (available: {})", Isa::available().join(", "))?;
@@ -54,6 +55,19 @@ impl Info {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn say_topology(topology: &Topology) -> Result<()> {
+    let cpus = topology.cpus();
+    let count = |group: fn(&Cpu) -> usize| cpus.iter().map(group).unique().count();
+    let slow = cpus.iter().filter(|cpu| cpu.efficiency).unique_by(|cpu| cpu.core).count();
+    let fast = topology.cores() - slow;
+    say!("cores: {fast} performance, {slow} efficiency, with {} CPUs", cpus.len())?;
+    say!("sockets: {}", count(|cpu| cpu.package))?;
+    say!("NUMA nodes: {}", count(|cpu| cpu.node))?;
+    say!("last-level caches: {}", count(|cpu| cpu.cache))?;
+    say!("pinning order: {}", cpus.iter().map(|cpu| cpu.id).join(" "))?;
+    Ok(())
 }
 
 /// Two threads take turns to change one word.

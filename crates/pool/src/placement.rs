@@ -1,0 +1,60 @@
+//! Where a pool's workers run.
+
+use crate::{BuildError, Cpu, Topology, affinity};
+
+pub(crate) struct Placement {
+    /// The workers' CPUs, unless they just inherit the builder's mask.
+    mask: Option<Vec<usize>>,
+    /// The CPUs that workers take in turn. Empty if they are not pinned.
+    pins: Vec<Cpu>,
+    parallelism: usize,
+}
+
+impl Placement {
+    pub(crate) fn new(cpus: Option<Vec<usize>>, pin: bool) -> Result<Self, BuildError> {
+        let usable = |cpus: Vec<usize>| Some((affinity::parallelism_on(&cpus)?, Some(cpus)));
+        let (parallelism, mask) = match cpus {
+            Some(cpus) => usable(cpus.clone()).ok_or(BuildError::InvalidCpus(cpus))?,
+            None => affinity::openmp_cpus()
+                .and_then(usable)
+                .unwrap_or_else(|| (affinity::parallelism(), None)),
+        };
+        let mut placement = Self { mask, pins: Vec::new(), parallelism };
+        if pin {
+            placement.pins = placement.topology().cpus().to_vec();
+        }
+        if pin && placement.pins.is_empty() { Err(BuildError::Pin) } else { Ok(placement) }
+    }
+
+    /// How many threads can run at once.
+    pub(crate) fn parallelism(&self) -> usize {
+        self.parallelism
+    }
+
+    /// How many threads can each have a physical core.
+    pub(crate) fn cores(&self) -> usize {
+        let topology = self.topology();
+        let has_siblings = topology.cpus().iter().any(|cpu| cpu.core != cpu.id);
+        // A system that describes nothing shows no siblings either.
+        let cores = if has_siblings { topology.cores() } else { num_cpus::get_physical() };
+        cores.min(self.parallelism)
+    }
+
+    /// The mask that `worker` must set, if any.
+    pub(crate) fn mask_of(&self, worker: usize) -> Option<Vec<usize>> {
+        self.pin_of(worker).map(|cpu| vec![cpu.id]).or_else(|| self.mask.clone())
+    }
+
+    /// Workers that are not pinned move about, so all count as sharing one cache.
+    pub(crate) fn cache_of(&self, worker: usize) -> usize {
+        self.pin_of(worker).map_or(0, |cpu| cpu.cache)
+    }
+
+    fn pin_of(&self, worker: usize) -> Option<Cpu> {
+        worker.checked_rem(self.pins.len()).map(|index| self.pins[index])
+    }
+
+    fn topology(&self) -> Topology {
+        Topology::of(&self.mask.clone().unwrap_or_else(affinity::allowed))
+    }
+}
