@@ -7,4 +7,8 @@ pub(super) fn read() -> Bits {
     Bits
 }
 
+pub(super) fn flush_to_zero(mode: Bits) -> Bits {
+    mode
+}
+
 pub(super) fn write(_: Bits) {}

@@ -32,6 +32,13 @@ impl FloatMode {
         Self(control::read())
     }
 
+    /// This mode, but with subnormal inputs and results taken as zero.
+    #[inline]
+    #[must_use]
+    pub fn flush_to_zero(self) -> Self {
+        Self(control::flush_to_zero(self.0))
+    }
+
     /// Runs `work` in this mode. The thread then has its own mode back, also after a panic.
     #[inline]
     pub fn run<R>(self, work: impl FnOnce() -> R) -> R {

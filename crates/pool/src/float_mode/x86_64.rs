@@ -10,6 +10,9 @@ const SSE_MODE: u32 = 0xffc0;
 /// Precision and rounding. Unmasking an x87 exception would trap on a flag raised long before.
 const X87_MODE: u16 = 0x0f00;
 
+const FLUSH_RESULTS: u32 = 1 << 15;
+const FLUSH_INPUTS: u32 = 1 << 6;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Bits {
     sse: u32,
@@ -22,12 +25,17 @@ pub(super) fn read() -> Bits {
     Bits { sse: sse & SSE_MODE, x87: x87 & X87_MODE }
 }
 
+#[inline]
+pub(super) fn flush_to_zero(mode: Bits) -> Bits {
+    Bits { sse: mode.sse | FLUSH_RESULTS | FLUSH_INPUTS, ..mode }
+}
+
 #[cold]
 pub(super) fn write(mode: Bits) {
     let (sse, x87) = registers();
     let (sse, x87) = (sse & !SSE_MODE | mode.sse, x87 & !X87_MODE | mode.x87);
-    // SAFETY: the bits were read from this CPU, so none is reserved. They are a mode in which the
-    // host already runs this program's code.
+    // SAFETY: the bits were read from this CPU, or are the flushing bits that every x86-64 has, so
+    // none is reserved. They are a mode that the host has or asked for.
     unsafe { asm!("ldmxcsr [{}]", "fldcw [{}]", in(reg) &sse, in(reg) &x87, options(nostack)) };
 }
 
