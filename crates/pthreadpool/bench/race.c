@@ -1,44 +1,24 @@
-/* Times two libraries in one process, in alternating bursts, and prints the median pair. */
-#define _GNU_SOURCE
-#include <dlfcn.h>
+/* Runs `./burst` on the system's library and on the one in `./lib` in turn, and prints each job's
+ * median pair. A process has only one library of that name, so each burst is a process. */
 #include <err.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "cases.h"
 
-enum { ROUNDS = 15 };
-
-static const struct job JOBS[] = {
-    {"4 tiny items", LINE, 2, 4, 0},
-    {"100 tiny items", LINE, 2, 100, 0},
-    {"100,000 tiny items", LINE, 2, 100000, 0},
-    {"15,000 tiny 3-D tiles", TILES, 2, 15000, 0},
-    {"2 items of 300 steps", LINE, 2, 2, 300},
-    {"4 items of 1,000 steps", LINE, 2, 4, 1000},
-    {"30 3-D tiles of 1,000 steps", TILES, 2, 30, 1000},
-    {"1,000 items of 1,000 steps", LINE, 2, 1000, 1000},
-    {"16 items of 100,000 steps", LINE, 2, 16, 100000},
-    {"XNNPACK network", NETWORK, 2, 0, 0},
-    {"XNNPACK network", NETWORK, 16, 0, 0},
-};
-
-struct side {
-    void (*prepare)(struct job);
-    double (*time_burst)(void);
-};
+enum { ROUNDS = 9 };
 
 struct pair {
     double original, ours;
 };
 
-/* In a namespace of its own, XNNPACK binds to the library that was loaded first. */
-static struct side load(const char *library, const char *cases) {
-    Lmid_t namespace;
-    void *handle = dlmopen(LM_ID_NEWLM, library, RTLD_NOW);
-    if (!handle || dlinfo(handle, RTLD_DI_LMID, &namespace) || !(handle = dlmopen(namespace, cases, RTLD_NOW)))
-        errx(1, "%s", dlerror());
-    return (struct side){dlsym(handle, "prepare"), dlsym(handle, "time_burst")};
+static double time_burst(const char *libraries, int job) {
+    char command[100];
+    double seconds;
+    snprintf(command, sizeof command, "LD_LIBRARY_PATH=%s ./burst %d", libraries, job);
+    FILE *output = popen(command, "r");
+    if (!output || fscanf(output, "%lf", &seconds) != 1 || pclose(output)) errx(1, "%s failed", command);
+    return seconds;
 }
 
 static int by_ratio(const void *left, const void *right) {
@@ -47,21 +27,17 @@ static int by_ratio(const void *left, const void *right) {
     return (difference > 0) - (difference < 0);
 }
 
-int main(int count, char **arguments) {
-    if (count != 4) errx(2, "usage: race ORIGINAL OURS CASES");
-    struct side original = load(arguments[1], arguments[3]), ours = load(arguments[2], arguments[3]);
+int main(void) {
     puts("| Job | Threads | Original, µs | Spinpark, µs | Speed-up |\n|---|---|---|---|---|");
-    for (const struct job *job = JOBS; job < JOBS + sizeof JOBS / sizeof *JOBS; job++) {
-        original.prepare(*job);
-        ours.prepare(*job);
+    for (int job = 0; job < JOB_COUNT; job++) {
         struct pair pairs[ROUNDS];
         for (int round = 0; round < ROUNDS; round++) {
-            pairs[round].original = original.time_burst();
-            pairs[round].ours = ours.time_burst();
+            pairs[round].original = time_burst("", job);
+            pairs[round].ours = time_burst("lib", job);
         }
         qsort(pairs, ROUNDS, sizeof *pairs, by_ratio);
         struct pair median = pairs[ROUNDS / 2];
-        printf("| %s | %zu | %.3f | %.3f | %.2f× |\n", job->name, job->threads, median.original * 1e6,
+        printf("| %s | %zu | %.3f | %.3f | %.2f× |\n", JOBS[job].name, JOBS[job].threads, median.original * 1e6,
                median.ours * 1e6, median.original / median.ours);
     }
 }

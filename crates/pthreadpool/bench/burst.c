@@ -1,13 +1,12 @@
-/* The work that is timed. `race.c` loads one copy of this beside each library. */
+/* Prints the seconds that one job takes, on whichever library the loader finds. */
+#include <err.h>
+#include <stdio.h>
 #include <time.h>
-#include <unistd.h>
 
 #include "../tests/network.h"
 #include "cases.h"
 
-static const double BURST_SECONDS = 0.02;
-/* Longer than either library's workers spin. */
-static const useconds_t REST_MICROSECONDS = 60000;
+static const double BURST_SECONDS = 0.03;
 
 static pthreadpool_t pool;
 static xnn_runtime_t runtime;
@@ -40,21 +39,21 @@ static double now(void) {
     return time.tv_sec + time.tv_nsec * 1e-9;
 }
 
-void prepare(struct job next) {
-    if (runtime) OK(xnn_delete_runtime(runtime));
-    pthreadpool_destroy(pool);
-    job = next;
-    pool = pthreadpool_create(job.threads);
-    runtime = job.kind == NETWORK ? network(pool, scores) : NULL;
-}
-
-double time_burst(void) {
-    run();
+static double time_burst(void) {
     size_t runs = 0;
     double start = now(), seconds;
     do {
         for (size_t more = runs / 4 + 1; more > 0; more--, runs++) run();
     } while ((seconds = now() - start) < BURST_SECONDS);
-    usleep(REST_MICROSECONDS);
     return seconds / runs;
+}
+
+int main(int count, char **arguments) {
+    if (count != 2 || (unsigned)atoi(arguments[1]) >= JOB_COUNT) errx(2, "usage: burst JOB_NUMBER");
+    job = JOBS[atoi(arguments[1])];
+    pool = pthreadpool_create(job.threads);
+    if (job.kind == NETWORK) runtime = network(pool, scores);
+    /* The first burst warms up. */
+    time_burst();
+    printf("%g\n", time_burst());
 }
