@@ -26,6 +26,9 @@ const FUTILE_WAKE_DIVISOR: u32 = 16;
 /// no job for this long offers it to the scheduler.
 const QUIET_UNTIL_YIELD: Duration = Duration::from_micros(25);
 
+/// A worker that has been idle this long searches every slot. Shorter jobs are spared the traffic.
+const QUIET_UNTIL_SEARCH: Duration = Duration::from_micros(5);
+
 /// Busy-waiting that is bounded by time.
 pub(crate) struct Spin {
     budget: Duration,
@@ -64,6 +67,8 @@ pub(crate) struct Pace {
     misses: u32,
     wins: u32,
     after_long_sleep: bool,
+    /// Tasks never return to a slot, so a worker searches once for each job or sleep.
+    searched: bool,
 }
 
 impl Pace {
@@ -76,6 +81,7 @@ impl Pace {
             misses: 0,
             wins: 0,
             after_long_sleep: false,
+            searched: false,
         }
     }
 
@@ -84,13 +90,15 @@ impl Pace {
     pub(crate) fn worth_joining(&mut self, offer: Offer) -> bool {
         self.news = offer.jobs_since(self.last_seen);
         self.last_seen = offer;
+        self.searched &= self.news == 0;
         let too_fast = self.misses > 0 && self.news > 1;
         !too_fast && (self.news > 0 || offer.needs_worker())
     }
 
     pub(crate) fn worked(&mut self, offer: Offer) {
         let wins = self.wins + u32::from(offer.kind() == Kind::Tasks);
-        *self = Self { last_seen: offer, wins, ..Self::new(self.spin_time) };
+        *self =
+            Self { last_seen: offer, wins, searched: self.searched, ..Self::new(self.spin_time) };
         if wins == WINS_UNTIL_PROBE {
             (self.wins, self.misses) = (0, MAX_MISSES);
             self.stay_away();
@@ -119,6 +127,12 @@ impl Pace {
         go_on
     }
 
+    /// Says yes once: after a quiet while, or before going to sleep.
+    pub(crate) fn time_to_search(&mut self, staying_awake: bool) -> bool {
+        let due = !staying_awake || self.spin.elapsed >= QUIET_UNTIL_SEARCH;
+        due && !std::mem::replace(&mut self.searched, true)
+    }
+
     fn stay_away(&self) {
         let back_at = Instant::now() + ABSENCE_PER_MISS * self.misses;
         while Instant::now() < back_at {
@@ -133,6 +147,6 @@ impl Pace {
         sleep();
         self.after_long_sleep = start.elapsed() > self.spin_time;
         self.spin = Spin::new(self.spin_time);
-        self.misses = 0;
+        (self.misses, self.searched) = (0, false);
     }
 }

@@ -1,5 +1,6 @@
 //! The pool as callers see it: who gets the workers, and what runs inline.
 
+use std::ops::Range;
 use std::panic::resume_unwind;
 use std::sync::{Arc, PoisonError};
 use std::{fmt, io};
@@ -10,7 +11,8 @@ use crate::fork::Process;
 use crate::launch::Launcher;
 use crate::nesting::{InTask, current_worker};
 use crate::offer::Offer;
-use crate::protocol::Crew;
+use crate::panics::Payload;
+use crate::protocol::{Crew, Task};
 use crate::sync::{Mutex, thread};
 use crate::{Builder, Executor};
 
@@ -29,7 +31,7 @@ use crate::{Builder, Executor};
 /// ```
 pub struct Pool {
     crew: Arc<Crew>,
-    /// Held by the caller that the workers serve. It is `std`'s, because waiting for one of
+    /// Held by the caller that has the workers' slots. It is `std`'s, because waiting for one of
     /// `parking_lot`'s uses a global table that a fork can leave locked. Nothing unwinds while it
     /// is held, so it is never poisoned: a task's panic resumes only after it is released.
     lead: CachePadded<Mutex<()>>,
@@ -127,7 +129,7 @@ impl Pool {
     }
 
     /// Calls `task(worker)` once on every thread and waits for all, so these calls may wait for
-    /// one another. It starts when another caller's job has ended.
+    /// one another. It may have to wait for other callers' jobs.
     ///
     /// A pool inherited through `fork` has no workers, and makes the calls one after another.
     ///
@@ -166,6 +168,7 @@ impl Pool {
     /// ```
     pub fn park(&self) {
         if self.home.is_current()
+            && !self.crew.has_guests()
             && let Ok(_lead) = self.lead.try_lock()
         {
             // SAFETY: `lead` is held.
@@ -173,12 +176,25 @@ impl Pool {
         }
     }
 
+    /// Runs `tasks` with the workers, unless too many other callers have them.
+    #[inline]
+    fn share(&self, tasks: Range<usize>, task: &Task<'_>) -> Option<Result<(), Payload>> {
+        // The lead's slots are meant for particular workers, which a guest may be keeping busy.
+        if !self.crew.has_guests()
+            && let Ok(_lead) = self.lead.try_lock()
+        {
+            // SAFETY: `lead` is held.
+            return Some(unsafe { self.crew.run(tasks, task) });
+        }
+        self.crew.run_as_guest(tasks, task)
+    }
+
     fn has_helpers(&self) -> bool {
         self.crew.active() > 1 && self.home.is_current()
     }
 }
 
-// SAFETY: a task runs either inline or under a claim, which hands it out once, and `Crew::run`
+// SAFETY: a task runs either inline or under a claim, which hands it out once, and the crew
 // waits for every claim, panics included. Each thread of a job has its own index.
 unsafe impl Executor for Pool {
     fn threads(&self) -> usize {
@@ -199,15 +215,12 @@ unsafe impl Executor for Pool {
         let has_helpers = self.has_helpers();
         let mut next = 0;
         while next < tasks {
+            let round = next..next + (tasks - next).min(Offer::MAX_TASKS);
             if has_helpers
-                && tasks - next > 1
-                && let Ok(lead) = self.lead.try_lock()
+                && round.len() > 1
+                && let Some(outcome) = self.share(round.clone(), task)
             {
-                let round = next..next + (tasks - next).min(Offer::MAX_TASKS);
                 next = round.end;
-                // SAFETY: `lead` is held.
-                let outcome = unsafe { self.crew.run(round, task) };
-                drop(lead);
                 outcome.unwrap_or_else(|payload| resume_unwind(payload));
             } else {
                 task(next, 0);

@@ -4,6 +4,9 @@
 //! slot. Threads *claim* tasks from their own slot and then from others, run them, and *report*
 //! them to the slot that they came from. The job ends when every slot's tasks are reported.
 //!
+//! One caller at a time, the *lead*, has these slots. Any other is a *guest*: it takes a seat,
+//! which has a single slot, and every worker claims from that.
+//!
 //! Three rules keep this sound:
 //!
 //! 1. Claim first, read the job second. A job cannot end while a claimed task is unreported.
@@ -25,13 +28,13 @@ use crate::pace::{Pace, Spin};
 use crate::panics::{FirstPanic, Payload};
 use crate::sync::UnsafeCell;
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use crate::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
+use crate::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, fence};
 use crate::sync::thread::{self, Thread};
 
 pub(crate) type Task<'a> = dyn Fn(usize, usize) + Sync + 'a;
 
 /// A worker stops stealing after this many empty slots in a row, which keeps a job's cache-line
-/// transfers linear in the thread count. The caller visits every slot.
+/// transfers linear in the thread count. It searches them all only if the job drags on.
 const EMPTY_SLOTS_UNTIL_IDLE: usize = 8;
 
 /// A wake-up is a system call, so each thread makes this many and leaves the rest to the woken.
@@ -117,6 +120,19 @@ impl Slot {
         None
     }
 
+    /// # Safety
+    /// This thread holds `tasks` from this slot and has not reported them.
+    unsafe fn execute(&self, tasks: Range<usize>, worker: usize, outcome: &Outcome) {
+        // SAFETY: by rule 1 the cell is not being written, and the closure is alive.
+        let (task, first, mode) =
+            self.job.with(|job| unsafe { ((*job).task.as_ref(), (*job).first, (*job).mode) });
+        if worker != 0 {
+            // A worker does no arithmetic of its own, so it keeps the mode until it needs another.
+            mode.adopt();
+        }
+        outcome.panic.catch(|| tasks.for_each(|index| task(first + index, worker)));
+    }
+
     fn report(&self, tasks: u32, bell: &Bell) {
         if self.unreported.fetch_sub(tasks, AcqRel) == tasks | CALLER_PARKED {
             self.release_caller(bell);
@@ -165,7 +181,38 @@ impl Bed {
     }
 }
 
-/// The state that a pool's threads share. Slot 0 belongs to the caller.
+/// What goes back to one caller. The pool owns it, for rule 2.
+struct Outcome {
+    panic: FirstPanic,
+    /// Wakes the caller if it is parked.
+    bell: Bell,
+}
+
+impl Outcome {
+    fn new() -> Self {
+        Self { panic: FirstPanic::default(), bell: Bell::new() }
+    }
+
+    fn wait(&self, slots: &[CachePadded<Slot>], spin_time: Duration) -> Result<(), Payload> {
+        let mut spin = Spin::new(spin_time);
+        for slot in slots {
+            while slot.unreported.load(Acquire) != 0 {
+                if !spin.once() {
+                    slot.park_until_reported(&self.bell);
+                }
+            }
+        }
+        self.panic.take()
+    }
+}
+
+/// Where a guest posts its whole job.
+struct Seat {
+    slot: CachePadded<Slot>,
+    outcome: Outcome,
+}
+
+/// The state that a pool's threads share. Slot 0 belongs to the lead.
 pub(crate) struct Crew {
     slots: Box<[CachePadded<Slot>]>,
     beds: Box<[Bed]>,
@@ -175,9 +222,14 @@ pub(crate) struct Crew {
     /// A claim takes `1 / (4 · active)` of what is left or less: few claims, yet an even finish.
     share_log2: u32,
     spin_time: Duration,
-    panic: FirstPanic,
-    /// Wakes a parked caller.
-    bell: Bell,
+    outcome: Outcome,
+    /// With more callers than threads, the callers alone fill the CPUs.
+    seats: Box<[Seat]>,
+    /// A bit for each seat that has a guest. A lone caller never writes it.
+    taken: CachePadded<AtomicU64>,
+    /// How many slots the lead's job has while tasks are on offer, in a [wide](Self::is_wide) pool. It only
+    /// guides workers.
+    width: CachePadded<AtomicUsize>,
 }
 
 impl Crew {
@@ -190,8 +242,12 @@ impl Crew {
             neighbours,
             share_log2: (4 * active).next_power_of_two().ilog2(),
             spin_time,
-            panic: FirstPanic::default(),
-            bell: Bell::new(),
+            outcome: Outcome::new(),
+            seats: (0..active.min(u64::BITS as usize))
+                .map(|_| Seat { slot: CachePadded::new(Slot::new()), outcome: Outcome::new() })
+                .collect(),
+            taken: CachePadded::default(),
+            width: CachePadded::default(),
         }
     }
 
@@ -203,7 +259,16 @@ impl Crew {
         self.active
     }
 
-    /// Runs `tasks`, of which there are at most `Offer::MAX_TASKS`.
+    pub(crate) fn has_guests(&self) -> bool {
+        self.taken.load(Relaxed) != 0
+    }
+
+    /// Whether a thief can give up before it has seen every slot.
+    fn is_wide(&self) -> bool {
+        self.active > EMPTY_SLOTS_UNTIL_IDLE + 1
+    }
+
+    /// Runs `tasks` as the lead. There are at most `Offer::MAX_TASKS`.
     ///
     /// # Safety
     /// Only one thread at a time is inside `run`, `broadcast`, `park` and `stop`.
@@ -214,6 +279,9 @@ impl Crew {
         let extra = tasks.len() - each * slots.len();
         let mut share = 0..0;
         let current = slots[0].look().next_job();
+        if self.is_wide() {
+            self.width.store(slots.len(), Relaxed);
+        }
         for (index, slot) in slots.iter().enumerate() {
             share = share.end..share.end + each + usize::from(index < extra);
             // Task 0 is the caller's from the start, which saves it a claim.
@@ -222,15 +290,48 @@ impl Crew {
             unsafe { slot.post(job, offer, offer.tasks().len()) };
         }
         fence(SeqCst);
-        self.wake_some(slots.len());
+        self.wake_some(slots.len(), false);
 
-        self.panic.catch(|| task(tasks.start, 0));
+        self.outcome.panic.catch(|| task(tasks.start, 0));
         self.drain(current, 0, 0);
         // Workers steal upwards, so going downwards reaches first what they reach last.
         for victim in (1..slots.len()).rev() {
             self.drain(current, victim, 0);
         }
-        self.await_reports(slots, self.spin_time)
+        // The lead has emptied every slot, so there is nothing left to search for.
+        if self.is_wide() {
+            self.width.store(0, Relaxed);
+        }
+        self.outcome.wait(slots, self.spin_time)
+    }
+
+    /// Runs `tasks` as a guest, or returns `None` if no seat is free.
+    #[cold]
+    pub(crate) fn run_as_guest(
+        &self,
+        tasks: Range<usize>,
+        task: &Task<'_>,
+    ) -> Option<Result<(), Payload>> {
+        let free = |taken: u64| taken.trailing_ones() as usize;
+        let take = |taken| (free(taken) < self.seats.len()).then(|| taken | 1 << free(taken));
+        let seat = free(self.taken.fetch_update(Acquire, Relaxed, take).ok()?);
+        let Seat { slot, outcome } = &self.seats[seat];
+        let offer = Offer::default().with(Kind::Tasks, 1..tasks.len());
+        // SAFETY: the seat's last guest awaited its job before it left, and the bit keeps others out.
+        unsafe { slot.post(Job::new(task, tasks.start), offer, offer.tasks().len()) };
+        fence(SeqCst);
+        self.wake_some(self.active, true);
+
+        outcome.panic.catch(|| task(tasks.start, 0));
+        while let Some(claimed) = slot.claim(offer, End::Front, self.share_log2) {
+            let done = claimed.len() as u32;
+            // SAFETY: the tasks were just claimed, and are reported below.
+            unsafe { slot.execute(claimed, 0, outcome) };
+            slot.report_as_caller(done);
+        }
+        let result = outcome.wait(std::slice::from_ref(slot), self.spin_time);
+        self.taken.fetch_and(!(1 << seat), Release);
+        Some(result)
     }
 
     /// Runs `task(worker, worker)` on every thread.
@@ -244,11 +345,11 @@ impl Crew {
             unsafe { slot.post(job, slot.signal(Kind::Broadcast), 1) };
         }
         fence(SeqCst);
-        self.wake_some(self.threads());
-        self.panic.catch(|| task(0, 0));
+        self.wake_some(self.threads(), false);
+        self.outcome.panic.catch(|| task(0, 0));
         // With more threads than CPUs, the caller's CPU is needed by those it waits for.
         let spin_time = if self.threads() > self.active { Duration::ZERO } else { self.spin_time };
-        self.await_reports(slots, spin_time)
+        self.outcome.wait(slots, spin_time)
     }
 
     /// Tells spinning workers to park.
@@ -271,22 +372,6 @@ impl Crew {
         }
     }
 
-    fn await_reports(
-        &self,
-        slots: &[CachePadded<Slot>],
-        spin_time: Duration,
-    ) -> Result<(), Payload> {
-        let mut spin = Spin::new(spin_time);
-        for slot in slots {
-            while slot.unreported.load(Acquire) != 0 {
-                if !spin.once() {
-                    slot.park_until_reported(&self.bell);
-                }
-            }
-        }
-        self.panic.take()
-    }
-
     /// A worker thread's whole life.
     pub(crate) fn serve(&self, worker: usize) {
         let slot = &self.slots[worker];
@@ -296,19 +381,30 @@ impl Crew {
             let offer = slot.look();
             match offer.kind() {
                 Kind::Tasks => {
-                    if pace.worth_joining(offer) && self.join(offer, worker) {
+                    if pace.worth_joining(offer) && self.join(offer, worker, EMPTY_SLOTS_UNTIL_IDLE)
+                        || self.help_guests(worker)
+                    {
                         pace.worked(offer);
-                    } else if !pace.wait() {
+                        continue;
+                    }
+                    let stay_awake = pace.wait();
+                    if self.is_wide()
+                        && pace.time_to_search(stay_awake)
+                        && self.search(offer, worker)
+                    {
+                        pace.worked(offer);
+                    } else if !stay_awake {
                         pace.sleep(|| self.sleep(worker));
                     }
                 }
                 Kind::Broadcast => {
                     // SAFETY: no other thread takes a broadcast, so to see it is to hold it.
-                    unsafe { self.execute(slot, worker..worker + 1, worker) };
+                    unsafe { slot.execute(worker..worker + 1, worker, &self.outcome) };
                     slot.offer.store(offer.spent().0, Relaxed);
-                    slot.report(1, &self.bell);
+                    slot.report(1, &self.outcome.bell);
                     pace.worked(offer);
                 }
+                Kind::Park if self.help_guests(worker) => {}
                 Kind::Park => pace.sleep(|| self.sleep(worker)),
                 Kind::Stop => return,
             }
@@ -320,27 +416,34 @@ impl Crew {
     fn drain(&self, current: Offer, owner: usize, worker: usize) -> bool {
         let slot = &self.slots[owner];
         let from = if owner == worker { End::Front } else { End::Back };
-        let mut done = 0;
+        let (mut done, mut worked) = (0, false);
         while let Some(claimed) = slot.claim(current, from, self.share_log2) {
             done += claimed.len() as u32;
             // SAFETY: the tasks were just claimed, and are reported below.
-            unsafe { self.execute(slot, claimed, worker) };
+            unsafe { slot.execute(claimed, worker, &self.outcome) };
+            if worker != 0 && self.has_guests() {
+                // The lead should not wait for a guest's tasks.
+                slot.report(std::mem::take(&mut done), &self.outcome.bell);
+                self.help_guests(worker);
+                worked = true;
+            }
         }
         match (done, worker) {
             (0, _) => {}
             (_, 0) => slot.report_as_caller(done),
-            _ => slot.report(done, &self.bell),
+            _ => slot.report(done, &self.outcome.bell),
         }
-        done > 0
+        worked || done > 0
     }
 
-    /// Drains the worker's own slot and then others', and returns whether it ran a task.
-    fn join(&self, current: Offer, worker: usize) -> bool {
+    /// Drains the worker's own slot and then others', until it has passed `patience` empty ones in a
+    /// row. Returns whether it ran a task.
+    fn join(&self, current: Offer, worker: usize, patience: usize) -> bool {
         let (mut worked, mut empty_slots) = (false, 0);
         for owner in self.neighbours.nearest_first(worker) {
             if self.drain(current, owner, worker) {
                 (worked, empty_slots) = (true, 0);
-            } else if empty_slots == EMPTY_SLOTS_UNTIL_IDLE {
+            } else if empty_slots == patience {
                 break;
             } else {
                 empty_slots += 1;
@@ -349,17 +452,38 @@ impl Crew {
         worked
     }
 
-    /// # Safety
-    /// This thread holds `tasks` from `slot` and has not reported them.
-    unsafe fn execute(&self, slot: &Slot, tasks: Range<usize>, worker: usize) {
-        // SAFETY: by rule 1 the cell is not being written, and the closure is alive.
-        let (task, first, mode) =
-            slot.job.with(|job| unsafe { ((*job).task.as_ref(), (*job).first, (*job).mode) });
-        if worker != 0 {
-            // A worker does no arithmetic of its own, so it keeps the mode until it needs another.
-            mode.adopt();
+    /// Visits every slot, if the lead is still finding tasks itself.
+    #[cold]
+    fn search(&self, current: Offer, worker: usize) -> bool {
+        worker < self.active
+            && self.width.load(Relaxed) != 0
+            && self.join(current, worker, usize::MAX)
+    }
+
+    fn guests(&self) -> impl Iterator<Item = &Seat> {
+        let taken = self.taken.load(Relaxed);
+        let seats = &self.seats[..(u64::BITS - taken.leading_zeros()) as usize];
+        seats
+            .iter()
+            .enumerate()
+            .filter(move |(seat, _)| taken >> seat & 1 == 1)
+            .map(|(_, seat)| seat)
+    }
+
+    /// Takes one claim from each guest, so that none starves, and returns whether it ran a task.
+    fn help_guests(&self, worker: usize) -> bool {
+        let mut worked = false;
+        for Seat { slot, outcome } in self.guests().take_while(|_| worker < self.active) {
+            // A seat's offers all have one serial number.
+            if let Some(claimed) = slot.claim(Offer::default(), End::Back, self.share_log2) {
+                let done = claimed.len() as u32;
+                // SAFETY: the tasks were just claimed, and are reported below.
+                unsafe { slot.execute(claimed, worker, outcome) };
+                slot.report(done, &outcome.bell);
+                worked = true;
+            }
         }
-        self.panic.catch(|| tasks.for_each(|index| task(first + index, worker)));
+        worked
     }
 
     #[cold]
@@ -369,7 +493,7 @@ impl Crew {
         // A store would do, but loom cannot order one against a waker's swap.
         bed.asleep.swap(true, Release);
         fence(SeqCst);
-        if self.slots[worker].look().needs_worker() {
+        if self.slots[worker].look().needs_worker() || worker < self.threads_wanted() {
             // A swap, because a waker may have come first and be counting on us to wake others.
             bed.asleep.swap(false, Acquire);
         } else {
@@ -377,15 +501,26 @@ impl Crew {
                 thread::park();
             }
         }
-        self.wake_some(self.threads());
+        self.wake_some(self.threads_wanted(), true);
+        self.wake_some(self.threads(), false);
     }
 
-    /// Wakes a few of the first `threads` threads that sleep with work in their slots.
+    /// How many threads, from the first on, could find a task outside their own slots.
+    fn threads_wanted(&self) -> usize {
+        if self.guests().any(|seat| seat.slot.look().needs_worker()) {
+            return self.active;
+        }
+        let width = if self.is_wide() { self.width.load(Relaxed) } else { 0 };
+        if self.slots[..width].iter().any(|slot| slot.look().needs_worker()) { width } else { 1 }
+    }
+
+    /// Wakes a few of the first `threads` threads: `any` that sleep, or else those with work in
+    /// their slots.
     #[inline]
-    fn wake_some(&self, threads: usize) {
+    fn wake_some(&self, threads: usize, any: bool) {
         let mut wakes = 0;
         for (bed, slot) in self.beds[1..threads].iter().zip(&self.slots[1..]) {
-            if bed.asleep.load(Relaxed) && slot.look().needs_worker() && bed.wake() {
+            if bed.asleep.load(Relaxed) && (any || slot.look().needs_worker()) && bed.wake() {
                 wakes += 1;
                 if wakes == WAKES_PER_THREAD {
                     break;

@@ -148,6 +148,74 @@ fn a_second_caller_starts_alone_and_picks_the_workers_up() {
     assert!(helped.into_inner());
 }
 
+/// Runs `guest` while a job of two tasks has the lead and one worker.
+fn beside_a_long_job(pool: &Pool, guest: impl FnOnce()) {
+    let [holding, done] = [const { AtomicBool::new(false) }; 2];
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            run_together(pool, 2, |_| {
+                holding.store(true, Relaxed);
+                wait_until("the guest is done", || done.load(Relaxed));
+            });
+        });
+        wait_until("the long job runs", || holding.load(Relaxed));
+        guest();
+        done.store(true, Relaxed);
+    });
+}
+
+#[test]
+fn a_second_caller_gets_every_idle_worker_and_its_own_panic() {
+    for pool in [crowded(12, BRIEF), crowded(5, Duration::ZERO)] {
+        beside_a_long_job(&pool, || {
+            (2..pool.threads()).for_each(|threads| run_together(&pool, threads, |_| ()));
+            let job = || run_together(&pool, 2, |worker| assert!(worker == 0, "guest failed"));
+            assert_eq!(message(catch_unwind(job)), "guest failed");
+            run_checked(&pool, 1000);
+        });
+    }
+}
+
+#[test]
+fn workers_turn_to_a_guest_in_the_middle_of_the_leads_job() {
+    let pool = crowded(2, BRIEF);
+    let [started, served] = [const { AtomicBool::new(false) }; 2];
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            wait_until("the lead has the worker", || started.load(Relaxed));
+            run_together(&pool, 2, |_| served.store(true, Relaxed));
+        });
+        let before_the_guest = AtomicUsize::new(0);
+        pool.run(4000, |_, worker| match worker {
+            0 => wait_until("the guest is served", || served.load(Relaxed)),
+            _ if served.load(Relaxed) => {}
+            _ => {
+                started.store(true, Relaxed);
+                before_the_guest.fetch_add(1, Relaxed);
+                thread::sleep(Duration::from_millis(1));
+            }
+        });
+        assert!(before_the_guest.into_inner() < 3999);
+    });
+}
+
+#[test]
+fn every_thread_finds_slow_tasks_that_lie_side_by_side() {
+    const THREADS: usize = 32;
+    let mut rng = fastrand::Rng::with_seed(1);
+    for pool in [crowded(THREADS, BRIEF), crowded(THREADS, Duration::ZERO)] {
+        for _ in 0..10 {
+            let (first, arrived) = (rng.usize(..7 * THREADS), AtomicUsize::new(0));
+            pool.run(8 * THREADS, |task, _| {
+                if (first..first + THREADS).contains(&task) {
+                    arrived.fetch_add(1, Relaxed);
+                    wait_until("each thread has a slow task", || arrived.load(Relaxed) == THREADS);
+                }
+            });
+        }
+    }
+}
+
 #[test]
 fn many_callers_share_a_pool() {
     let pool = &crowded(3, BRIEF);

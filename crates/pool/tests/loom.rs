@@ -108,6 +108,34 @@ fn two_callers_share_the_workers() {
     });
 }
 
+/// The lead's first task waits for the guest's job, which needs the worker.
+#[test]
+fn a_guest_wakes_the_worker() {
+    model(1, 2, |pool| {
+        let pool = Arc::new(pool);
+        pool.run(2, |task, _| {
+            if task == 0 {
+                let shared = Arc::clone(&pool);
+                loom::thread::spawn(move || run_together(&shared)).join().unwrap();
+            }
+        });
+    });
+}
+
+#[test]
+fn a_seat_passes_from_guest_to_guest() {
+    model(1, 2, |pool| {
+        let pool = Arc::new(pool);
+        pool.run(2, |task, _| {
+            if task == 0 {
+                let shared = Arc::clone(&pool);
+                let jobs = move || [3, 2].into_iter().for_each(|tasks| run_checked(&shared, tasks));
+                loom::thread::spawn(jobs).join().unwrap();
+            }
+        });
+    });
+}
+
 #[test]
 fn a_panic_reaches_the_caller_and_no_later_job() {
     model(2, 2, |pool| {
