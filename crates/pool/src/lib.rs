@@ -17,20 +17,24 @@
 //! ```
 //!
 //! Code that should also run on a host's own threads takes an [`Executor`]. [`Scratch`] gives
-//! each worker of any executor a buffer of its own.
+//! each worker of any executor a buffer of its own. [`for_each`], [`PerWorker`] and [`Reduction`]
+//! loop over ranges, slices and tiles without `unsafe`.
 
+mod affinity;
 mod bell;
 mod builder;
-mod chunks;
 mod error;
 mod executor;
 mod float_mode;
 mod fork;
 mod launch;
+mod loops;
+mod neighbours;
 mod nesting;
 mod offer;
 mod pace;
 mod panics;
+mod placement;
 mod pool;
 mod protocol;
 mod scratch;
@@ -38,11 +42,15 @@ mod sync;
 #[cfg_attr(unix, path = "system/unix.rs")]
 #[cfg_attr(not(unix), path = "system/other.rs")]
 mod system;
+mod topology;
 
 pub use builder::Builder;
-pub use chunks::run_chunks;
 pub use error::{BuildError, OutOfMemory};
 pub use executor::{Executor, Serial};
 pub use float_mode::FloatMode;
+pub use loops::{
+    Chunks, Parts, PerWorker, Ranges, Reduction, Shape, Tile, Tiles, for_each, run_chunks,
+};
 pub use pool::Pool;
 pub use scratch::Scratch;
+pub use topology::{Cpu, Topology};
