@@ -1,0 +1,105 @@
+//! ggml's tensors, as the shim describes them.
+
+use std::slice;
+
+use spinpark_gemm::half::{bf16, f16};
+use spinpark_gemm::{BlockType, Blocks, Dense, Dtype, Element, Source};
+
+use crate::Result;
+use crate::store::{Place, Store};
+
+/// `struct spinpark_tensor`. Whoever makes one for a computation vouches that `bytes` bytes at
+/// `data` are readable unless it has a store, and that a result's are writable and overlap no input.
+#[repr(C)]
+pub(crate) struct Tensor<'a> {
+    type_id: u32,
+    /// The innermost dimension comes first.
+    pub(crate) shape: [usize; 4],
+    /// In bytes.
+    pub(crate) strides: [usize; 4],
+    pub(crate) contiguous: bool,
+    data: *mut u8,
+    bytes: usize,
+    pub(crate) store: Option<&'a Store>,
+    pub(crate) place: Place,
+}
+
+impl Tensor<'_> {
+    /// GGUF files hold these numbers, so they do not move between versions.
+    pub(crate) fn dtype(&self) -> Option<Dtype> {
+        match self.type_id {
+            0 => Some(Dtype::F32),
+            1 => Some(Dtype::F16),
+            30 => Some(Dtype::Bf16),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn block_type(&self) -> Option<BlockType> {
+        BlockType::from_id(self.type_id)
+    }
+
+    pub(crate) fn rows(&self) -> usize {
+        self.shape[1..].iter().product()
+    }
+
+    /// Where each row starts, in bytes.
+    pub(crate) fn row_starts(&self) -> impl Iterator<Item = usize> {
+        let ([_, rows, matrices, _], strides) = (self.shape, self.strides);
+        (0..self.rows()).map(move |row| {
+            let matrix = row / rows;
+            row % rows * strides[1]
+                + matrix % matrices * strides[2]
+                + matrix / matrices * strides[3]
+        })
+    }
+
+    /// The bytes from each row to the next, if that is constant and the rows do not overlap.
+    pub(crate) fn row_stride(&self) -> Option<usize> {
+        let row_bytes = self.shape[0] * self.strides[0];
+        let mut axes = (1..4).filter(|&axis| self.shape[axis] > 1).peekable();
+        let stride = axes.peek().map_or(row_bytes, |&axis| self.strides[axis]);
+        let mut expected = stride;
+        let even = axes.all(|axis| {
+            let fits = self.strides[axis] == expected;
+            expected *= self.shape[axis];
+            fits
+        });
+        (even && stride >= row_bytes).then_some(stride)
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        assert!(self.store.is_none(), "a stored tensor has only an address");
+        // SAFETY: the type's contract.
+        unsafe { slice::from_raw_parts(self.data, self.bytes) }
+    }
+
+    pub(crate) fn floats_mut(&mut self) -> &mut [f32] {
+        let data = self.data.cast::<f32>();
+        assert!(self.store.is_none() && data.is_aligned(), "a result must be aligned host memory");
+        // SAFETY: the type's contract, and only a result is borrowed mutably.
+        unsafe { slice::from_raw_parts_mut(data, self.bytes / size_of::<f32>()) }
+    }
+
+    /// Reads a stack of matrices of this type and shape from the start of `bytes`.
+    pub(crate) fn source<'a>(&self, bytes: &'a [u8]) -> Result<Source<'a>> {
+        let ([k, n, ..], experts) = (self.shape, self.shape[2] * self.shape[3]);
+        let bytes = &bytes[..self.bytes];
+        Ok(match self.dtype() {
+            Some(Dtype::F32) => Dense::new(elements::<f32>(bytes), n, k).experts(experts).into(),
+            Some(Dtype::F16) => Dense::new(elements::<f16>(bytes), n, k).experts(experts).into(),
+            Some(Dtype::Bf16) => Dense::new(elements::<bf16>(bytes), n, k).experts(experts).into(),
+            None => {
+                let block_type = self.block_type().ok_or("weights of an unknown type")?;
+                Blocks::new(block_type, bytes, n, k).experts(experts).into()
+            }
+        })
+    }
+}
+
+pub(crate) fn elements<T: Element>(bytes: &[u8]) -> &[T] {
+    // SAFETY: every `Element` is a float, for which any bits are valid.
+    let (before, elements, _) = unsafe { bytes.align_to() };
+    assert!(before.is_empty(), "a tensor must be aligned to its elements");
+    elements
+}
