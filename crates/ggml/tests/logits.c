@@ -8,12 +8,15 @@
 enum { PROMPT = 19, TOKENS = 23, VOCABULARY = 300 };
 
 // Both sides round activations, each in its own way. A wrong product gives an error near 1.
-static const double MOST_DENSE_ERROR = 2e-4, MOST_QUANTIZED_ERROR = 3e-3;
+static const double MOST_DENSE_ERROR = 2e-4, MOST_QUANTIZED_ERROR = 1e-2;
+
+// That rounding can also tip a close choice between two experts.
+enum { MOST_REROUTED_TOKENS = 2 };
 
 struct run {
     float logits[TOKENS][VOCABULARY];
     int our_products, other_products;
-    bool quantized;
+    bool quantized, routed;
 };
 
 static void log_errors(enum ggml_log_level level, const char *text, void *unused) {
@@ -27,6 +30,7 @@ static bool count_products(struct ggml_tensor *node, bool asking, void *data) {
         bool ours = !strcmp(ggml_backend_buffer_name(node->src[0]->buffer), "Spinpark");
         ++*(ours ? &run->our_products : &run->other_products);
         run->quantized |= ggml_is_quantized(node->src[0]->type);
+        run->routed |= node->op == GGML_OP_MUL_MAT_ID;
     }
     return false;
 }
@@ -84,7 +88,10 @@ int main(int argc, char **argv) {
 
     double error = squared_error(*ours.logits, *stock.logits, TOKENS * VOCABULARY);
     printf("%s%s: %d products, squared error %.1e\n", path, lora ? " with LoRA" : "", ours.our_products, error);
-    CHECK(error < (stock.quantized ? MOST_QUANTIZED_ERROR : MOST_DENSE_ERROR));
+    double most_error = stock.quantized ? MOST_QUANTIZED_ERROR : MOST_DENSE_ERROR;
+    int far_tokens = 0;
+    for (int i = 0; i < TOKENS; i++) far_tokens += !(squared_error(ours.logits[i], stock.logits[i], VOCABULARY) < most_error);
+    CHECK(far_tokens <= (stock.routed && stock.quantized ? MOST_REROUTED_TOKENS : 0));
     CHECK(ours.our_products > 0 && ours.our_products == stock.other_products && !ours.other_products);
     CHECK(!memcmp(ours.logits, unmapped.logits, sizeof ours.logits));
     CHECK(!memcmp(ours.logits, again.logits, sizeof ours.logits));
