@@ -7,10 +7,9 @@
 
 struct host host;
 
-static void (*host_log)(enum ggml_log_level, const char *, ...);
-
-#define LOG(level, ...) (host_log ? host_log(level, __VA_ARGS__) : (void)fprintf(stderr, __VA_ARGS__))
-#define DECLINE(format, ...) (LOG(GGML_LOG_LEVEL_WARN, "spinpark: not in use: " format "\n", ##__VA_ARGS__), false)
+// Not ggml's log: llama.cpp's tools hide its notes by default, and llama-bench its warnings too.
+#define LOG(format, ...) fprintf(stderr, "spinpark: " format "\n", ##__VA_ARGS__)
+#define DECLINE(...) (LOG("not in use: " __VA_ARGS__), false)
 
 // Hosts such as Python load ggml privately, so the global scope may lack its symbols.
 static void *library_holding(const void *address) {
@@ -43,8 +42,6 @@ static const struct spinpark_openmp *find_openmp(void) {
 
 bool join_host(const void *caller) {
     void *ggml = library_holding(caller);
-    host_log = dlsym(ggml, "ggml_log_internal");
-
     const char *version = ask(ggml, "ggml_version"), *commit = ask(ggml, "ggml_commit");
     if (strcmp(version, BUILT_FOR_VERSION) || !same_commit(commit)) {
         return DECLINE("built for ggml %s (commit %.9s), but this is %s (commit %s); install it again from this llama.cpp's source",
@@ -64,6 +61,6 @@ bool join_host(const void *caller) {
     if (!usable) return DECLINE("%s", description);
 
     host.openmp = find_openmp();
-    LOG(GGML_LOG_LEVEL_INFO, "spinpark: %s, on %s threads\n", description, host.openmp ? "the host's OpenMP" : "its own");
+    LOG("%s, on %s threads", description, host.openmp ? "the host's OpenMP" : "its own");
     return true;
 }

@@ -20,7 +20,7 @@ struct run {
 };
 
 static void log_errors(enum ggml_log_level level, const char *text, void *unused) {
-    if (level == GGML_LOG_LEVEL_ERROR || strstr(text, "spinpark: ")) fputs(text, stderr);
+    if (level == GGML_LOG_LEVEL_ERROR) fputs(text, stderr);
 }
 
 static bool count_products(struct ggml_tensor *node, bool asking, void *data) {
