@@ -46,8 +46,14 @@ struct Contents {
 struct Stored {
     original: Option<Pages>,
     has_other_uses: bool,
-    /// One for each view that has been multiplied, by its offset and shape.
-    packings: Vec<((usize, [usize; 4]), Arc<Weights>)>,
+    /// One for each view that has been multiplied.
+    packings: Vec<(View, Arc<Weights>)>,
+}
+
+#[derive(PartialEq)]
+struct View {
+    offset: usize,
+    shape: [usize; 4],
 }
 
 impl Contents {
@@ -106,7 +112,8 @@ impl Store {
 
     pub(crate) fn packed(&self, tensor: &Tensor, executor: &dyn Executor) -> Result<Arc<Weights>> {
         let (place, mut contents) = (tensor.place, self.lock());
-        let (stored, view) = (contents.at(place)?, (place.offset, tensor.shape));
+        let stored = contents.at(place)?;
+        let view = View { offset: place.offset, shape: tensor.shape };
         if let Some((_, weights)) = stored.packings.iter().find(|(packed, _)| *packed == view) {
             return Ok(weights.clone());
         }
