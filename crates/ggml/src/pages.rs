@@ -35,7 +35,8 @@ impl Pages {
         // private mappings, and only a read-only file refuses write access. Such a file's pages
         // are read again when next touched, so dropping them loses nothing.
         unsafe {
-            let offset = bytes.as_ptr().addr() % libc::sysconf(libc::_SC_PAGESIZE) as usize;
+            let page = libc::sysconf(libc::_SC_PAGESIZE) as usize;
+            let offset = bytes.as_ptr().addr() % page;
             let first_page = bytes.as_ptr().wrapping_sub(offset).cast_mut().cast();
             let span = offset + bytes.len();
             let start = libc::mremap(first_page, 0, span, libc::MREMAP_MAYMOVE);
@@ -47,7 +48,9 @@ impl Pages {
                 return None;
             }
             libc::munlock(start, span);
-            libc::madvise(first_page, span, MADV_DONTNEED);
+            // Only pages that no neighbour shares: a fault on one would bring many others back.
+            let own = offset.next_multiple_of(page)..span / page * page;
+            libc::madvise(first_page.wrapping_byte_add(own.start), own.len(), MADV_DONTNEED);
             Some(pages)
         }
     }
