@@ -46,6 +46,17 @@ impl Dtype {
     }
 }
 
+/// As NumPy, PyTorch and MLX name it.
+impl std::fmt::Display for Dtype {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::F32 => "float32",
+            Self::F16 => "float16",
+            Self::Bf16 => "bfloat16",
+        })
+    }
+}
+
 /// Evaluates an expression with a name for the [`Element`] type that a [`Dtype`] stands for.
 ///
 /// ```
