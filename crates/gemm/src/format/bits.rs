@@ -81,15 +81,13 @@ fn merge_fields<const BITS: usize, const RUN: usize>(
 /// 32 codes: a word of their top bits, and then fields of four.
 #[inline(always)]
 pub(super) fn five_bits(bytes: &[u8], codes: &mut [u8]) {
-    const BIT_OF_BYTE: [u8; 8] = [1, 2, 4, 8, 16, 32, 64, 128];
-    let (mut low, mut top) = ([0; 32], [[0; 8]; 4]);
-    fields::<4, 16>(&bytes[4..20], &mut low);
-    top.iter_mut()
-        .zip(bytes)
-        .for_each(|(eight, &bits)| *eight = (BYTES * u64::from(bits)).to_le_bytes());
-    for (index, code) in codes[..32].iter_mut().enumerate() {
-        *code = low[index]
-            | if top.as_flattened()[index] & BIT_OF_BYTE[index % 8] == 0 { 0 } else { 16 };
+    const BIT_OF_EACH_BYTE: u64 = 0x8040_2010_0804_0201;
+    let (top, low) = (&bytes[..4], bytes[4..20].as_chunks().0);
+    for (index, eight) in codes[..32].as_chunks_mut().0.iter_mut().enumerate() {
+        let low = u64::from_le_bytes(low[index % 2]) >> (index / 2 * 4) & (15 * BYTES);
+        // A byte that keeps its bit carries into the top one.
+        let top = ((BYTES * u64::from(top[index])) & BIT_OF_EACH_BYTE) + 127 * BYTES;
+        *eight = (low | top >> 3 & (16 * BYTES)).to_le_bytes();
     }
 }
 

@@ -39,6 +39,9 @@ const MIN_ROW_DEPTH: usize = 2048;
 /// What a row of a panel costs to finish and to store.
 const EPILOGUE_CYCLES: usize = 8;
 
+/// And what it costs to start in an integer tile, which shows when k is short.
+const INTEGER_START_CYCLES: usize = 16;
+
 /// With so many lines of `y` (12 MiB) and so little k, a product waits for memory to take its stores.
 /// Flatter tasks write longer runs of each row, which prefetchers can follow.
 const MIN_STREAMED_SUMS: usize = 192 << 10;
@@ -94,13 +97,14 @@ impl Problem {
         let (tuning, experts) = (weights.cpu.tuning(), rows.min(weights.shape.experts));
         let (tiles, reading) =
             method.tiles(weights, if experts > 1 { rows / experts } else { rows });
-        let span_cycles =
-            if method.quantizing.is_some() { tuning.integer_cycles } else { tuning.float_cycles };
-        let (row_cycles, panel_bytes) = (
-            weights.depth.next_multiple_of(8) * span_cycles / SPAN,
-            weights.panel_lines * LINE_BYTES,
-        );
-        let is_long = reading == Reading::Floats || weights.depth <= MAX_SHALLOW_DEPTH;
+        let (span_cycles, start_cycles) = match method.quantizing {
+            Some(_) => (tuning.integer_cycles, INTEGER_START_CYCLES),
+            None => (tuning.float_cycles, 0),
+        };
+        let row_cycles = weights.depth.next_multiple_of(8) * span_cycles / SPAN + start_cycles;
+        let panel_bytes = weights.panel_lines * LINE_BYTES;
+        let is_long = reading == Reading::Floats
+            || method.quantizing.is_none() && weights.depth <= MAX_SHALLOW_DEPTH;
         Self {
             threads: 1,
             panels: weights.panels,
