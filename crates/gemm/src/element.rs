@@ -145,6 +145,11 @@ impl Floats<'_> {
         typed!(Floats(values) = self => sealed::Sealed::erase(&values[range]))
     }
 
+    #[inline(always)]
+    pub(crate) fn skip(self, count: usize) -> Self {
+        self.slice(count..self.len())
+    }
+
     pub(crate) fn get(self, index: usize) -> f32 {
         typed!(Floats(values) = self => values[index].widen())
     }
@@ -182,7 +187,8 @@ pub(crate) trait Float: Element + Plain {
                 *out = Self::store(s, s.as_float(s.words(line)));
             }
             if !rest.is_empty() {
-                rest.copy_from_slice(&Self::store(s, s.as_float(s.words(&lines[whole.len()])))[..rest.len()]);
+                let last = Self::store(s, s.as_float(s.words(&lines[whole.len()])));
+                rest.copy_from_slice(&last[..rest.len()]);
             }
         });
     }

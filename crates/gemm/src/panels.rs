@@ -112,7 +112,9 @@ impl<'a> Panels<'a> {
             self.geometry.encoding.small_scales().zip(coded.as_mut())
         {
             let depth = SPAN.min(self.geometry.depth - k);
-            scales.panels = with_base!(s = self.geometry.cpu => small.decode(s, scales.panels, block.panels, depth, spare));
+            scales.panels = with_base!(s = self.geometry.cpu => {
+                small.decode(s, scales.panels, block.panels, depth, spare)
+            });
         }
         (block, coded)
     }

@@ -98,7 +98,7 @@ impl Rows<'_> {
                 let stride = attention.keys.token_stride();
                 pack_rows(
                     self.cpu,
-                    all_keys.slice(columns.start * stride..all_keys.len()),
+                    all_keys.skip(columns.start * stride),
                     stride,
                     (columns.len(), key_size),
                     out,
@@ -114,7 +114,7 @@ impl Rows<'_> {
                 let stride = attention.values.token_stride();
                 pack_columns(
                     self.cpu,
-                    all_values.slice(columns.start..all_values.len()),
+                    all_values.skip(columns.start),
                     stride,
                     (columns.len(), keys.len()),
                     out,
@@ -140,10 +140,11 @@ impl Rows<'_> {
                 let (token, (start, end)) = ((self.rows.start + row) / group, seen[row]);
                 let shaping = Shaping {
                     seen: if start < end { start - own.start..end - own.start } else { 0..0 },
-                    mask: attention.mask.map(|(mask, stride)| mask.slice(token * stride + own.start..mask.len())),
+                    mask: attention.mask.map(|(mask, stride)| mask.skip(token * stride + own.start)),
                     soft_cap: attention.soft_cap,
                 };
-                shaping.weigh(s, &mut scores[index * SCORE_LINES..][..panels], &mut summaries[index * lines..]);
+                let scores = &mut scores[index * SCORE_LINES..][..panels];
+                shaping.weigh(s, scores, &mut summaries[index * lines..]);
             });
 
             let x = Strided { data: cast(scores), stride: SCORE_LINES * LANES };

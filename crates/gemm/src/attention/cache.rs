@@ -127,8 +127,8 @@ fn copy(new: Heads<'_>, mut all: FloatsMut<'_>, start: usize, head_stride: usize
         for token in 0..new.tokens {
             let (vector, start) =
                 (new.vector(token, head), start + head * head_stride + token * new.size);
-            typed!(FloatsMut(all) = &mut all => for (index, out) in all[start..][..new.size].iter_mut().enumerate() {
-                *out = Float::narrow(vector.get(index));
+            typed!(FloatsMut(all) = &mut all => for index in 0..new.size {
+                all[start + index] = Float::narrow(vector.get(index));
             });
         }
     }

@@ -63,7 +63,7 @@ impl<'a> Heads<'a> {
     pub(super) fn starting_at(&self, token: usize, head: usize) -> Floats<'a> {
         let start =
             token * self.token_stride() + head * self.strides.map_or(self.size, |(_, head)| head);
-        self.data.slice(start..self.data.len())
+        self.data.skip(start)
     }
 
     #[inline(always)]

@@ -16,6 +16,7 @@ use crate::driver::Output;
 use crate::element::{Element, Float, Floats, FloatsMut, typed};
 use crate::error::Error;
 use crate::isa::Isa;
+use crate::line::cast;
 use crate::shape::{Matrix, product};
 
 /// `softmax(scale · q · Kᵀ + mask) · V` for each query and head, in one pass over the keys.
@@ -173,16 +174,17 @@ impl<'a> Attention<'a> {
         let start = keys.start.max((position + 1).saturating_sub(self.window));
         let seen = start..keys.end.min(position.saturating_add(after)).max(start);
         let Some((mask, stride)) = self.mask.filter(|_| !seen.is_empty()) else { return seen };
-        typed!(Floats(mask) = mask => {
-            let (row, shows) = (&mask[token * stride..][seen], |entry| !is_minus_infinity(entry));
-            row.iter().position(shows).zip(row.iter().rposition(shows)).map_or(start..start, |(first, last)| start + first..start + last + 1)
-        })
+        let mask = mask.skip(token * stride).slice(seen);
+        let shown = typed!(Floats(mask) = mask => shown(mask));
+        start + shown.start..start + shown.end
     }
 }
 
-/// By its bits, which is quicker than widening a half.
+/// From the first entry that is not −∞ to the last. Comparing bits is quicker than widening halves.
 #[inline(always)]
-fn is_minus_infinity<T: Float>(entry: &T) -> bool {
-    let bytes = |value| crate::line::cast::<T, u8>(std::slice::from_ref(value));
-    bytes(entry) == bytes(&T::narrow(f32::NEG_INFINITY))
+fn shown<T: Float>(mask: &[T]) -> Range<usize> {
+    let hidden = [T::narrow(f32::NEG_INFINITY)];
+    let shows = |entry: &T| cast::<T, u8>(&[*entry]) != cast::<T, u8>(&hidden);
+    let ends = mask.iter().position(shows).zip(mask.iter().rposition(shows));
+    ends.map_or(0..0, |(first, last)| first..last + 1)
 }

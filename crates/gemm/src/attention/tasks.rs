@@ -90,7 +90,7 @@ impl Attention<'_> {
             scratch.run(executor, heads * keys.parts, scratch_lines, |index, scratch| {
                 mode.run(|| {
                     let (head, keys) = (index / keys.parts, keys.part(index % keys.parts));
-                    // SAFETY: no other task has these blocks of this head, and one borrow ends before the next.
+                    // SAFETY: no other task has these blocks, and one borrow ends before the next.
                     let of_block = |block: usize| unsafe {
                         shared.part(head * blocks + block, 0..len * lines)
                     };

@@ -144,8 +144,10 @@ impl<'a> Affine<'a> {
                 for (ks, codes) in ranges(span, group).zip(codes.chunks(group)) {
                     let at = row * k.div_ceil(group) + ks.start / group;
                     let (scale, bias) = (self.scales.get(at), self.biases.get(at));
-                    typed!(FloatsMut(out) = &mut out => for (weight, &code) in out[row * k..][ks].iter_mut().zip(codes) {
-                        *weight = Float::narrow(scale.mul_add(code.into(), bias));
+                    typed!(FloatsMut(out) = &mut out => {
+                        for (weight, &code) in out[row * k..][ks].iter_mut().zip(codes) {
+                            *weight = Float::narrow(scale.mul_add(code.into(), bias));
+                        }
                     });
                 }
             }
@@ -210,7 +212,8 @@ impl Pack for Affine<'_> {
             let groups = ks.start >> shift..(ks.end + group - 1) >> shift;
             self.read_codes(row, ks, column.codes);
             for (place, values) in [self.scales, self.biases].into_iter().enumerate() {
-                typed!(Floats(values) = values => for (index, &value) in values[row * row_groups..][groups.clone()].iter().enumerate() {
+                let values = values.skip(row * row_groups).slice(groups.clone());
+                typed!(Floats(values) = values => for (index, &value) in values.iter().enumerate() {
                     column.set_float(2 * index + place, value);
                 });
             }

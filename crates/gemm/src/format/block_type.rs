@@ -162,11 +162,12 @@ block_types! {
     /// 4-bit floats, with a power of two for each 32.
     MXFP4: Descriptor {
         id: 39, len: 32, bytes: 17, floats: &[],
-        coding: Coding::new(Codes::Table(&FP4), 12, Scaling::Small(SmallScales::Powers { group: 32 }), MAX_BLOCK),
+        coding: Coding::new(Codes::Table(&FP4), 12, POWERS_OF_TWO, MAX_BLOCK),
         read: |block, codes, scales| {
             fields::<4, 16>(&block[1..17], codes);
             // Zeros come with a subnormal scale, which would be slow, and any other serves them.
-            scales[0] = if block[1..17].iter().fold(0, |any, byte| any | byte & 0x77) == 0 { 128 } else { block[0] };
+            let magnitudes = block[1..17].iter().fold(0, |any, byte| any | byte & 0x77);
+            scales[0] = if magnitudes == 0 { 128 } else { block[0] };
         },
     },
     /// 2 bits, with a scale for each 64.
@@ -185,6 +186,7 @@ const UNEVEN: [u8; 16] =
 /// Twice the values of E2M1.
 const FP4: [u8; 16] = raised([0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12], 12);
 
+const POWERS_OF_TWO: Scaling = Scaling::Small(SmallScales::Powers { group: 32 });
 const SCALES_AND_BIASES: Scaling =
     Scaling::Floats(ScaleLayout { dtype: Dtype::F16, biased: true, group: 32 });
 

@@ -62,7 +62,7 @@ impl Pack for Dense<'_> {
             (self.shape, panel);
         let (stride, size) =
             (self.stride.unwrap_or(if self.transposed { n } else { k }), (columns.len(), k));
-        let from = |start: usize| self.data.slice(start..self.data.len());
+        let from = |start: usize| self.data.skip(start);
         match self.transposed {
             false => pack_rows(
                 geometry.cpu,

@@ -181,7 +181,8 @@ impl Pack for Ternary<'_> {
             Origin::Cortex { bytes, .. } => {
                 let first = output * k + ks.start;
                 let bytes = &bytes[expert * (n * k).div_ceil(4) + first / 4..];
-                for (index, eight) in column.codes[..ks.len().next_multiple_of(8)].as_chunks_mut().0.iter_mut().enumerate() {
+                let eights = &mut column.codes.as_chunks_mut().0[..ks.len().div_ceil(8)];
+                for (index, eight) in eights.iter_mut().enumerate() {
                     let codes = spread(eight_bytes(bytes, 2 * index) >> (first % 4 * 2), 2);
                     *eight = (BYTES + (codes & BYTES) - (codes >> 1 & BYTES)).to_le_bytes();
                 }

@@ -96,9 +96,7 @@ unsafe impl Simd for Avx2 {
             _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(table.as_ptr().cast())), bytes)
         }
 
-        fn dot_total<const WIDE>(sum: I32) -> I32 {
-            if WIDE { sum } else { _mm256_madd_epi16(sum, _mm256_set1_epi16(1)) }
-        }
+        fn dot_total(sum: I32) -> I32 { _mm256_madd_epi16(sum, _mm256_set1_epi16(1)) }
     }
 
     #[inline(always)]

@@ -86,7 +86,8 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
         fn max_word(a: I32, b: I32) -> I32 { vmaxq_u32(a, b) }
         fn to_float(a: I32) -> F32 { vcvtq_f32_s32(vreinterpretq_s32_u32(a)) }
         fn pick(four: F32, index: I32) -> F32 {
-            let bytes = vmlaq_n_u32(vdupq_n_u32(0x0302_0100), vandq_u32(index, vdupq_n_u32(3)), 0x0404_0404);
+            let entry = vandq_u32(index, vdupq_n_u32(3));
+            let bytes = vmlaq_n_u32(vdupq_n_u32(0x0302_0100), entry, 0x0404_0404);
             vreinterpretq_f32_u8(vqtbl1q_u8(vreinterpretq_u8_f32(four), vreinterpretq_u8_u32(bytes)))
         }
         fn look_up(bytes: I32; table: [u8; 16]) -> I32 {

@@ -107,9 +107,9 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync + 'static {
     /// Adds four products to each lane: its four `bytes` by the four signed bytes of `x[0]`. If
     /// they are widened, `x` has the first and third as 16-bit numbers, and then the other two.
     fn dot<const WIDE: bool>(self, sum: Self::I32, bytes: Self::I32, x: [u32; 2]) -> Self::I32;
-    /// The finished dot products, as signed integers.
+    /// The finished dot products of narrow bytes, as signed integers.
     #[inline(always)]
-    fn dot_total<const WIDE: bool>(self, sum: Self::I32) -> Self::I32 {
+    fn dot_total(self, sum: Self::I32) -> Self::I32 {
         sum
     }
 

@@ -118,7 +118,9 @@ impl SmallScales {
                 assert!(offset + layout.group_bytes() <= size_of_val(factors));
                 let group = factors.as_ptr().cast::<u8>().wrapping_add(offset);
                 // SAFETY: as just checked.
-                let factors = unsafe { [layout.read(s, group, 0), layout.read(s, group, layout.biased.into())] };
+                let factors = unsafe {
+                    [layout.read(s, group, 0), layout.read(s, group, layout.biased.into())]
+                };
                 let start = s.mul(factors[0], s.splat(-f32::from(zero)));
                 unroll!(index in 2 => {
                     let quad = 2 * half + index;
@@ -142,7 +144,8 @@ fn powers<S: Simd>(s: S, codes: &[Line], out: &mut [Line]) {
             let code = s.field(s.words(line), 8 * byte as u32, 8);
             let normal = s.shift_left(s.add_words(code, s.splat_word(u32::MAX)), EXPONENT);
             let subnormal = s.shift_left(s.add_words(code, s.splat_word(1)), EXPONENT - 2);
-            out[byte] = s.to_line(s.if_less(s.to_float(code), s.splat(2.0), s.as_float(subnormal), s.as_float(normal)));
+            let (subnormal, normal) = (s.as_float(subnormal), s.as_float(normal));
+            out[byte] = s.to_line(s.if_less(s.to_float(code), s.splat(2.0), subnormal, normal));
         });
     }
 }

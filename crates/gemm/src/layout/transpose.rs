@@ -3,7 +3,7 @@
 use super::dense::DenseLayout;
 use crate::element::{Floats, typed};
 use crate::isa::{Cpu, Simd, vectorised};
-use crate::line::{LANES, Line, cast_mut};
+use crate::line::{LANES, Line, cast, cast_mut};
 use crate::unroll::unroll;
 
 /// Fills a panel from `columns` rows of `data`, each with one column's `depth` weights.
@@ -15,7 +15,10 @@ pub(crate) fn pack_rows(
     out: &mut [Line],
 ) {
     typed!(Floats(data) = data => {
-        let done = if columns == LANES { vectorised!(s = cpu => transpose(s, data, stride, depth, out)) } else { 0 };
+        let done = match columns {
+            LANES => vectorised!(s = cpu => transpose(s, data, stride, depth, out)),
+            _ => 0,
+        };
         place(data, (stride, 1), (columns, done..depth), out);
     });
 }
@@ -29,7 +32,10 @@ pub(crate) fn pack_columns(
     out: &mut [Line],
 ) {
     typed!(Floats(data) = data => {
-        let done = if columns == LANES { vectorised!(s = cpu => gather(s, data, stride, depth, out)) } else { 0 };
+        let done = match columns {
+            LANES => vectorised!(s = cpu => gather(s, data, stride, depth, out)),
+            _ => 0,
+        };
         place(data, (1, stride), (columns, done..depth), out);
     });
 }
@@ -88,8 +94,9 @@ fn transpose<S: Simd, T: DenseLayout>(
         unroll!(row in 4 => {
             let mut line = Line::default();
             unroll!(quarter in 4 => {
+                let at = (4 * quarter + row) * stride + index * step;
                 // SAFETY: each of the 16 rows has `depth` elements, as checked.
-                let words = unsafe { data.as_ptr().add((4 * quarter + row) * stride + index * step).cast::<[u32; 4]>().read_unaligned() };
+                let words = unsafe { data.as_ptr().add(at).cast::<[u32; 4]>().read_unaligned() };
                 line.0[4 * quarter..][..4].copy_from_slice(&words);
             });
             rows[row] = s.pin(s.words(&line));
@@ -100,7 +107,7 @@ fn transpose<S: Simd, T: DenseLayout>(
             let (even, odd) = pairs[line / 2];
             let words = if line % 2 == 0 { s.zip_low(even, odd) } else { s.zip_high(even, odd) };
             let by_column = [s.to_line(s.as_float(words))];
-            let (from, to) = (crate::line::cast::<_, T>(&by_column), cast_mut::<_, T>(&mut out[line..=line]));
+            let (from, to) = (cast::<_, T>(&by_column), cast_mut::<_, T>(&mut out[line..=line]));
             for at in 0..LANES * T::PER_LINE {
                 to[T::position(at % T::PER_LINE, at / T::PER_LINE)] = from[at];
             }

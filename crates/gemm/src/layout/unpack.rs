@@ -107,7 +107,9 @@ impl Coded<'_> {
                     let quad = 4 * half + index;
                     // SAFETY: `lines` has the layout's length.
                     let codes = s.pin(unsafe { C::read(s, lines.as_ptr(), quad, &table) });
-                    unroll!(byte in 4 => { out[4 * quad + byte] = s.to_line(C::weights(s, codes, byte, factors)); });
+                    unroll!(byte in 4 => {
+                        out[4 * quad + byte] = s.to_line(C::weights(s, codes, byte, factors));
+                    });
                 });
             });
         }

@@ -94,7 +94,9 @@ impl Quantizing {
         for (index, ks) in ranges(0..x.len(), SPAN).enumerate() {
             let (span, out) =
                 (span_as_f32(cpu, x, ks.start, depth, spare), &mut out[index * self.words(SPAN)..]);
-            with_simd!(s = cpu => s.enter(#[inline(always)] || self.quantize_span(s, span, row_range, out)));
+            with_simd!(s = cpu => s.enter(
+                #[inline(always)] || self.quantize_span(s, span, row_range, out)
+            ));
         }
     }
 

@@ -179,17 +179,20 @@ impl<'a> RowOp<'a> {
         let (y, mode) = (Output::new(y, columns), FloatMode::current());
         Workspace::with(|Workspace { scratch, .. }| {
             scratch.try_reserve(executor.threads(), lines)?;
-            scratch.run(executor, rows.div_ceil(task_rows), lines, |task, lines| mode.run(|| {
-                for row in task * task_rows..rows.min((task + 1) * task_rows) {
-                    typed!(Output(y) = &y => {
-                        // SAFETY: each row is in one task.
-                        let y = unsafe { y.part(row, 0..columns) };
-                        widen_row(cpu, x.map_or(Float::erased(y), |x| x.slice(row * columns..(row + 1) * columns)), lines);
-                        self.apply(cpu, row, lines);
-                        Float::narrow_row(cpu, lines, y);
-                    });
-                }
-            }));
+            scratch.run(executor, rows.div_ceil(task_rows), lines, |task, lines| {
+                mode.run(|| {
+                    for row in task * task_rows..rows.min((task + 1) * task_rows) {
+                        typed!(Output(y) = &y => {
+                            // SAFETY: each row is in one task.
+                            let y = unsafe { y.part(row, 0..columns) };
+                            let x = x.map(|x| x.slice(row * columns..(row + 1) * columns));
+                            widen_row(cpu, x.unwrap_or(Float::erased(y)), lines);
+                            self.apply(cpu, row, lines);
+                            Float::narrow_row(cpu, lines, y);
+                        });
+                    }
+                })
+            });
             Ok(())
         })
     }

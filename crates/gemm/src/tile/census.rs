@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use spinpark_pool::Serial;
 
 use super::Tile;
+use crate::element::Float;
 use crate::isa::{Cpu, Isa};
 use crate::layout::Codes;
 use crate::{
@@ -72,7 +73,7 @@ fn every_tile_is_executed_and_gives_the_portable_bits() {
     for n in (1..=MAX_PANELS).map(|panels| 16 * panels - 3).chain([23]) {
         for dtype in Dtype::ALL {
             with_dtype!(T = dtype => {
-                let weights: Vec<T> = floats[..n * K].iter().map(|&weight| crate::element::Float::narrow(weight)).collect();
+                let weights: Vec<T> = floats[..n * K].iter().copied().map(T::narrow).collect();
                 check(Dense::new(&weights, n, K).into());
             });
         }

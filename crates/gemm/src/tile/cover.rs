@@ -6,7 +6,7 @@ use super::strip::{Fetch, Stream, Strip};
 use super::sums::Place;
 use crate::isa::Simd;
 use crate::layout::{Coded, Scales};
-use crate::line::{LINE_BYTES, Line, SPAN};
+use crate::line::{LINE_BYTES, Line, SPAN, Strided};
 
 /// A rectangle of a strip's tiles, all of one size. A kernel takes them in one call, because a
 /// call costs as much as several k.
@@ -70,6 +70,16 @@ impl Strip<'_> {
         tiles.cover(set, short, 0);
     }
 
+    /// Where a pass starts in its rows of f32, from its `first` on.
+    #[inline(always)]
+    pub(super) fn float_rows(&self, pass: &Pass, first: usize) -> Runs<u32> {
+        let Strided { data, stride } = self.x.words;
+        Runs::new(
+            data.as_ptr().wrapping_add((pass.place.row + first) * stride + pass.span * SPAN),
+            stride,
+        )
+    }
+
     /// Where each of a tile's panels has the scales of a pass. They last until the next call.
     #[inline(always)]
     pub(super) fn scales<S: Simd, const P: usize>(
@@ -83,7 +93,7 @@ impl Strip<'_> {
         let (first, spacing) =
             (place.panel * panels.stride + span * stride, place.spacing * panels.stride);
         if let Some(Stream { small_scales: Some((small, spare)), .. }) = self.stream {
-            let headers = crate::line::Strided { data: &panels.data[first..], stride: spacing };
+            let headers = Strided { data: &panels.data[first..], stride: spacing };
             // SAFETY: cells can be written, and nothing else uses these until `decode` returns.
             let spare = unsafe {
                 std::slice::from_raw_parts_mut(spare.as_ptr().cast_mut().cast(), spare.len())

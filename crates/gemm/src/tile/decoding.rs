@@ -3,12 +3,12 @@
 use std::marker::PhantomData;
 
 use super::cover::{Pass, Tiles};
-use super::step::{Runs, accumulate, as_floats, zeros};
+use super::step::{accumulate, as_floats, zeros};
 use super::strip::Strip;
 use super::{Kernel, Operands, Reads};
 use crate::isa::Simd;
-use crate::layout::CodeLayout;
-use crate::line::{Line, SPAN};
+use crate::layout::{CodeLayout, Coded};
+use crate::line::Line;
 use crate::unroll::unroll;
 
 /// The k in one turn of the inner loop: the shortest group.
@@ -22,40 +22,56 @@ impl<C: CodeLayout> Kernel for DecodingKernel<C> {
 
     #[inline(always)]
     unsafe fn multiply<S: Simd, const R: usize, const P: usize>(s: S, tiles: &Tiles<'_>) {
-        let Strip { x, coded: Some(&coded), .. } = *tiles.strip else { return };
-        tiles.for_each::<R, P>(#[inline(always)] |pass| {
-                let Pass { place, span, depth, mut panels, mut prefetch } = pass;
-                let mut rows = Runs::new(x.words.data.as_ptr().wrapping_add(place.row * x.words.stride + span * SPAN), x.words.stride);
-                let mut groups = tiles.strip.scales::<S, P>(s, &coded, &pass);
-let (mut sums, mut factors, mut k) = (zeros::<S, R, P>(s), [[s.splat(0.0); 2]; P], 0);
-            // SAFETY: the loop walks no further than `depth`, and the strip holds the tile.
-            unsafe {
-                while k < depth {
-                    if k & (coded.scales.layout.group - 1) == 0 {
-                        unroll!(p in 2 below P => { factors[p] = coded.factors::<S, C>(s, groups.all()[p]); });
- groups.advance(coded.scales.layout.group_bytes());
-                    }
-                    prefetch.turn(s, P, (C::BITS + 2) / 2);
-                    let operands = (&rows.all()[..], &panels.all()[..], &factors);
-                    if const { 4 * C::QUADS > TURN } && k % (2 * TURN) == 0 {
-                        Self::turn(s, &mut sums, operands, 0);
-                    } else {
-                        Self::turn(s, &mut sums, operands, C::QUADS - TURN / 4);
-                        panels.advance(C::LINES);
-                    }
-                    rows.advance(TURN);
-                    k += TURN;
-                }
-                tiles.strip.finish(s, &pass, as_floats(s, sums));
-            }
-        });
+        let Some(&coded) = tiles.strip.coded else { return };
+        tiles.for_each::<R, P>(
+            #[inline(always)]
+            // SAFETY: the strip holds the tile.
+            |pass| unsafe { Self::pass::<S, R, P>(s, tiles.strip, &coded, &pass) },
+        );
     }
 }
 
-/// Where a tile is in each row and each panel, and each panel's scales and biases there.
-type Place<'a, F, const P: usize> = (&'a [*const u32], &'a [*const Line], &'a [[F; 2]; P]);
+/// Where a tile is in each row and each panel, and what makes each panel's weights there.
+type Position<'a, F, const P: usize> = (&'a [*const u32], &'a [*const Line], &'a [[F; 2]; P]);
 
 impl<C: CodeLayout> DecodingKernel<C> {
+    /// # Safety
+    /// As for `multiply`.
+    #[inline(always)]
+    unsafe fn pass<S: Simd, const R: usize, const P: usize>(
+        s: S,
+        strip: &Strip<'_>,
+        coded: &Coded<'_>,
+        pass: &Pass,
+    ) {
+        let Pass { depth, mut panels, mut prefetch, .. } = *pass;
+        let (mut rows, mut groups) =
+            (strip.float_rows(pass, 0), strip.scales::<S, P>(s, coded, pass));
+        let (mut sums, mut factors, mut k) = (zeros::<S, R, P>(s), [[s.splat(0.0); 2]; P], 0);
+        // SAFETY: the loop walks no further than `depth`.
+        unsafe {
+            while k < depth {
+                if k & (coded.scales.layout.group - 1) == 0 {
+                    unroll!(p in 2 below P => {
+                        factors[p] = coded.factors::<S, C>(s, groups.all()[p]);
+                    });
+                    groups.advance(coded.scales.layout.group_bytes());
+                }
+                prefetch.turn(s, P, (C::BITS + 2) / 2);
+                let position = (&rows.all()[..], &panels.all()[..], &factors);
+                if const { 4 * C::QUADS > TURN } && k % (2 * TURN) == 0 {
+                    Self::turn(s, &mut sums, position, 0);
+                } else {
+                    Self::turn(s, &mut sums, position, C::QUADS - TURN / 4);
+                    panels.advance(C::LINES);
+                }
+                rows.advance(TURN);
+                k += TURN;
+            }
+            strip.finish(s, pass, as_floats(s, sums));
+        }
+    }
+
     /// Adds the products of a turn's k, from the panels' `first_quad` on.
     ///
     /// # Safety
@@ -64,23 +80,27 @@ impl<C: CodeLayout> DecodingKernel<C> {
     unsafe fn turn<S: Simd, const R: usize, const P: usize>(
         s: S,
         sums: &mut [[S::I32; P]; R],
-        (rows, panels, factors): Place<'_, S::F32, P>,
+        (rows, panels, factors): Position<'_, S::F32, P>,
         first_quad: usize,
     ) {
         // SAFETY: as the caller promises.
         unsafe {
             unroll!(quad in 4 => {
                 let mut codes = [s.splat_word(0); P];
-                unroll!(p in 2 below P => { codes[p] = C::read(s, panels[p], first_quad + quad, &[0; 16]); });
+                unroll!(p in 2 below P => {
+                    codes[p] = C::read(s, panels[p], first_quad + quad, &[0; 16]);
+                });
                 unroll!(byte in 4 => {
-                accumulate(
-                    s, false, sums,
-                    #[inline(always)] |p| C::weights(s, codes[p], byte, factors[p]),
-                    #[inline(always)] |sum, weights, r| {
-                        s.as_words(s.mul_add(s.splat(*rows[r].add(4 * quad + byte).cast()), weights, s.as_float(sum)))
-                    },
-                );
-            }); });
+                    accumulate(
+                        s, false, sums,
+                        #[inline(always)] |p| C::weights(s, codes[p], byte, factors[p]),
+                        #[inline(always)] |sum, weights, r| {
+                            let x = s.splat(*rows[r].add(4 * quad + byte).cast());
+                            s.as_words(s.mul_add(x, weights, s.as_float(sum)))
+                        },
+                    );
+                });
+            });
         }
     }
 }

@@ -3,11 +3,12 @@
 use std::marker::PhantomData;
 
 use super::cover::{Pass, Tiles};
-use super::step::{MAX_RUNS, Runs, accumulate, as_floats, opaque, zeros};
-use super::{Kernel, Reads};
+use super::step::{MAX_RUNS, accumulate, as_floats, opaque, zeros};
+use super::strip::Strip;
+use super::{Kernel, Operands, Reads};
 use crate::isa::Simd;
 use crate::layout::DenseLayout;
-use crate::line::{Line, SPAN};
+use crate::line::Line;
 use crate::unroll::unroll;
 
 /// The k in one turn of the inner loop.
@@ -19,42 +20,48 @@ pub(crate) struct FloatKernel<T, const TRIMMED: bool = false>(PhantomData<T>);
 pub(crate) type Trimmed<T> = FloatKernel<T, true>;
 
 impl<T: DenseLayout, const TRIMMED: bool> Kernel for FloatKernel<T, TRIMMED> {
-    const READS: Reads =
-        Reads { bits: 8 * size_of::<T>(), turn: TURN, operands: super::Operands::Floats };
+    const READS: Reads = Reads { bits: 8 * size_of::<T>(), turn: TURN, operands: Operands::Floats };
 
     #[inline(always)]
     unsafe fn multiply<S: Simd, const R: usize, const P: usize>(s: S, tiles: &Tiles<'_>) {
-        let x = tiles.strip.x;
-        tiles.for_each::<R, P>(#[inline(always)] |pass| {
-                let Pass { place, span, depth, mut panels, mut prefetch } = pass;
-                let rows = |first: usize| Runs::new(x.words.data.as_ptr().wrapping_add(first * x.words.stride + span * SPAN), x.words.stride);
-                let (mut upper, mut lower) = (rows(place.row), rows(place.row + MAX_RUNS));
-let mut sums = zeros::<S, R, P>(s);
-            tiles.strip.out.prefetch::<S, R, P>(s, place);
-            // SAFETY: the loops walk no further than `depth`, and the strip holds the tile.
-            unsafe {
-                for _ in 0..opaque(depth / TURN) {
-                    prefetch.turn(s, P, TURN / T::PER_LINE);
-                    let operands = ([upper.all(), lower.all()], panels.all());
-                    unroll!(k in 4 below TURN => { Self::add::<S, R, P>(s, &mut sums, &operands, k); });
-                    upper.advance(TURN);
-                    lower.advance(TURN);
-                    panels.advance(TURN / T::PER_LINE);
-                }
-                let operands = ([upper.all(), lower.all()], panels.all());
-                for k in 0..opaque(depth % TURN) {
-                    Self::add::<S, R, P>(s, &mut sums, &operands, k);
-                }
-                tiles.strip.finish(s, &pass, as_floats(s, sums));
-            }
-        });
+        tiles.for_each::<R, P>(
+            #[inline(always)]
+            // SAFETY: the strip holds the tile.
+            |pass| unsafe { Self::pass::<S, R, P>(s, tiles.strip, &pass) },
+        );
     }
 }
 
 /// Where a tile is in each of its rows, and in each of its panels.
-type Operands = ([[*const u32; MAX_RUNS]; 2], [*const Line; MAX_RUNS]);
+type Position = ([[*const u32; MAX_RUNS]; 2], [*const Line; MAX_RUNS]);
 
 impl<T: DenseLayout, const TRIMMED: bool> FloatKernel<T, TRIMMED> {
+    /// # Safety
+    /// As for `multiply`.
+    #[inline(always)]
+    unsafe fn pass<S: Simd, const R: usize, const P: usize>(s: S, strip: &Strip<'_>, pass: &Pass) {
+        let Pass { place, depth, mut panels, mut prefetch, .. } = *pass;
+        let (mut upper, mut lower) = (strip.float_rows(pass, 0), strip.float_rows(pass, MAX_RUNS));
+        let mut sums = zeros::<S, R, P>(s);
+        strip.out.prefetch::<S, R, P>(s, place);
+        // SAFETY: the loops walk no further than `depth`.
+        unsafe {
+            for _ in 0..opaque(depth / TURN) {
+                prefetch.turn(s, P, TURN / T::PER_LINE);
+                let position = ([upper.all(), lower.all()], panels.all());
+                unroll!(k in 4 below TURN => { Self::add::<S, R, P>(s, &mut sums, &position, k); });
+                upper.advance(TURN);
+                lower.advance(TURN);
+                panels.advance(TURN / T::PER_LINE);
+            }
+            let position = ([upper.all(), lower.all()], panels.all());
+            for k in 0..opaque(depth % TURN) {
+                Self::add::<S, R, P>(s, &mut sums, &position, k);
+            }
+            strip.finish(s, pass, as_floats(s, sums));
+        }
+    }
+
     /// Adds the products `k` places on.
     ///
     /// # Safety
@@ -63,7 +70,7 @@ impl<T: DenseLayout, const TRIMMED: bool> FloatKernel<T, TRIMMED> {
     unsafe fn add<S: Simd, const R: usize, const P: usize>(
         s: S,
         sums: &mut [[S::I32; P]; R],
-        (rows, panels): &Operands,
+        (rows, panels): &Position,
         k: usize,
     ) {
         // SAFETY: as the caller promises.

@@ -166,7 +166,8 @@ impl<C: CodeLayout> IntegerKernel<C> {
                 // One row is short of loads, and has the registers to load each line only once.
                 unroll!(p in 4 below P => {
                     unroll!(quad in 4 below HALF_QUADS => {
-                        dots[0][p] = add(dots[0][p], C::read(s, panels[p].add(line), first_quad + quad, table), 0, quad);
+                        let bytes = C::read(s, panels[p].add(line), first_quad + quad, table);
+                        dots[0][p] = add(dots[0][p], bytes, 0, quad);
                     });
                 });
                 for p in 0..P {
@@ -183,6 +184,7 @@ impl<C: CodeLayout> IntegerKernel<C> {
             }
         }
         rows.word += HALF_QUADS + odd;
+        // Once a turn, or the compiler keeps a pointer for each row as well.
         if line + first_quad > 0 {
             rows.word = opaque(rows.word);
         }
@@ -207,7 +209,7 @@ impl<C: CodeLayout> IntegerKernel<C> {
             unroll!(p in 4 below P => {
                 let scale = layout.read(s, groups[p], 0);
                 let add = inlined(#[inline(always)] |r: usize, total| {
-                    let dot = if const { C::WIDE } { s.dot_total::<true>(dots[r][p]) } else { s.dot_total::<false>(dots[r][p]) };
+                    let dot = if C::WIDE { dots[r][p] } else { s.dot_total(dots[r][p]) };
                     s.mul_add(s.mul(scale, s.splat(x(r).step)), s.to_float(dot), total)
                 });
                 if const { !C::LOOKS_UP } && layout.biased {
