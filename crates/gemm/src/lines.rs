@@ -1,7 +1,5 @@
 //! The memory of packed weights, and making room in vectors without aborting.
 
-use std::mem::MaybeUninit;
-
 use spinpark_pool::{Executor, FloatMode, run_chunks};
 
 use crate::error::Error;
@@ -29,7 +27,7 @@ impl Lines {
     }
 
     /// Replaces the contents with `len` lines, for which there is room. `fill(first, chunk)` gets
-    /// them zeroed, in chunks of `chunk_len`, with the position of the chunk's first line.
+    /// them as they were, in chunks of `chunk_len`, with the position of the chunk's first line.
     pub(crate) fn fill(
         &mut self,
         executor: &dyn Executor,
@@ -39,13 +37,11 @@ impl Lines {
     ) {
         assert!(len <= self.pages.bytes() / size_of::<Line>());
         self.len = 0;
-        let (start, mode) = (self.pages.start().cast::<MaybeUninit<Line>>(), FloatMode::current());
-        // SAFETY: the allocation holds `len` lines, as just checked.
-        let spare = unsafe { std::slice::from_raw_parts_mut(start, len) };
-        run_chunks(executor, spare, chunk_len.max(1), move |index, chunk| {
-            chunk.fill(MaybeUninit::new(Line::default()));
-            // SAFETY: initialised by the line above.
-            mode.run(|| fill(index * chunk_len, unsafe { chunk.assume_init_mut() }));
+        let (start, mode) = (self.pages.start().cast::<Line>(), FloatMode::current());
+        // SAFETY: the pages are initialised, and hold `len` lines, as just checked.
+        let lines = unsafe { std::slice::from_raw_parts_mut(start, len) };
+        run_chunks(executor, lines, chunk_len.max(1), move |index, chunk| {
+            mode.run(|| fill(index * chunk_len, chunk));
         });
         self.len = len;
     }
@@ -61,7 +57,7 @@ impl std::ops::Deref for Lines {
     type Target = [Line];
 
     fn deref(&self) -> &[Line] {
-        // SAFETY: `fill` has initialised `len` lines.
+        // SAFETY: the pages are initialised, and hold `len` lines.
         unsafe { std::slice::from_raw_parts(self.pages.start().cast(), self.len) }
     }
 }

@@ -1,4 +1,4 @@
-//! Uninitialised memory, aligned to a cache line, that is an error to run out of.
+//! Zeroed memory, aligned to a cache line, that is an error to run out of.
 
 use std::alloc::{self, Layout};
 use std::ptr::NonNull;
@@ -33,7 +33,7 @@ impl Pages {
             #[cfg(target_os = "linux")]
             Ok(_) if bytes >= HUGE_PAGE => huge::map(bytes),
             // SAFETY: the size is not zero.
-            Ok(layout) => NonNull::new(unsafe { alloc::alloc(layout) }),
+            Ok(layout) => NonNull::new(unsafe { alloc::alloc_zeroed(layout) }),
             Err(_) => None,
         };
         start.map(|start| Self { start, bytes }).ok_or(Error::OutOfMemory { bytes })

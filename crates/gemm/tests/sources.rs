@@ -50,6 +50,8 @@ fn dense_weights_pack_from_either_order_with_any_stride() {
 #[test]
 fn affine_weights_pack_from_bit_streams_and_from_bytes() {
     let (mut rng, pool) = (Rng::with_seed(2), crowded(3));
+    // As above, nothing stale may show.
+    let mut weights = Weights::dense(&pool, &[f32::NAN; 40_000], 200, 200).unwrap();
     for (experts, n, k) in SHAPES {
         for (bits, group) in [(2, 32), (3, 128), (4, 64), (5, 32), (6, 64), (8, 128)] {
             let layer = Layer::random(&mut rng, Format::Affine { bits, group }, experts, n, k);
@@ -71,7 +73,8 @@ fn affine_weights_pack_from_bit_streams_and_from_bytes() {
                 let mut floats = vec![0.0; codes.len()];
                 source.dequantize(&mut floats).unwrap();
                 assert!(floats == layer.dequantized(), "{source:?}");
-                assert!(unpack(&Weights::pack(&pool, source).unwrap()) == floats, "{source:?}");
+                weights.refill(&pool, source).unwrap();
+                assert!(unpack(&weights) == floats, "{source:?}");
             }
         }
     }

@@ -35,7 +35,7 @@ pub(crate) struct Panel<'a> {
     pub(crate) columns: Range<usize>,
     /// From [`Pack::scale`].
     pub(crate) scale: f32,
-    /// Zeroed.
+    /// They may hold earlier weights.
     pub(crate) lines: &'a mut [Line],
 }
 
@@ -67,6 +67,7 @@ impl Panel<'_> {
         let (mut small_scales, mut scale_quads) =
             ([0; MAX_SMALL_SCALES], [PADDING_SCALES; MAX_SMALL_SCALES / 4]);
         for (span, lines) in ranges(0..depth, SPAN).zip(self.lines.chunks_mut(span_stride)) {
+            lines.fill(Line::default());
             let (header, lines) = lines.split_at_mut(encoding.span_lines(span.len()).0);
             for (lane, output) in self.columns.clone().enumerate() {
                 let mut column =

@@ -89,29 +89,44 @@ fn transpose<S: Simd, T: DenseLayout>(
 ) -> usize {
     let step = 4 * T::PER_LINE;
     assert!((LANES - 1) * stride + depth <= data.len());
-    for (index, out) in out[..depth / step * 4].as_chunks_mut::<4>().0.iter_mut().enumerate() {
-        let mut rows = [s.splat_word(0); 4];
-        unroll!(row in 4 => {
-            let mut line = Line::default();
-            unroll!(quarter in 4 => {
-                let at = (4 * quarter + row) * stride + index * step;
-                // SAFETY: each of the 16 rows has `depth` elements, as checked.
-                let words = unsafe { data.as_ptr().add(at).cast::<[u32; 4]>().read_unaligned() };
-                line.0[4 * quarter..][..4].copy_from_slice(&words);
-            });
-            rows[row] = s.pin(s.words(&line));
-        });
-        let [a, b, c, d] = rows;
-        let pairs = [(s.zip_low(a, c), s.zip_low(b, d)), (s.zip_high(a, c), s.zip_high(b, d))];
-        unroll!(line in 4 => {
-            let (even, odd) = pairs[line / 2];
-            let words = if line % 2 == 0 { s.zip_low(even, odd) } else { s.zip_high(even, odd) };
-            let by_column = [s.to_line(s.as_float(words))];
-            let (from, to) = (cast::<_, T>(&by_column), cast_mut::<_, T>(&mut out[line..=line]));
-            for at in 0..LANES * T::PER_LINE {
-                to[T::position(at % T::PER_LINE, at / T::PER_LINE)] = from[at];
+    let (mut gathered, out) =
+        ([[Line::default(); 4]; 4], out[..depth / step * 4].as_chunks_mut::<4>().0);
+    for (index, out) in out.chunks_mut(4).enumerate() {
+        // A whole cache line of four rows at a time: all 16 may share a set that holds only 8.
+        for row in 0..4 {
+            for (part, rows) in gathered[..out.len()].iter_mut().enumerate() {
+                let mut line = Line::default();
+                unroll!(quarter in 4 => {
+                    let at = (4 * quarter + row) * stride + (4 * index + part) * step;
+                    // SAFETY: each of the 16 rows has `depth` elements, as checked.
+                    let words = unsafe { data.as_ptr().add(at).cast::<[u32; 4]>().read_unaligned() };
+                    line.0[4 * quarter..][..4].copy_from_slice(&words);
+                });
+                rows[row] = s.to_line(s.as_float(s.pin(s.words(&line))));
             }
-        });
+        }
+        for (rows, out) in gathered.iter().zip(out) {
+            transpose_quarters::<S, T>(s, rows, out);
+        }
     }
     depth / step * step
+}
+
+#[inline(always)]
+fn transpose_quarters<S: Simd, T: DenseLayout>(
+    s: S,
+    [a, b, c, d]: &[Line; 4],
+    out: &mut [Line; 4],
+) {
+    let (a, b, c, d) = (s.words(a), s.words(b), s.words(c), s.words(d));
+    let pairs = [(s.zip_low(a, c), s.zip_low(b, d)), (s.zip_high(a, c), s.zip_high(b, d))];
+    unroll!(line in 4 => {
+        let (even, odd) = pairs[line / 2];
+        let words = if line % 2 == 0 { s.zip_low(even, odd) } else { s.zip_high(even, odd) };
+        let by_column = [s.to_line(s.as_float(words))];
+        let (from, to) = (cast::<_, T>(&by_column), cast_mut::<_, T>(&mut out[line..=line]));
+        for at in 0..LANES * T::PER_LINE {
+            to[T::position(at % T::PER_LINE, at / T::PER_LINE)] = from[at];
+        }
+    });
 }
