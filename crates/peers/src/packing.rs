@@ -12,8 +12,6 @@ use crate::table;
 
 const N: usize = 4096;
 const K: usize = 4096;
-const BLOCK_TYPES: [BlockType; 5] =
-    [BlockType::Q4_0, BlockType::Q4_K, BlockType::Q5_0, BlockType::Q6_K, BlockType::Q8_0];
 
 pub fn measure(pool: &Pool) -> Result<()> {
     let floats: Vec<_> = (0..N * K).map(|index| (index as f32).sin()).collect();
@@ -41,14 +39,14 @@ pub fn measure(pool: &Pool) -> Result<()> {
         ("ternary Hugging Face", Ternary::hugging_face(&ternary, &[1.0], N, K).into(), 2.0),
         ("ternary from bf16", Ternary::from_floats(&halves, N, K).into(), 16.0),
     ];
-    let blocks = BLOCK_TYPES.map(|block_type| {
+    let blocks = Vec::from_iter(BlockType::ALL.iter().map(|&block_type| {
         (
             block_type,
             Matrix::new(Format::Blocks(block_type), N, K)
                 .blocks(pool)
                 .expect("one of ggml's types"),
         )
-    });
+    }));
     let blocks = blocks.iter().map(|(block_type, bytes)| {
         (
             block_type.name(),

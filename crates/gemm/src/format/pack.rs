@@ -6,8 +6,8 @@ use super::Format;
 use crate::element::{Floats, typed};
 use crate::encoding::{Coding, Encoding, Scaling};
 use crate::error::Error;
-use crate::layout::{Codes, DenseLayout, MAX_SMALL_SCALES, pack_codes};
-use crate::line::{LANES, Line, SPAN, cast_mut};
+use crate::layout::{Codes, DenseLayout, MAX_SMALL_SCALES, pack_codes, pack_rows};
+use crate::line::{LANES, LINE_BYTES, Line, SPAN, cast, cast_mut};
 use crate::panels::Geometry;
 use crate::ranges::ranges;
 use crate::shape::Shape;
@@ -63,20 +63,34 @@ impl Panel<'_> {
         let Encoding::Coded(Coding { codes: layout, scaling, .. }) = encoding else {
             unreachable!("dense weights have no codes")
         };
-        let (mut codes, mut quads) = ([0; SPAN], [Line::default(); SPAN / 4]);
+        let (mut rows, mut quads) =
+            ([[Line::default(); SPAN / LINE_BYTES]; LANES], [Line::default(); SPAN / 4]);
         let (mut small_scales, mut scale_quads) =
             ([0; MAX_SMALL_SCALES], [PADDING_SCALES; MAX_SMALL_SCALES / 4]);
         for (span, lines) in ranges(0..depth, SPAN).zip(self.lines.chunks_mut(span_stride)) {
             lines.fill(Line::default());
             let (header, lines) = lines.split_at_mut(encoding.span_lines(span.len()).0);
             for (lane, output) in self.columns.clone().enumerate() {
-                let mut column =
-                    Column { codes: &mut codes, small_scales: &mut small_scales, header, lane };
+                let codes = &mut cast_mut(&mut rows[lane]).as_chunks_mut().0[0];
+                let mut column = Column { codes, small_scales: &mut small_scales, header, lane };
                 read(output, span.start..span.end.min(shape.k), &mut column);
-                set_lane(&mut quads[..span.len() / 4], lane, &codes);
+
                 if let Scaling::Small(_) = scaling {
                     set_lane(&mut scale_quads, lane, &small_scales);
                 }
+            }
+            // Four codes move as the bits of one float.
+            pack_rows(
+                cpu,
+                Floats::F32(cast(rows.as_flattened())),
+                SPAN / 4,
+                (LANES, span.len() / 4),
+                &mut quads,
+            );
+            if cfg!(target_endian = "big") {
+                cast_mut::<_, u32>(&mut quads)
+                    .iter_mut()
+                    .for_each(|quad| *quad = quad.swap_bytes());
             }
             pack_codes(cpu, layout, &quads, lines);
             if let Scaling::Small(small) = scaling {
