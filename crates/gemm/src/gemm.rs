@@ -33,6 +33,9 @@ pub enum Precision {
     /// Rounded to 8 bits and summed in integers: several times as fast. Each block of 16 to 128
     /// has its own step, or each row with [`Ternary`](crate::Ternary) weights. Dense weights refuse.
     Int8,
+    /// Rounded to bf16, and then as `F32`. That is faster where [`Weights::kernels`] has `+bf16`.
+    /// Only bf16 weights take it.
+    Bf16,
 }
 
 /// One product, `y = activation(x · Wᵀ + bias)`, with `x` of `[m, k]` and `y` of `[m, n]`.
@@ -163,9 +166,12 @@ impl<'a> Gemm<'a> {
             weights.geometry.shape.check("bias", bias.len(), 1, n)?;
         }
         let method = match precision {
-            Precision::F32 => Method::FLOAT,
+            Precision::F32 => Method::Float,
             Precision::Int8 => Method::integer(weights.geometry).ok_or_else(|| {
                 Error::invalid("precision", "Int8", "F32, as the weights are dense")
+            })?,
+            Precision::Bf16 => Method::bf16(weights.geometry).ok_or_else(|| {
+                Error::invalid("precision", "Bf16", "another, as the weights are not in bf16")
             })?,
         };
         if rows > 0 && n > 0 {

@@ -22,6 +22,8 @@ pub(crate) struct Geometry {
     /// The lines from one panel's start to the next's, and from one span's.
     pub(crate) panel_stride: usize,
     pub(crate) span_stride: usize,
+    /// No weight but a zero is smaller. It is 0 unless a kernel depends on it.
+    pub(crate) least_weight: f32,
 }
 
 impl Geometry {
@@ -37,6 +39,7 @@ impl Geometry {
             panel_lines,
             panel_stride: spaced(panel_lines),
             span_stride,
+            least_weight: 0.0,
         }
     }
 }

@@ -4,7 +4,7 @@ use std::str::FromStr;
 use std::sync::OnceLock;
 
 use crate::error::Error;
-use crate::isa::{Cpu, Isa};
+use crate::isa::{Cpu, Extensions, Isa};
 
 impl Isa {
     /// The one that packing uses by default: the one that `SPINPARK_ISA` names, or else the best
@@ -23,7 +23,7 @@ impl Isa {
     }
 
     /// `isa` or else the selected one, with the proof that this CPU has it.
-    pub(crate) fn chosen(isa: Option<Self>, extensions: bool) -> Result<(Self, Cpu), Error> {
+    pub(crate) fn chosen(isa: Option<Self>, extensions: Extensions) -> Result<(Self, Cpu), Error> {
         let isa = isa.map_or_else(Self::selected, Ok)?;
         Ok((isa, Cpu::new(isa, extensions).ok_or(Error::Unavailable(isa))?))
     }

@@ -48,90 +48,93 @@ const AVX512: Tuning = Tuning {
     ..AVX2
 };
 
+/// Fewer rows do not make up for putting the weights in the order that matrix instructions take.
+const MIN_MATRIX_ROWS: usize = 8;
+
 /// Tiles are listed as `rows => panels`, in each width that there is. Their sums must fit in
 /// registers. Several panels read memory faster than one, and hide the multiplier's latency.
 trait Family: Simd {
     const TUNING: &Tuning = &AVX2;
 
-    fn float<K: Kernel>(self) -> TileSet;
+    fn float<K: Kernel<Self>>(self) -> TileSet;
 
     /// For a panel and a half, where half a vector is cheaper than a whole one.
-    fn trimmed<K: Kernel>(self) -> TileSet {
+    fn trimmed<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [])
     }
 
     /// For `x` in f32, and codes that unpack in a step or two.
-    fn decoding<K: Kernel>(self) -> TileSet {
+    fn decoding<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [])
     }
 
     /// The same for other codes.
-    fn other_decoding<K: Kernel>(self) -> TileSet {
+    fn other_decoding<K: Kernel<Self>>(self) -> TileSet {
         self.decoding::<K>()
     }
 
     /// For codes of 8 bits.
-    fn bytes<K: Kernel>(self) -> TileSet;
+    fn bytes<K: Kernel<Self>>(self) -> TileSet;
 
     /// For narrower codes, once they are unpacked to bytes for more rows than their own tiles take.
-    fn unpacked<K: Kernel>(self) -> TileSet {
+    fn unpacked<K: Kernel<Self>>(self) -> TileSet {
         self.bytes::<K>()
     }
 
     /// For the codes that unpack in a step or two.
-    fn simple_codes<K: Kernel>(self) -> TileSet {
+    fn simple_codes<K: Kernel<Self>>(self) -> TileSet {
         self.bytes::<K>()
     }
 
     /// For the others, which are worth unpacking in registers only while rows wait for memory.
-    fn other_codes<K: Kernel>(self) -> TileSet;
+    fn other_codes<K: Kernel<Self>>(self) -> TileSet;
 }
 
 impl Family for isa::Portable {
-    fn float<K: Kernel>(self) -> TileSet {
+    fn float<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [1 => 1, 2 => 1])
     }
 
-    fn bytes<K: Kernel>(self) -> TileSet {
+    fn bytes<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [1 => 1])
     }
 
-    fn simple_codes<K: Kernel>(self) -> TileSet {
+    fn simple_codes<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [])
     }
 
-    fn other_codes<K: Kernel>(self) -> TileSet {
+    fn other_codes<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [])
     }
 }
 
 #[cfg(target_arch = "x86_64")]
-impl Family for isa::Avx2 {
-    fn float<K: Kernel>(self) -> TileSet {
+impl<const VNNI: bool> Family for isa::Avx2<VNNI> {
+    fn float<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [1 => 4 3 2 1, 2 => 2 1, 3 => 2 1, 4 => 1, 5 => 1, 6 => 1])
     }
 
-    fn trimmed<K: Kernel>(self) -> TileSet {
+    fn trimmed<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [1 => , 2 => 2, 3 => 2, 4 => 2])
     }
 
-    fn decoding<K: Kernel>(self) -> TileSet {
+    fn decoding<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [1 => 2 1, 2 => 2 1, 3 => 1, 4 => 1, 5 => 1, 6 => 1])
     }
 
-    fn other_decoding<K: Kernel>(self) -> TileSet {
+    fn other_decoding<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [1 => 2 1, 2 => 1, 3 => 1, 4 => 1])
     }
 
-    fn bytes<K: Kernel>(self) -> TileSet {
+    fn bytes<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [1 => 2 1, 2 => 2 1, 3 => 1, 4 => 1])
     }
 
-    fn unpacked<K: Kernel>(self) -> TileSet {
+    fn unpacked<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [1 =>, 2 => 2 1, 3 => 1, 4 => 1])
     }
 
-    fn other_codes<K: Kernel>(self) -> TileSet {
+    fn other_codes<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [1 => 2 1, 2 => 1, 3 => 1, 4 => 1])
     }
 }
@@ -140,53 +143,53 @@ impl Family for isa::Avx2 {
 impl<const VNNI: bool> Family for isa::Avx512<VNNI> {
     const TUNING: &Tuning = &AVX512;
 
-    fn float<K: Kernel>(self) -> TileSet {
+    fn float<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [
             1 => 4 2 1, 2 => 4 2 1, 3 => 4 2 1, 4 => 4 2 1, 5 => 4 2 1, 6 => 4 2 1,
             7 => 2, 8 => 2, 9 => 2, 10 => 2, 11 => 2, 12 => 2
         ])
     }
 
-    fn decoding<K: Kernel>(self) -> TileSet {
+    fn decoding<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [1 => 2 1, 2 => 2, 3 => 2, 4 => 2, 5 => 2, 6 => 2])
     }
 
-    fn other_decoding<K: Kernel>(self) -> TileSet {
+    fn other_decoding<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [1 => 2 1, 2 => 2, 3 => 2])
     }
 
-    fn bytes<K: Kernel>(self) -> TileSet {
+    fn bytes<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [1 => 4 1, 2 => 4 1, 3 => 4 1, 4 => 2, 5 => 2, 6 => 2])
     }
 
-    fn unpacked<K: Kernel>(self) -> TileSet {
+    fn unpacked<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [1 =>, 2 => 1, 3 => 4 1, 4 => 2, 5 => 2, 6 => 2])
     }
 
-    fn other_codes<K: Kernel>(self) -> TileSet {
+    fn other_codes<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [1 => 4 1, 2 => 2])
     }
 }
 
 #[cfg(target_arch = "aarch64")]
 impl<const DOT: bool> Family for isa::Neon<DOT> {
-    fn float<K: Kernel>(self) -> TileSet {
+    fn float<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [1 => 4 2 1, 2 => 2 1, 3 => 1, 4 => 1, 5 => 1, 6 => 1])
     }
 
-    fn decoding<K: Kernel>(self) -> TileSet {
+    fn decoding<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [1 => 2 1, 2 => 1])
     }
 
-    fn bytes<K: Kernel>(self) -> TileSet {
+    fn bytes<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [1 => 2 1, 2 => 1, 3 => 1, 4 => 1])
     }
 
-    fn unpacked<K: Kernel>(self) -> TileSet {
+    fn unpacked<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [1 =>, 2 => 1, 3 => 1, 4 => 1])
     }
 
-    fn other_codes<K: Kernel>(self) -> TileSet {
+    fn other_codes<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [1 => 2 1, 2 => 1])
     }
 }
@@ -213,27 +216,30 @@ impl Cpu {
     /// The tiles that make f32 of `codes` in registers, if that is best for so many rows.
     pub(crate) fn decoding_tiles(self, codes: Codes, rows: usize) -> Option<TileSet> {
         let tiles = with_base!(s = self => match codes {
-                    Codes::Bits(2) => s.decoding::<DecodingKernel<Bits<2>>>(),
-                    Codes::Bits(3) => s.other_decoding::<DecodingKernel<Bits<3>>>(),
-                    Codes::Bits(4) => s.decoding::<DecodingKernel<Bits<4>>>(),
-                    Codes::Bits(5) => s.other_decoding::<DecodingKernel<Bits<5>>>(),
-                    Codes::Bits(6) => s.other_decoding::<DecodingKernel<Bits<6>>>(),
-                    Codes::Bits(_) => s.decoding::<DecodingKernel<Bits<8>>>(),
-                    Codes::Signs => s.decoding::<DecodingKernel<Signs>>(),
-        Codes::Table(_) => return None,
-                });
+            Codes::Bits(2) => s.decoding::<DecodingKernel<Bits<2>>>(),
+            Codes::Bits(3) => s.other_decoding::<DecodingKernel<Bits<3>>>(),
+            Codes::Bits(4) => s.decoding::<DecodingKernel<Bits<4>>>(),
+            Codes::Bits(5) => s.other_decoding::<DecodingKernel<Bits<5>>>(),
+            Codes::Bits(6) => s.other_decoding::<DecodingKernel<Bits<6>>>(),
+            Codes::Bits(_) => s.decoding::<DecodingKernel<WideBytes>>(),
+            Codes::Signs => s.decoding::<DecodingKernel<Signs>>(),
+            Codes::Table(_) => return None,
+        });
         (rows <= tiles.max_rows()).then_some(tiles)
     }
 
     /// The tiles that read `codes` as they are packed, if that is best for so many rows.
     pub(crate) fn code_tiles(self, codes: Codes, rows: usize) -> Option<TileSet> {
+        if self.multiplies_matrices() && rows >= MIN_MATRIX_ROWS {
+            return None;
+        }
         let tiles = with_simd!(s = self => match codes {
             Codes::Bits(2) | Codes::Signs => s.simple_codes::<IntegerKernel<Bits<2>>>(),
             Codes::Bits(3) => s.other_codes::<IntegerKernel<Bits<3>>>(),
             Codes::Bits(4) => s.simple_codes::<IntegerKernel<Bits<4>>>(),
             Codes::Bits(5) => s.other_codes::<IntegerKernel<Bits<5>>>(),
             Codes::Bits(6) => s.other_codes::<IntegerKernel<Bits<6>>>(),
-            Codes::Bits(_) => return Some(self.byte_tiles(true)),
+            Codes::Bits(_) => return Some(s.bytes::<IntegerKernel<WideBytes>>()),
             Codes::Table(_) if codes.is_wide() => s.other_codes::<IntegerKernel<Looked<true>>>(),
             Codes::Table(_) => s.other_codes::<IntegerKernel<Looked<false>>>(),
         });
@@ -242,10 +248,13 @@ impl Cpu {
             .then_some(tiles)
     }
 
+    /// The tiles that read codes once they are unpacked to bytes.
     pub(crate) fn byte_tiles(self, wide: bool) -> TileSet {
-        with_simd!(s = self => match wide {
-            true => s.bytes::<IntegerKernel<WideBytes>>(),
-            false => s.unpacked::<IntegerKernel<NarrowBytes>>(),
+        self.matrix_tiles().unwrap_or_else(|| {
+            with_simd!(s = self => match wide {
+                true => s.bytes::<IntegerKernel<WideBytes>>(),
+                false => s.unpacked::<IntegerKernel<NarrowBytes>>(),
+            })
         })
     }
 }

@@ -1,15 +1,17 @@
 //! Packed weights, and the options of packing.
 
 use std::fmt;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use spinpark_pool::Executor;
 
-use crate::element::{Dtype, Element};
+use crate::driver::{Method, least_magnitude};
+use crate::element::{Dtype, Element, Floats};
 use crate::encoding::{Coding, Encoding, Scaling};
 use crate::error::Error;
 use crate::format::{Dense, Format, Pack, Panel, Source};
-use crate::isa::{Isa, Simd, with_simd};
-use crate::line::LANES;
+use crate::isa::{Extensions, Isa};
+use crate::line::{LANES, cast};
 use crate::lines::Lines;
 use crate::panels::{Geometry, Panels};
 use crate::shape::{Shape, product};
@@ -95,7 +97,7 @@ impl Weights {
     /// The same with its optional extensions, such as `avx512+vnni`, for logs. Later versions may
     /// have more names.
     pub fn kernels(&self) -> &'static str {
-        with_simd!(s = self.geometry.cpu => s.name())
+        self.geometry.cpu.name()
     }
 
     /// The size of the packed data.
@@ -133,6 +135,9 @@ impl Weights {
         self.scales.clear();
         self.scales.extend((0..scales).map(|expert| source.scale(expert)));
         let (task_lines, scales) = (LINES_PER_TASK.next_multiple_of(stride.max(1)), &self.scales);
+        let has_pairs = matches!(Method::bf16(&geometry), Some(Method::Pairs));
+        // Positive floats are in the order of their bits.
+        let least_weight = AtomicU32::new(if has_pairs { f32::INFINITY.to_bits() } else { 0 });
         self.lines.fill(executor, len, task_lines, |first, lines| {
             for (index, lines) in (first / stride..).zip(lines.chunks_exact_mut(stride)) {
                 let (expert, first) = (index / panels, index % panels * LANES);
@@ -145,9 +150,15 @@ impl Weights {
                     scale,
                     lines: &mut lines[..panel_lines],
                 });
+                if has_pairs {
+                    let least =
+                        least_magnitude(geometry.cpu, Floats::Bf16(cast(&lines[..panel_lines])));
+                    least_weight.fetch_min(least.to_bits(), Relaxed);
+                }
             }
         });
-        (self.format, self.geometry) = (format, geometry);
+        let least_weight = f32::from_bits(least_weight.into_inner());
+        (self.format, self.geometry) = (format, Geometry { least_weight, ..geometry });
         Ok(())
     }
 }
@@ -176,7 +187,7 @@ impl fmt::Debug for Weights {
 #[must_use]
 pub struct Packer {
     isa: Option<Isa>,
-    no_dot_instructions: bool,
+    extensions: Extensions,
 }
 
 impl Packer {
@@ -191,10 +202,10 @@ impl Packer {
         self
     }
 
-    /// Whether to use the CPU's 8-bit dot products (VNNI, `sdot`) if it has them, as is the default.
-    /// Turning them off tests the path of a CPU that lacks them.
+    /// Whether to use the CPU's optional dot products: VNNI, BF16, dotprod and i8mm. By default
+    /// all are used but BF16 on Intel's CPUs, where it is slow. No choice changes a result.
     pub fn dot_instructions(mut self, allowed: bool) -> Self {
-        self.no_dot_instructions = !allowed;
+        self.extensions = if allowed { Extensions::All } else { Extensions::None };
         self
     }
 
@@ -210,7 +221,7 @@ impl Packer {
     }
 
     fn empty(&self) -> Result<Weights, Error> {
-        let (isa, cpu) = Isa::chosen(self.isa, !self.no_dot_instructions)?;
+        let (isa, cpu) = Isa::chosen(self.isa, self.extensions)?;
         Ok(Weights {
             isa,
             format: Format::F32,

@@ -61,14 +61,19 @@ impl<const AXES: usize> Grid<AXES> {
         while left > 0 {
             let mut size: [_; AXES] =
                 array::from_fn(|axis| tile[axis].min(range[axis] - start[axis]));
-            left -= 1;
-            let rest_of_row = range[last] - start[last];
-            while tiling == Tiling::Dynamic && left > 0 && size[last] < rest_of_row {
-                size[last] += tile[last].min(rest_of_row - size[last]);
-                left -= 1;
+            let mut rest_of_row = range[last] - start[last];
+            while left > 0 && rest_of_row > 0 {
+                (size[last], left) = (tile[last].min(rest_of_row), left - 1);
+                while tiling == Tiling::Dynamic && left > 0 && size[last] < rest_of_row {
+                    size[last] += tile[last].min(rest_of_row - size[last]);
+                    left -= 1;
+                }
+                start[last] = range[last] - rest_of_row;
+                rest_of_row -= size[last];
+                visit(Tile { start, size });
             }
-            visit(Tile { start, size });
-            for axis in (0..AXES).rev() {
+            start[last] = 0;
+            for axis in (0..last).rev() {
                 start[axis] += size[axis];
                 if start[axis] < range[axis] {
                     break;

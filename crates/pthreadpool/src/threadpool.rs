@@ -49,13 +49,14 @@ pub(crate) fn parallelize<const AXES: usize>(
     visit: impl Fn(usize, Tile<AXES>) + Sync,
 ) {
     let items = grid.items();
-    let job = || match threadpool {
+    let job = move || match threadpool {
         Some(Threadpool { pool, turn }) if items > 1 && pool.threads() > 1 => {
             let _turn = turn.lock();
             let batch_log2 = batch_log2(items, pool.concurrency(), tiling);
             // The first item is a batch of its own, so that it can wait for all the others.
             let batches = ((items - 2) >> batch_log2) + 2;
-            pool.run(batches, |batch, thread| {
+            // All by value: a worker waits for the caller's cache once more for each pointer that it follows.
+            pool.run(batches, move |batch, thread| {
                 let start = batch.checked_sub(1).map_or(0, |before| (before << batch_log2) + 1);
                 let end = ((batch << batch_log2) + 1).min(items);
                 grid.walk(start..end, tiling, |tile| visit(thread, tile));

@@ -3,7 +3,11 @@
 use super::Heads;
 use crate::element::{Element, Float, FloatsMut, typed};
 use crate::error::Error;
+use crate::isa::{Cpu, Extensions, Isa};
+use crate::layout::widen_row;
+use crate::line::{LANES, Line};
 use crate::lines::lengthen;
+use crate::ranges::ranges;
 use crate::shape::product;
 
 /// One layer's keys and values, kept as `T`. Each head's lie together, as attention reads them.
@@ -95,12 +99,13 @@ impl<T: Element> KvCache<T> {
                 ));
             }
         }
+        let cpu = Isa::chosen(None, Extensions::None)?.1;
         let len = self.len.checked_add(keys.tokens).ok_or(Error::Overflow { name: "the cache" })?;
         if len > self.capacity {
             self.reserve(len.max(self.capacity.saturating_mul(2)))?;
         }
         for (new, (size, all)) in [keys, values].into_iter().zip(&mut self.parts) {
-            copy(new, T::erase_mut(all), self.len * *size, self.capacity * *size);
+            copy(cpu, new, T::erase_mut(all), self.len * *size, self.capacity * *size);
         }
         self.len = len;
         Ok(())
@@ -122,14 +127,15 @@ impl<T: Element> KvCache<T> {
     }
 }
 
-fn copy(new: Heads<'_>, mut all: FloatsMut<'_>, start: usize, head_stride: usize) {
-    for head in 0..if new.size > 0 { new.heads } else { 0 } {
-        for token in 0..new.tokens {
-            let (vector, start) =
-                (new.vector(token, head), start + head * head_stride + token * new.size);
-            typed!(FloatsMut(all) = &mut all => for index in 0..new.size {
-                all[start + index] = Float::narrow(vector.get(index));
-            });
+fn copy(cpu: Cpu, new: Heads<'_>, mut all: FloatsMut<'_>, start: usize, head_stride: usize) {
+    let mut lines = [Line::default(); 8];
+    for token in 0..if new.size > 0 { new.tokens } else { 0 } {
+        for head in 0..new.heads {
+            let start = start + head * head_stride + token * new.size;
+            for part in ranges(0..new.size, lines.len() * LANES) {
+                widen_row(cpu, new.vector(token, head).slice(part.clone()), &mut lines);
+                typed!(FloatsMut(all) = &mut all => Float::narrow_row(cpu, &lines, &mut all[start..][part]));
+            }
         }
     }
 }

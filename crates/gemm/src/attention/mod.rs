@@ -15,7 +15,7 @@ use spinpark_pool::Executor;
 use crate::driver::Output;
 use crate::element::{Element, Float, Floats, FloatsMut, typed};
 use crate::error::Error;
-use crate::isa::Isa;
+use crate::isa::{Extensions, Isa};
 use crate::line::cast;
 use crate::shape::{Matrix, product};
 
@@ -157,7 +157,7 @@ impl<'a> Attention<'a> {
             columns: values.size,
         }
         .check(y_len, None)?;
-        let cpu = Isa::chosen(self.isa, false)?.1;
+        let cpu = Isa::chosen(self.isa, Extensions::None)?.1;
         if y_len > 0 { self.run_tasks(cpu, executor, Output::new(y, values.size)) } else { Ok(()) }
     }
 

@@ -10,9 +10,13 @@ use crate::tile::TileSet;
 
 /// A precision, for some weights.
 #[derive(Clone, Copy)]
-pub(crate) struct Method {
-    /// For `Int8`.
-    pub(super) quantizing: Option<Quantizing>,
+pub(crate) enum Method {
+    Float,
+    /// The same, on `x` rounded to bf16.
+    Rounded,
+    /// The same again, by an instruction that takes two k at once.
+    Pairs,
+    Integer(Quantizing),
 }
 
 /// What tiles read. Unpacking into scratch costs a pass, and saves each tile of rows doing it.
@@ -24,7 +28,11 @@ pub(super) enum Reading {
 }
 
 impl Method {
-    pub(crate) const FLOAT: Self = Self { quantizing: None };
+    /// `None` if the weights are not in bf16.
+    pub(crate) fn bf16(weights: &Geometry) -> Option<Self> {
+        let method = if weights.cpu.pair_tiles().is_some() { Self::Pairs } else { Self::Rounded };
+        matches!(weights.encoding, Encoding::Dense(Dtype::Bf16)).then_some(method)
+    }
 
     /// `None` if the weights have no codes.
     #[inline]
@@ -35,26 +43,36 @@ impl Method {
         let Encoding::Coded(coding) = weights.encoding else { return None };
         let (wide, by_row) = (coding.codes.is_wide(), matches!(coding.scaling, Scaling::Matrix));
         let widened = wide && with_simd!(s = weights.cpu => widens(s));
-        Some(Self {
-            quantizing: Some(Quantizing {
-                block: coding.block,
-                by_row,
-                zero: coding.zero,
-                wide,
-                widened,
-            }),
-        })
+        Some(Self::Integer(Quantizing {
+            block: coding.block,
+            by_row,
+            zero: coding.zero,
+            wide,
+            widened,
+        }))
+    }
+
+    #[inline(always)]
+    pub(super) fn quantizing(&self) -> Option<Quantizing> {
+        if let Self::Integer(quantizing) = *self { Some(quantizing) } else { None }
     }
 
     /// The words that the first `depth` values take in a row of `x`, as tiles read it.
     #[inline(always)]
     pub(super) fn x_words(&self, depth: usize) -> usize {
-        self.quantizing.map_or(depth, |quantizing| quantizing.words(depth))
+        match self {
+            Self::Float | Self::Rounded => depth,
+            Self::Pairs => depth.div_ceil(2),
+            Self::Integer(quantizing) => quantizing.words(depth),
+        }
     }
 
+    /// The room for a row. `Pairs` has enough to turn into `Rounded`.
     #[inline(always)]
     pub(super) fn x_lines(&self, weights: &Geometry) -> usize {
-        self.x_words(weights.depth).div_ceil(LANES)
+        self.quantizing()
+            .map_or(weights.depth, |quantizing| quantizing.words(weights.depth))
+            .div_ceil(LANES)
     }
 
     /// For a task of so many rows and panels.
@@ -74,7 +92,10 @@ impl Method {
     #[inline(always)]
     pub(super) fn tiles(&self, weights: &Geometry, rows: usize) -> (TileSet, Reading) {
         let cpu = weights.cpu;
-        match (&weights.encoding, self.quantizing) {
+        if let (Self::Pairs, Some(tiles)) = (self, cpu.pair_tiles()) {
+            return (tiles, Reading::Packed);
+        }
+        match (&weights.encoding, self.quantizing()) {
             (&Encoding::Dense(dtype), _)
                 if dtype == Dtype::F32 || rows <= cpu.tuning().max_widening_rows =>
             {

@@ -12,6 +12,7 @@ mod plan;
 mod prepare;
 mod routing;
 mod task;
+mod underflow;
 mod walk;
 mod workspace;
 
@@ -19,6 +20,7 @@ use spinpark_pool::{Executor, FloatMode, Serial};
 
 pub(crate) use method::Method;
 pub(crate) use output::{Output, Rows};
+pub(crate) use underflow::least_magnitude;
 pub use workspace::release_workspace;
 
 use crate::activation::Activation;
@@ -117,9 +119,17 @@ impl Product<'_> {
             _ if cap < executor.threads() => &capped,
             _ => executor,
         };
+        let rounded;
+        let product = match self.method {
+            Method::Pairs if self.may_underflow(executor) => {
+                rounded = Self { method: Method::Rounded, ..*self };
+                &rounded
+            }
+            _ => self,
+        };
         Workspace::with(|workspace| {
-            self.reserve(executor, &problem, workspace)?;
-            self.run_batches(executor, &problem, workspace);
+            product.reserve(executor, &problem, workspace)?;
+            product.run_batches(executor, &problem, workspace);
             Ok(())
         })
     }

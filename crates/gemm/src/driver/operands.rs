@@ -24,7 +24,7 @@ impl Walk<'_> {
     ) -> Strip<'s> {
         Strip {
             x: self.x.skip(0, self.method.x_words(ks.start)),
-            quantizing: self.method.quantizing,
+            quantizing: self.method.quantizing(),
             rows: self.task.rows.len(),
             weights: block.weights,
             coded,

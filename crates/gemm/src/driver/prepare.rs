@@ -2,10 +2,10 @@
 
 use spinpark_pool::{Executor, FloatMode, run_chunks};
 
-use super::Product;
 use super::plan::Problem;
+use super::{Method, Product};
 use crate::element::Floats;
-use crate::layout::{XRows, widen_row};
+use crate::layout::{XRows, round_row, widen_row};
 use crate::line::{LANES, Line, Strided, cast, cast_mut};
 use crate::ranges::ranges;
 
@@ -25,7 +25,7 @@ impl Product<'_> {
     /// `x` itself, if tiles can read it and a copy is no faster.
     #[inline(always)]
     pub(super) fn x_in_place(&self) -> Option<XRows<'_>> {
-        let (Floats::F32(x), None, None) = (self.x, self.method.quantizing, self.ids) else {
+        let (Floats::F32(x), Method::Float, None) = (self.x, self.method, self.ids) else {
             return None;
         };
         let words = Strided { data: cast(x), stride: self.x_stride };
@@ -45,7 +45,7 @@ impl Product<'_> {
     /// Whether a row of `x` is prepared once for all of its experts. Float tiles need their rows
     /// evenly spaced, and copying those costs little.
     pub(super) fn shares_rows(&self) -> bool {
-        self.method.quantizing.is_some() && self.experts_per_row > 1
+        self.method.quantizing().is_some() && self.experts_per_row > 1
     }
 
     /// Prepares `count` rows, of which the `index`-th is `x`'s row `source(index)`.
@@ -64,9 +64,11 @@ impl Product<'_> {
             for (index, lines) in (first..).zip(ranges(0..out.len(), stride)) {
                 let start = source(index) * x_stride;
                 let (row, out) = (x.slice(start..start + geometry.shape.k), &mut out[lines]);
-                match method.quantizing {
-                    None => widen_row(geometry.cpu, row, out),
-                    Some(quantizing) => quantizing.quantize_row(
+                match method {
+                    Method::Float => widen_row(geometry.cpu, row, out),
+                    Method::Rounded => round_row(geometry.cpu, row, false, out),
+                    Method::Pairs => round_row(geometry.cpu, row, true, out),
+                    Method::Integer(quantizing) => quantizing.quantize_row(
                         geometry.cpu,
                         row,
                         geometry.depth,

@@ -1,4 +1,4 @@
-//! AVX2 with FMA and F16C: a vector is two of the 16 registers.
+//! AVX2 with FMA and F16C, with or without AVX-VNNI: a vector is two of the 16 registers.
 
 use std::arch::asm;
 use std::arch::x86_64::*;
@@ -11,36 +11,33 @@ use super::simd::{PairSums, Simd, partwise};
 use crate::line::{LANES, Line};
 
 #[derive(Clone, Copy)]
-pub(crate) struct Avx2(());
+pub(crate) struct Avx2<const VNNI: bool>(());
 
-impl Avx2 {
+impl<const VNNI: bool> Avx2<VNNI> {
     pub(super) fn detect() -> Option<Self> {
         let present = is_x86_feature_detected!("avx2")
             && is_x86_feature_detected!("fma")
-            && is_x86_feature_detected!("f16c");
+            && is_x86_feature_detected!("f16c")
+            && (!VNNI || is_x86_feature_detected!("avxvnni"));
         present.then_some(Self(()))
     }
 }
 
 // SAFETY: both types are two registers of 8 lanes.
-unsafe impl Simd for Avx2 {
+unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type F32 = [__m256; 2];
     type I32 = [__m256i; 2];
-    type Base = Self;
+    type Base = Avx2<false>;
 
     const VECTORS: usize = 8;
-    const WIDENS_BYTES: bool = true;
+    const WIDENS_BYTES: bool = !VNNI;
 
     unsafe fn assume() -> Self {
         Self(())
     }
 
     fn base(self) -> Self::Base {
-        self
-    }
-
-    fn name(self) -> &'static str {
-        "avx2"
+        Avx2(())
     }
 
     #[inline(always)]
@@ -50,8 +47,13 @@ unsafe impl Simd for Avx2 {
             align_stack();
             body()
         }
+        #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+        fn with_vnni<R>(body: impl FnOnce() -> R) -> R {
+            align_stack();
+            body()
+        }
         // SAFETY: the token proves that the CPU has the features.
-        unsafe { enabled(body) }
+        unsafe { if const { VNNI } { with_vnni(body) } else { enabled(body) } }
     }
 
     #[inline(always)]
@@ -96,7 +98,9 @@ unsafe impl Simd for Avx2 {
             _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(table.as_ptr().cast())), bytes)
         }
 
-        fn dot_total(sum: I32) -> I32 { _mm256_madd_epi16(sum, _mm256_set1_epi16(1)) }
+        fn dot_total(sum: I32) -> I32 {
+            if const { VNNI } { sum } else { _mm256_madd_epi16(sum, _mm256_set1_epi16(1)) }
+        }
     }
 
     #[inline(always)]
@@ -104,7 +108,13 @@ unsafe impl Simd for Avx2 {
         // SAFETY: the token proves that the CPU has the instructions.
         unsafe {
             let (x, odd_x) = (_mm256_set1_epi32(x[0] as i32), _mm256_set1_epi32(x[1] as i32));
-            if WIDE {
+            if const { VNNI } {
+                return [
+                    _mm256_dpbusd_avx_epi32(sum[0], bytes[0], x),
+                    _mm256_dpbusd_avx_epi32(sum[1], bytes[1], x),
+                ];
+            }
+            if const { WIDE } {
                 return [
                     dot_wide(sum[0], bytes[0], x, odd_x),
                     dot_wide(sum[1], bytes[1], x, odd_x),
@@ -118,7 +128,7 @@ unsafe impl Simd for Avx2 {
 
     #[inline(always)]
     fn dot_seed(wide: bool, zero: u8, x: PairSums) -> u32 {
-        if wide { x.seed_i32(zero) } else { x.seed_i16(zero) }
+        if VNNI || wide { x.seed_i32(zero) } else { x.seed_i16(zero) }
     }
 
     #[inline(always)]

@@ -6,6 +6,7 @@ use std::mem::transmute;
 
 use half::f16;
 
+use super::Extensions;
 use super::avx2::{align_stack, prefetch_to_write};
 use super::simd::{PairSums, Simd, partwise};
 use crate::line::LANES;
@@ -16,13 +17,19 @@ pub(crate) struct Avx512<const VNNI: bool>(());
 impl<const VNNI: bool> Avx512<VNNI> {
     pub(super) fn detect() -> Option<Self> {
         // To the compiler, AVX-512 implies all that the AVX2 path needs.
-        let present = super::avx2::Avx2::detect().is_some()
+        let present = super::avx2::Avx2::<false>::detect().is_some()
             && is_x86_feature_detected!("avx512f")
             && is_x86_feature_detected!("avx512bw")
             && is_x86_feature_detected!("avx512vl")
             && (!VNNI || is_x86_feature_detected!("avx512vnni"));
         present.then_some(Self(()))
     }
+}
+
+/// Intel's cores take longer over a bf16 dot product than over the two multiply-adds that it replaces.
+pub(super) fn uses_bf16(extensions: Extensions) -> bool {
+    is_x86_feature_detected!("avx512bf16")
+        && (extensions == Extensions::All || __cpuid(0).ebx.to_le_bytes() != *b"Genu")
 }
 
 // SAFETY: both types are one register of 16 lanes.
@@ -43,10 +50,6 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
         Avx512(())
     }
 
-    fn name(self) -> &'static str {
-        if VNNI { "avx512+vnni" } else { "avx512" }
-    }
-
     #[inline(always)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
         #[target_feature(enable = "avx512f,avx512bw,avx512vl")]
@@ -60,7 +63,7 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
             body()
         }
         // SAFETY: the token proves that the CPU has the features.
-        unsafe { if VNNI { with_vnni(body) } else { enabled(body) } }
+        unsafe { if const { VNNI } { with_vnni(body) } else { enabled(body) } }
     }
 
     #[inline(always)]
@@ -116,9 +119,9 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
 
         fn dot<const WIDE>(sum: I32, bytes: I32; x: [u32; 2]) -> I32 {
             let (x, odd_x) = (_mm512_set1_epi32(x[0] as i32), _mm512_set1_epi32(x[1] as i32));
-            if VNNI {
+            if const { VNNI } {
                 _mm512_dpbusd_epi32(sum, bytes, x)
-            } else if WIDE {
+            } else if const { WIDE } {
                 let even = _mm512_madd_epi16(_mm512_and_si512(bytes, _mm512_set1_epi16(0xff)), x);
                 let odd = _mm512_madd_epi16(_mm512_srli_epi16::<8>(bytes), odd_x);
                 _mm512_add_epi32(_mm512_add_epi32(sum, even), odd)
@@ -127,7 +130,7 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
             }
         }
         fn dot_total(sum: I32) -> I32 {
-            if VNNI { sum } else { _mm512_madd_epi16(sum, _mm512_set1_epi16(1)) }
+            if const { VNNI } { sum } else { _mm512_madd_epi16(sum, _mm512_set1_epi16(1)) }
         }
     }
 

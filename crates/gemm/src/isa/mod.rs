@@ -32,11 +32,11 @@ pub(crate) use {avx2::Avx2, avx512::Avx512};
 pub enum Isa {
     /// Plain Rust, for any CPU.
     Portable,
-    /// AVX2, FMA and F16C.
+    /// AVX2, FMA and F16C, with AVX-VNNI where the CPU has it.
     Avx2,
-    /// AVX-512 F, BW and VL, with VNNI where the CPU has it.
+    /// AVX-512 F, BW and VL, with VNNI and BF16 where the CPU has them.
     Avx512,
-    /// 64-bit Arm's vector instructions, with `sdot` where the CPU has it.
+    /// 64-bit Arm's vector instructions, with dotprod and i8mm where the CPU has them.
     Neon,
 }
 
@@ -51,7 +51,7 @@ impl Isa {
 
     /// Whether this CPU can run it.
     pub fn is_available(self) -> bool {
-        Cpu::new(self, true).is_some()
+        Cpu::new(self, Extensions::None).is_some()
     }
 
     pub(crate) fn name(self) -> &'static str {
@@ -70,53 +70,116 @@ impl fmt::Display for Isa {
     }
 }
 
-/// Any one token.
+/// Which of an instruction set's optional dot products to use, where the CPU has them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Extensions {
+    None,
+    /// All but those that are slower than what they replace.
+    #[default]
+    Faster,
+    All,
+}
+
+/// Any one token. Two more extensions share a token, since they only add tiles to it.
 #[derive(Clone, Copy)]
 pub(crate) enum Cpu {
     Portable(Portable),
     #[cfg(target_arch = "x86_64")]
-    Avx2(Avx2),
+    Avx2(Avx2<false>),
+    #[cfg(target_arch = "x86_64")]
+    Avx2Vnni(Avx2<true>),
     #[cfg(target_arch = "x86_64")]
     Avx512(Avx512<false>),
     #[cfg(target_arch = "x86_64")]
     Avx512Vnni(Avx512<true>),
+    #[cfg(target_arch = "x86_64")]
+    Avx512Bf16(Avx512<true>),
     #[cfg(target_arch = "aarch64")]
     Neon(Neon<false>),
     #[cfg(target_arch = "aarch64")]
     NeonDot(Neon<true>),
+    #[cfg(target_arch = "aarch64")]
+    NeonI8mm(Neon<true>),
 }
 
 impl Cpu {
-    /// `extensions` allows the optional dot-product instructions.
-    pub(crate) fn new(isa: Isa, extensions: bool) -> Option<Self> {
-        Self::detect(isa, extensions).or_else(|| Self::detect(isa, false))
+    /// Where this is false, what only `multiplies_matrices` needs is not compiled.
+    pub(crate) const MAY_MULTIPLY_MATRICES: bool = cfg!(target_arch = "aarch64");
+
+    pub(crate) fn new(isa: Isa, extensions: Extensions) -> Option<Self> {
+        let extended = Self::extended(isa, extensions).filter(|_| extensions != Extensions::None);
+        extended.or_else(|| match isa {
+            Isa::Portable => Some(Self::Portable(Portable)),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2 => Avx2::detect().map(Self::Avx2),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512 => Avx512::detect().map(Self::Avx512),
+            #[cfg(target_arch = "aarch64")]
+            Isa::Neon => Neon::detect().map(Self::Neon),
+            _ => None,
+        })
+    }
+
+    fn extended(isa: Isa, extensions: Extensions) -> Option<Self> {
+        match (isa, extensions) {
+            #[cfg(target_arch = "x86_64")]
+            (Isa::Avx2, _) => Avx2::detect().map(Self::Avx2Vnni),
+            #[cfg(target_arch = "x86_64")]
+            (Isa::Avx512, _) if avx512::uses_bf16(extensions) => {
+                Avx512::detect().map(Self::Avx512Bf16)
+            }
+            #[cfg(target_arch = "x86_64")]
+            (Isa::Avx512, _) => Avx512::detect().map(Self::Avx512Vnni),
+            #[cfg(target_arch = "aarch64")]
+            (Isa::Neon, _) if neon::has_i8mm() => Neon::detect().map(Self::NeonI8mm),
+            #[cfg(target_arch = "aarch64")]
+            (Isa::Neon, _) => Neon::detect().map(Self::NeonDot),
+            _ => None,
+        }
     }
 
     #[inline(always)]
     pub(crate) fn base(self) -> Self {
         match self {
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512Vnni(token) => Self::Avx512(token.base()),
+            Self::Avx2Vnni(token) => Self::Avx2(token.base()),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512Vnni(token) | Self::Avx512Bf16(token) => Self::Avx512(token.base()),
             #[cfg(target_arch = "aarch64")]
-            Self::NeonDot(token) => Self::Neon(token.base()),
+            Self::NeonDot(token) | Self::NeonI8mm(token) => Self::Neon(token.base()),
             base => base,
         }
     }
 
-    fn detect(isa: Isa, extended: bool) -> Option<Self> {
-        match (isa, extended) {
-            (Isa::Portable, _) => Some(Self::Portable(Portable)),
-            #[cfg(target_arch = "x86_64")]
-            (Isa::Avx2, _) => Avx2::detect().map(Self::Avx2),
-            #[cfg(target_arch = "x86_64")]
-            (Isa::Avx512, true) => Avx512::detect().map(Self::Avx512Vnni),
-            #[cfg(target_arch = "x86_64")]
-            (Isa::Avx512, false) => Avx512::detect().map(Self::Avx512),
+    /// Whether unpacked codes are multiplied as matrices of two columns by eight k.
+    #[inline(always)]
+    pub(crate) fn multiplies_matrices(self) -> bool {
+        match self {
             #[cfg(target_arch = "aarch64")]
-            (Isa::Neon, true) => Neon::detect().map(Self::NeonDot),
+            Self::NeonI8mm(_) => true,
+            _ => false,
+        }
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Portable(_) => "portable",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(_) => "avx2",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2Vnni(_) => "avx2+vnni",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(_) => "avx512",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512Vnni(_) => "avx512+vnni",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512Bf16(_) => "avx512+vnni+bf16",
             #[cfg(target_arch = "aarch64")]
-            (Isa::Neon, false) => Neon::detect().map(Self::Neon),
-            _ => None,
+            Self::Neon(_) => "neon",
+            #[cfg(target_arch = "aarch64")]
+            Self::NeonDot(_) => "neon+dotprod",
+            #[cfg(target_arch = "aarch64")]
+            Self::NeonI8mm(_) => "neon+i8mm",
         }
     }
 }
@@ -129,13 +192,15 @@ macro_rules! with_simd {
             #[cfg(target_arch = "x86_64")]
             $crate::isa::Cpu::Avx2($token) => $body,
             #[cfg(target_arch = "x86_64")]
+            $crate::isa::Cpu::Avx2Vnni($token) => $body,
+            #[cfg(target_arch = "x86_64")]
             $crate::isa::Cpu::Avx512($token) => $body,
             #[cfg(target_arch = "x86_64")]
-            $crate::isa::Cpu::Avx512Vnni($token) => $body,
+            $crate::isa::Cpu::Avx512Vnni($token) | $crate::isa::Cpu::Avx512Bf16($token) => $body,
             #[cfg(target_arch = "aarch64")]
             $crate::isa::Cpu::Neon($token) => $body,
             #[cfg(target_arch = "aarch64")]
-            $crate::isa::Cpu::NeonDot($token) => $body,
+            $crate::isa::Cpu::NeonDot($token) | $crate::isa::Cpu::NeonI8mm($token) => $body,
         }
     };
 }

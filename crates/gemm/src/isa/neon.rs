@@ -21,6 +21,10 @@ impl<const DOT: bool> Neon<DOT> {
     }
 }
 
+pub(super) fn has_i8mm() -> bool {
+    is_aarch64_feature_detected!("i8mm")
+}
+
 // SAFETY: both types are four registers of 4 lanes.
 unsafe impl<const DOT: bool> Simd for Neon<DOT> {
     type F32 = [float32x4_t; 4];
@@ -35,10 +39,6 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
 
     fn base(self) -> Self::Base {
         Neon(())
-    }
-
-    fn name(self) -> &'static str {
-        if DOT { "neon+dotprod" } else { "neon" }
     }
 
     #[inline(always)]
@@ -81,6 +81,10 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
         fn or(a: I32, b: I32) -> I32 { vorrq_u32(a, b) }
         fn shift_left(a: I32; bits: u32) -> I32 { vshlq_u32(a, vdupq_n_s32(bits as i32)) }
         fn shift_right(a: I32; bits: u32) -> I32 { vshlq_u32(a, vdupq_n_s32(-(bits as i32))) }
+        fn shift_bytes_right(a: I32; bits: u32) -> I32 {
+            vreinterpretq_u32_u8(vshlq_u8(vreinterpretq_u8_u32(a), vdupq_n_s8(-(bits as i8))))
+        }
+        fn flip_wide(bytes: I32) -> I32 { veorq_u32(bytes, vdupq_n_u32(0x8080_8080)) }
         fn zip_low(a: I32, b: I32) -> I32 { vzip1q_u32(a, b) }
         fn zip_high(a: I32, b: I32) -> I32 { vzip2q_u32(a, b) }
         fn max_word(a: I32, b: I32) -> I32 { vmaxq_u32(a, b) }
@@ -96,11 +100,11 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
 
         fn dot<const WIDE>(sum: I32, bytes: I32; x: [u32; 2]) -> I32 {
             // Both sides are signed here. Narrow bytes already fit, and wide ones do once centred.
-            let codes = veorq_s8(vreinterpretq_s8_u32(bytes), vdupq_n_s8(if WIDE { i8::MIN } else { 0 }));
-            let x = vreinterpretq_s8_u32(vdupq_n_u32(x[0]));
-            if DOT {
-                sdot(sum, codes, x)
+            let codes = vreinterpretq_s8_u32(veorq_u32(bytes, vdupq_n_u32(if WIDE { 0x8080_8080 } else { 0 })));
+            if const { DOT } {
+                sdot(sum, codes, f32::from_bits(x[0]))
             } else {
+                let x = vreinterpretq_s8_u32(vdupq_n_u32(x[0]));
                 let pairs = vpaddq_s16(vmull_s8(vget_low_s8(codes), vget_low_s8(x)), vmull_high_s8(codes, x));
                 vreinterpretq_u32_s32(vpadalq_s16(vreinterpretq_s32_u32(sum), pairs))
             }
@@ -142,13 +146,13 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
     }
 }
 
-/// The intrinsic is not stable yet.
+/// The intrinsic is not stable yet. `b` is four bytes in one lane: repeating them would take a vector pipe.
 #[inline]
 #[target_feature(enable = "dotprod")]
-fn sdot(mut sum: uint32x4_t, a: int8x16_t, b: int8x16_t) -> uint32x4_t {
+fn sdot(mut sum: uint32x4_t, a: int8x16_t, b: f32) -> uint32x4_t {
     // SAFETY: one instruction on registers, which the enabled feature provides.
     unsafe {
-        asm!("sdot {0:v}.4s, {1:v}.16b, {2:v}.16b", inout(vreg) sum, in(vreg) a, in(vreg) b, options(pure, nomem, nostack, preserves_flags));
+        asm!("sdot {0:v}.4s, {1:v}.16b, {2:v}.4b[0]", inout(vreg) sum, in(vreg) a, in(vreg) b, options(pure, nomem, nostack, preserves_flags));
     }
     sum
 }

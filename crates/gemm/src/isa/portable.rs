@@ -42,10 +42,6 @@ unsafe impl Simd for Portable {
         self
     }
 
-    fn name(self) -> &'static str {
-        "portable"
-    }
-
     #[inline(never)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
         body()

@@ -33,8 +33,6 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync + 'static {
     /// The CPU has the instruction set.
     unsafe fn assume() -> Self;
 
-    fn name(self) -> &'static str;
-
     fn base(self) -> Self::Base;
 
     /// Calls `body` in a function of its own with the instruction set enabled. To be compiled for
@@ -79,6 +77,11 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync + 'static {
     fn shift_left(self, a: Self::I32, bits: u32) -> Self::I32;
     /// Shifts zeros in.
     fn shift_right(self, a: Self::I32, bits: u32) -> Self::I32;
+    /// Shifts each byte, and leaves anything in the bits that this empties.
+    #[inline(always)]
+    fn shift_bytes_right(self, a: Self::I32, bits: u32) -> Self::I32 {
+        self.shift_right(a, bits)
+    }
     /// The larger, unsigned.
     fn max_word(self, a: Self::I32, b: Self::I32) -> Self::I32;
     /// Converts signed integers.
@@ -107,6 +110,12 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync + 'static {
     /// Adds four products to each lane: its four `bytes` by the four signed bytes of `x[0]`. If
     /// they are widened, `x` has the first and third as 16-bit numbers, and then the other two.
     fn dot<const WIDE: bool>(self, sum: Self::I32, bytes: Self::I32, x: [u32; 2]) -> Self::I32;
+    /// Turns wide bytes into the form in which they are stored, or back. Where `dot` needs them
+    /// signed that form is signed, so that the two changes cancel.
+    #[inline(always)]
+    fn flip_wide(self, bytes: Self::I32) -> Self::I32 {
+        bytes
+    }
     /// The finished dot products of narrow bytes, as signed integers.
     #[inline(always)]
     fn dot_total(self, sum: Self::I32) -> Self::I32 {

@@ -7,7 +7,7 @@
 use std::ops::RangeInclusive;
 
 use crate::isa::Simd;
-use crate::line::Line;
+use crate::line::{Line, cast, cast_mut};
 use crate::unroll::unroll;
 
 /// k is padded to a multiple of this, which fills whole lines at any width.
@@ -60,7 +60,7 @@ impl Codes {
     }
 
     #[inline(always)]
-    pub(crate) fn table(self) -> &'static [u8; 16] {
+    fn table(self) -> &'static [u8; 16] {
         match self {
             Self::Bits(_) | Self::Signs => &[0; 16],
             Self::Table(table) => table,
@@ -191,6 +191,19 @@ pub(crate) trait CodeLayout: 'static {
 
     const PIECES: [[Piece; MAX_PIECES]; 8] = pieces(Self::BITS, Self::LINES);
 
+    /// What `read` takes: the table of `codes`, with its entries as they would be stored.
+    #[inline(always)]
+    fn table<S: Simd>(s: S, codes: Codes) -> [u8; 16] {
+        let mut line = [Line::default()];
+        if const { Self::LOOKS_UP } {
+            cast_mut(&mut line)[..16].copy_from_slice(codes.table());
+        }
+        if const { Self::LOOKS_UP && Self::WIDE } {
+            line = [s.to_line(s.as_float(s.flip_wide(s.words(&line[0]))))];
+        }
+        cast(&line).as_chunks().0[0]
+    }
+
     /// The values of the `quad`-th quad in the `LINES` lines from `first` on.
     ///
     /// # Safety
@@ -202,9 +215,10 @@ pub(crate) trait CodeLayout: 'static {
             let Piece { line, from, to, mask } = Self::PIECES[quad][index];
             // SAFETY: as the caller promises.
             let words = s.words(unsafe { &*first.add(line) });
-            codes = s.or(codes, s.and(s.shift_right(words, from - to), s.splat_word(mask)));
+            codes = s.or(codes, s.and(s.shift_bytes_right(words, from - to), s.splat_word(mask)));
         });
-        if Self::LOOKS_UP { s.look_up(codes, *table) } else { codes }
+        let stored = if const { Self::LOOKS_UP } { s.look_up(codes, *table) } else { codes };
+        if const { Self::WIDE } { s.flip_wide(stored) } else { stored }
     }
 
     /// What `weights` takes where there are no biases. Here it is a scale and a bias: that is exact,

@@ -31,11 +31,12 @@ impl DenseLayout for f32 {}
 
 impl DenseLayout for f16 {}
 
-/// The two k share a word, so that a shift or a mask makes an f32 of either.
+/// The two k share a word, so that a shift or a mask makes an f32 of either. The first has
+/// the upper half, which the CPU's dot product adds first.
 impl DenseLayout for bf16 {
     #[inline(always)]
     fn position(k: usize, column: usize) -> usize {
-        let half = if cfg!(target_endian = "little") { k % 2 } else { 1 - k % 2 };
+        let half = if cfg!(target_endian = "little") { 1 - k % 2 } else { k % 2 };
         (k / 2 * LANES + column) * 2 + half
     }
 
@@ -44,8 +45,8 @@ impl DenseLayout for bf16 {
         // SAFETY: as the caller promises.
         let pairs = s.words(unsafe { &*first.add(k / 2) });
         s.as_float(match k % 2 {
-            0 => s.shift_left(pairs, 16),
-            _ => s.and(pairs, s.splat_word(0xffff_0000)),
+            0 => s.and(pairs, s.splat_word(0xffff_0000)),
+            _ => s.shift_left(pairs, 16),
         })
     }
 }

@@ -17,4 +17,4 @@ pub(crate) use scales::{ScaleLayout, Scales};
 pub(crate) use small_scales::{MAX_SMALL_SCALES, SmallScales};
 pub(crate) use transpose::{pack_columns, pack_rows};
 pub(crate) use unpack::{Block, Coded, dense_to_floats, pack_codes};
-pub(crate) use x::{Quantizing, XHeader, XRows, widen_row};
+pub(crate) use x::{Quantizing, XHeader, XRows, round_row, widen_row};

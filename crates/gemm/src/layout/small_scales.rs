@@ -2,7 +2,7 @@
 //!
 //! They lie as codes do, in the order of [`ScaleLayout`]: a group's scale, then its bias if any.
 
-use super::codes::{Bits, CodeLayout};
+use super::codes::{Bits, CodeLayout, WideBytes};
 use super::scales::ScaleLayout;
 use crate::element::Dtype;
 use crate::isa::Simd;
@@ -91,7 +91,7 @@ impl SmallScales {
                             self.multiples::<_, Bits<6>>(s, factors, codes, zero, out)
                         }
                         Self::Multiples { zero, .. } => {
-                            self.multiples::<_, Bits<8>>(s, factors, codes, zero, out)
+                            self.multiples::<_, WideBytes>(s, factors, codes, zero, out)
                         }
                         Self::Powers { .. } => powers(s, codes, out),
                     }
@@ -141,7 +141,7 @@ fn powers<S: Simd>(s: S, codes: &[Line], out: &mut [Line]) {
     const EXPONENT: u32 = 23;
     for (line, out) in codes.iter().zip(out.as_chunks_mut::<4>().0) {
         unroll!(byte in 4 => {
-            let code = s.field(s.words(line), 8 * byte as u32, 8);
+            let code = s.field(s.flip_wide(s.words(line)), 8 * byte as u32, 8);
             let normal = s.shift_left(s.add_words(code, s.splat_word(u32::MAX)), EXPONENT);
             let subnormal = s.shift_left(s.add_words(code, s.splat_word(1)), EXPONENT - 2);
             let (subnormal, normal) = (s.as_float(subnormal), s.as_float(normal));

@@ -8,7 +8,7 @@ use super::dense::DenseLayout;
 use super::scales::Scales;
 use crate::element::Dtype;
 use crate::isa::{Cpu, Simd, vectorised};
-use crate::line::{Line, Strided};
+use crate::line::{Line, Strided, cast_mut};
 use crate::unroll::unroll;
 
 /// Some panels over one span.
@@ -60,10 +60,35 @@ impl Coded<'_> {
         out: &mut [Line],
         stride: usize,
     ) {
-        let table = self.codes.table();
         with_codes!(C = self.codes => vectorised!(s = cpu => for panel in 0..block.panels {
-            to_bytes::<_, C>(s, block.weights.run(panel), table, &mut out[panel * stride..][..depth / 4]);
+            let out = &mut out[panel * stride..][..depth / 4];
+            self.panel_to_bytes::<_, C>(s, cpu, block.weights.run(panel), out);
         }));
+    }
+
+    #[inline(always)]
+    fn panel_to_bytes<S: Simd, C: CodeLayout>(
+        &self,
+        s: S,
+        cpu: Cpu,
+        lines: &[Line],
+        out: &mut [Line],
+    ) {
+        let (table, zero) = (C::table(s, self.codes), self.zero);
+        for (lines, out) in lines.chunks_exact(C::LINES).zip(out.chunks_exact_mut(C::QUADS)) {
+            unroll!(pair in 4 below C::QUADS / 2 => {
+                // SAFETY: `lines` has the layout's length.
+                let mut quads = unsafe {
+                    [C::read(s, lines.as_ptr(), 2 * pair, &table), C::read(s, lines.as_ptr(), 2 * pair + 1, &table)]
+                };
+                if const { Cpu::MAY_MULTIPLY_MATRICES } && cpu.multiplies_matrices() {
+                    quads = as_matrices(s, quads, zero);
+                } else if const { C::WIDE } {
+                    quads = [s.flip_wide(quads[0]), s.flip_wide(quads[1])];
+                }
+                unroll!(index in 2 => { out[2 * pair + index] = s.to_line(s.as_float(s.pin(quads[index]))); });
+            });
+        }
     }
 
     /// Writes each panel's weights at `ks` as f32, to runs of `stride` lines.
@@ -94,7 +119,7 @@ impl Coded<'_> {
         (panel, first_k): (usize, usize),
         out: &mut [Line],
     ) {
-        let (coded, table, mut factors) = (*self, *self.codes.table(), [s.splat(0.0); 2]);
+        let (coded, table, mut factors) = (*self, C::table(s, self.codes), [s.splat(0.0); 2]);
         let runs = lines.chunks_exact(C::LINES).zip(out.chunks_exact_mut(4 * C::QUADS));
         for (run, (lines, out)) in runs.enumerate() {
             unroll!(half in 2 below C::QUADS / 4 => {
@@ -116,14 +141,14 @@ impl Coded<'_> {
     }
 }
 
+/// Centres two quads, and puts each column's eight bytes together. Of every four columns, the first
+/// line gets two and the second the other two.
 #[inline(always)]
-fn to_bytes<S: Simd, C: CodeLayout>(s: S, lines: &[Line], table: &[u8; 16], out: &mut [Line]) {
-    for (lines, out) in lines.chunks_exact(C::LINES).zip(out.chunks_exact_mut(C::QUADS)) {
-        unroll!(quad in 8 below C::QUADS => {
-            // SAFETY: `lines` has the layout's length.
-            out[quad] = s.to_line(s.as_float(s.pin(unsafe { C::read(s, lines.as_ptr(), quad, table) })));
-        });
-    }
+fn as_matrices<S: Simd>(s: S, [first, second]: [S::I32; 2], zero: u8) -> [S::I32; 2] {
+    let mut lines = [s.zip_low(first, second), s.zip_high(first, second)]
+        .map(|words| s.to_line(s.as_float(words)));
+    cast_mut::<_, u8>(&mut lines).iter_mut().for_each(|byte| *byte = byte.wrapping_sub(zero));
+    [s.words(&lines[0]), s.words(&lines[1])]
 }
 
 /// As [`Coded::write_floats`], for dense weights. `ks` starts at a whole line.
@@ -151,7 +176,10 @@ pub(crate) fn dense_to_floats(
 pub(crate) fn pack_codes(cpu: Cpu, codes: Codes, quads: &[Line], out: &mut [Line]) {
     with_codes!(C = Codes::Bits(codes.bits()) => vectorised!(s = cpu => {
         if const { C::BITS == 8 } {
-            return out.copy_from_slice(&quads[..out.len()]);
+            for (out, quad) in out.iter_mut().zip(quads) {
+                *out = s.to_line(s.as_float(s.flip_wide(s.words(quad))));
+            }
+            return;
         }
         for (quads, out) in quads.chunks_exact(C::QUADS).zip(out.chunks_exact_mut(C::LINES)) {
             unroll!(quad in 8 below C::QUADS => { C::write(s, out, quad, s.words(&quads[quad])); });

@@ -1,5 +1,7 @@
 //! Rows of `x` as tiles read them: f32 for float tiles, and quantized blocks for integer ones.
 
+use half::bf16;
+
 use crate::element::{Float, Floats, typed};
 use crate::isa::{Cpu, PairSums, Simd, vectorised, with_simd};
 use crate::line::{LANES, Line, SPAN, Strided, cast, cast_mut};
@@ -38,6 +40,19 @@ pub(crate) fn widen_row(cpu: Cpu, x: Floats<'_>, out: &mut [Line]) {
             out[whole.len()] = s.to_line(Float::load_padded(s, rest));
         }
     }));
+}
+
+/// As `widen_row`, rounded to bf16. `in_pairs`, two k share a word as they do in bf16 weights.
+pub(crate) fn round_row(cpu: Cpu, x: Floats<'_>, in_pairs: bool, out: &mut [Line]) {
+    vectorised!(s = cpu => for (index, ks) in ranges(0..x.len(), LANES).enumerate() {
+        let mut rounded = bf16::store(s, x.load(s, ks.start, ks.len()));
+        if in_pairs {
+            rounded.as_chunks_mut::<2>().0.iter_mut().for_each(|pair| pair.reverse());
+            cast_mut(out).as_chunks_mut().0[index] = rounded;
+        } else {
+            out[index] = s.to_line(bf16::load(s, &rounded));
+        }
+    });
 }
 
 /// Room for a span of `x` in f32, made when one is first needed.

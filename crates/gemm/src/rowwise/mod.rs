@@ -10,7 +10,7 @@ use crate::activation::Activation;
 use crate::driver::{Output, Workspace};
 use crate::element::{Element, Float, Floats, FloatsMut, typed};
 use crate::error::Error;
-use crate::isa::{Cpu, Isa, Simd, vectorised};
+use crate::isa::{Cpu, Extensions, Isa, Simd, vectorised};
 use crate::layout::widen_row;
 use crate::line::{LANES, Line, cast_mut};
 use crate::math::load;
@@ -170,7 +170,7 @@ impl<'a> RowOp<'a> {
         y: FloatsMut<'_>,
     ) -> Result<(), Error> {
         self.check(x, y_len)?;
-        let (Self { rows, columns, .. }, cpu) = (*self, Isa::chosen(self.isa, false)?.1);
+        let (Self { rows, columns, .. }, cpu) = (*self, Isa::chosen(self.isa, Extensions::None)?.1);
         if y_len == 0 {
             return Ok(());
         }

@@ -9,7 +9,7 @@ use spinpark_pool::Serial;
 
 use super::Tile;
 use crate::element::Float;
-use crate::isa::{Cpu, Isa};
+use crate::isa::{Cpu, Extensions, Isa};
 use crate::layout::Codes;
 use crate::{
     Affine, BlockType, Blocks, Dense, Dtype, Gemm, Packer, Precision, Source, Ternary, with_dtype,
@@ -37,7 +37,7 @@ fn compiled(cpu: Cpu) -> BTreeSet<&'static str> {
     ]);
     let codes =
         codes.flat_map(|codes| [cpu.code_tiles(codes, 1), cpu.decoding_tiles(codes, 1)]).flatten();
-    let sets = floats.chain(codes).chain([cpu.byte_tiles(false)]);
+    let sets = floats.chain(codes).chain([cpu.byte_tiles(false)]).chain(cpu.pair_tiles());
     sets.flat_map(|set| set.by_rows)
         .flat_map(|tiles| tiles.iter().map(|tile| (tile.name)()))
         .collect()
@@ -46,9 +46,15 @@ fn compiled(cpu: Cpu) -> BTreeSet<&'static str> {
 /// The results of every number of rows, on one path.
 fn products(packer: &Packer, source: Source<'_>, x: &[f32]) -> Vec<f32> {
     let weights = packer.pack(&Serial, source).unwrap();
-    let (mut results, precisions) =
-        (Vec::new(), if weights.format().dtype().is_some() { 1 } else { 2 });
-    for &precision in &[Precision::F32, Precision::Int8][..precisions] {
+    let (mut results, precisions) = (
+        Vec::new(),
+        match weights.format().dtype() {
+            Some(Dtype::Bf16) => &[Precision::F32, Precision::Bf16][..],
+            Some(_) => &[Precision::F32],
+            None => &[Precision::F32, Precision::Int8],
+        },
+    );
+    for &precision in precisions {
         for m in (1..=13).chain([MAX_ROWS]) {
             let mut y = vec![f32::NAN; m * weights.n()];
             Gemm::new(&x[..m * K], m, &weights).precision(precision).run(&Serial, &mut y).unwrap();
@@ -89,8 +95,9 @@ fn every_tile_is_executed_and_gives_the_portable_bits() {
             check(Blocks::new(block_type, &bytes, n, K).into());
         }
     }
-    let compiled: BTreeSet<_> =
-        paths.iter().flat_map(|&(isa, dots)| compiled(Cpu::new(isa, dots).unwrap())).collect();
+    let cpus = Isa::available()
+        .flat_map(|isa| [Extensions::None, Extensions::All].map(|all| Cpu::new(isa, all)));
+    let compiled: BTreeSet<_> = cpus.flatten().flat_map(compiled).collect();
     let executed = EXECUTED.take();
     assert_eq!(Vec::from_iter(compiled.symmetric_difference(&executed)), [""; 0].each_ref());
     println!("\ntiles: {}", executed.len());

@@ -17,11 +17,11 @@ const TURN: usize = 16;
 /// For codes in the layout `C`, which has no table.
 pub(crate) struct DecodingKernel<C>(PhantomData<C>);
 
-impl<C: CodeLayout> Kernel for DecodingKernel<C> {
+impl<S: Simd, C: CodeLayout> Kernel<S> for DecodingKernel<C> {
     const READS: Reads = Reads { bits: C::BITS, turn: TURN, operands: Operands::Codes };
 
     #[inline(always)]
-    unsafe fn multiply<S: Simd, const R: usize, const P: usize>(s: S, tiles: &Tiles<'_>) {
+    unsafe fn multiply<const R: usize, const P: usize>(s: S, tiles: &Tiles<'_>) {
         let Some(&coded) = tiles.strip.coded else { return };
         tiles.for_each::<R, P>(
             #[inline(always)]

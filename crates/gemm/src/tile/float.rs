@@ -19,11 +19,11 @@ pub(crate) struct FloatKernel<T, const TRIMMED: bool = false>(PhantomData<T>);
 
 pub(crate) type Trimmed<T> = FloatKernel<T, true>;
 
-impl<T: DenseLayout, const TRIMMED: bool> Kernel for FloatKernel<T, TRIMMED> {
+impl<S: Simd, T: DenseLayout, const TRIMMED: bool> Kernel<S> for FloatKernel<T, TRIMMED> {
     const READS: Reads = Reads { bits: 8 * size_of::<T>(), turn: TURN, operands: Operands::Floats };
 
     #[inline(always)]
-    unsafe fn multiply<S: Simd, const R: usize, const P: usize>(s: S, tiles: &Tiles<'_>) {
+    unsafe fn multiply<const R: usize, const P: usize>(s: S, tiles: &Tiles<'_>) {
         tiles.for_each::<R, P>(
             #[inline(always)]
             // SAFETY: the strip holds the tile.

@@ -19,11 +19,11 @@ const HALF_QUADS: usize = HALF / 4;
 /// For codes in the layout `C`.
 pub(crate) struct IntegerKernel<C>(PhantomData<C>);
 
-impl<C: CodeLayout> Kernel for IntegerKernel<C> {
+impl<S: Simd, C: CodeLayout> Kernel<S> for IntegerKernel<C> {
     const READS: Reads = Reads { bits: C::BITS, turn: CODE_RUN, operands: Operands::Integers };
 
     #[inline(always)]
-    unsafe fn multiply<S: Simd, const R: usize, const P: usize>(s: S, tiles: &Tiles<'_>) {
+    unsafe fn multiply<const R: usize, const P: usize>(s: S, tiles: &Tiles<'_>) {
         let strip = tiles.strip;
         let (Some(&coded), Some(quantizing)) = (strip.coded, strip.quantizing) else { return };
         assert!(
@@ -56,10 +56,33 @@ impl<C: CodeLayout> Kernel for IntegerKernel<C> {
 }
 
 /// Where a tile is in each of its rows of `x`: at `word`, in the block that starts at `header`.
-struct Rows<const R: usize> {
-    starts: [*const u32; R],
+pub(super) struct Rows<const R: usize> {
+    pub(super) starts: [*const u32; R],
     header: usize,
-    word: usize,
+    pub(super) word: usize,
+}
+
+impl<const R: usize> Rows<R> {
+    /// # Safety
+    /// The pass is one of the strip's.
+    #[inline(always)]
+    pub(super) unsafe fn new(strip: &Strip<'_>, quantizing: Quantizing, pass: &Pass) -> Self {
+        let (x, first) = (strip.x, pass.place.row);
+        let mut starts = [x.words.data.as_ptr(); R];
+        for r in 0..R {
+            // SAFETY: as the caller promises.
+            starts[r] = unsafe {
+                let run = x.runs.map_or(first + r, |runs| *runs.get_unchecked(first + r));
+                starts[r].add(run * x.words.stride).map_addr(opaque)
+            };
+        }
+        Self { starts, header: 0, word: pass.span * quantizing.words(SPAN) }
+    }
+
+    #[inline(always)]
+    pub(super) fn pass_header(&mut self) {
+        (self.header, self.word) = (self.word, self.word + XHeader::WORDS);
+    }
 }
 
 impl<C: CodeLayout> IntegerKernel<C> {
@@ -72,16 +95,11 @@ impl<C: CodeLayout> IntegerKernel<C> {
         (coded, quantizing): (Coded<'_>, Quantizing),
         pass: &Pass,
     ) -> [[S::F32; P]; R] {
-        let Pass { place, span, depth, mut panels, mut prefetch } = *pass;
+        let Pass { depth, mut panels, mut prefetch, .. } = *pass;
         let mut groups = strip.scales::<S, P>(s, &coded, pass);
-        let (x, block, table, layout, zero) =
-            (strip.x, quantizing.block, *coded.codes.table(), coded.scales.layout, coded.zero);
+        let (block, table, layout, zero) =
+            (quantizing.block, C::table(s, coded.codes), coded.scales.layout, coded.zero);
         let is_short = *C::BLOCKS.end() == HALF || *C::BLOCKS.start() == HALF && block == HALF;
-        let mut rows = Rows {
-            starts: [x.words.data.as_ptr(); R],
-            header: 0,
-            word: span * quantizing.words(SPAN),
-        };
         let (mut totals, mut k) = (&mut as_floats(s, zeros::<S, R, P>(s)), 0);
         // Where they cannot stay in registers, the compiler would move them in and out.
         if const { 2 * R * P + 2 > S::VECTORS } {
@@ -89,10 +107,7 @@ impl<C: CodeLayout> IntegerKernel<C> {
         }
         // SAFETY: the loops walk no further than `depth`.
         unsafe {
-            for r in 0..R {
-                let run = x.runs.map_or(place.row + r, |runs| *runs.get_unchecked(place.row + r));
-                rows.starts[r] = rows.starts[r].add(run * x.words.stride).map_addr(opaque);
-            }
+            let mut rows = Rows::new(strip, quantizing, pass);
             while k < depth {
                 let mut dots = Self::start_block(s, &mut rows);
                 loop {
@@ -130,7 +145,7 @@ impl<C: CodeLayout> IntegerKernel<C> {
             // SAFETY: as the caller promises.
             dots[r] = [s.splat_word(unsafe { *rows.starts[r].add(rows.word) }); P];
         }
-        (rows.header, rows.word) = (rows.word, rows.word + XHeader::WORDS);
+        rows.pass_header();
         dots
     }
 
@@ -195,7 +210,7 @@ impl<C: CodeLayout> IntegerKernel<C> {
     /// # Safety
     /// The rows have had a header, and each panel has such scales.
     #[inline(always)]
-    unsafe fn fold<S: Simd, const R: usize, const P: usize>(
+    pub(super) unsafe fn fold<S: Simd, const R: usize, const P: usize>(
         s: S,
         totals: &mut [[S::F32; P]; R],
         dots: [[S::I32; P]; R],

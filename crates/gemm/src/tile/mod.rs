@@ -5,6 +5,7 @@
 mod census;
 mod cover;
 mod decoding;
+mod extension;
 mod float;
 mod integer;
 mod step;
@@ -26,15 +27,15 @@ const MAX_SHORT_ROWS: usize = 6;
 /// Under tall tiles an odd panel is slow, which takes this many panels to make up for.
 const MIN_ODD_PANELS: usize = 9;
 
-/// A loop over one operand layout, for any instruction set and size of tile.
-pub(crate) trait Kernel: 'static {
+/// A loop over one operand layout, for any size of tile.
+pub(crate) trait Kernel<S: Simd>: 'static {
     const READS: Reads;
 
     /// Multiplies tiles of `R` rows by `P` panels.
     ///
     /// # Safety
     /// The strip holds what `READS` describes, for each of the tiles.
-    unsafe fn multiply<S: Simd, const R: usize, const P: usize>(s: S, tiles: &Tiles<'_>);
+    unsafe fn multiply<const R: usize, const P: usize>(s: S, tiles: &Tiles<'_>);
 }
 
 /// What a kernel takes.
@@ -50,6 +51,9 @@ pub(crate) struct Reads {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Operands {
     Floats,
+    /// With `x` in bf16.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+    Pairs,
     /// With scales, and `x` in f32.
     Codes,
     /// With scales, and `x` quantized.
@@ -68,14 +72,17 @@ pub(crate) struct Tile {
 impl Tile {
     /// # Safety
     /// The tile is used only where the CPU has `S`.
-    pub(crate) const unsafe fn new<S: Simd, K: Kernel, const R: usize, const P: usize>() -> Self {
-        unsafe fn multiply<S: Simd, K: Kernel, const R: usize, const P: usize>(tiles: &Tiles<'_>) {
+    pub(crate) const unsafe fn new<S: Simd, K: Kernel<S>, const R: usize, const P: usize>() -> Self
+    {
+        unsafe fn multiply<S: Simd, K: Kernel<S>, const R: usize, const P: usize>(
+            tiles: &Tiles<'_>,
+        ) {
             // SAFETY: as the callers of `new` and of this function promise.
             unsafe {
                 let s = S::assume();
                 s.enter(
                     #[inline(always)]
-                    move || K::multiply::<S, R, P>(s, tiles),
+                    move || K::multiply::<R, P>(s, tiles),
                 );
             }
         }
@@ -152,7 +159,7 @@ macro_rules! tiles {
         // SAFETY: the token proves that the CPU has the instruction set.
         #[allow(unused_unsafe)]
         const { unsafe { $crate::tile::TileSet {
-            reads: <$kernel as $crate::tile::Kernel>::READS,
+            reads: <$kernel as $crate::tile::Kernel<$simd>>::READS,
             by_rows: &[$(&[$(const { $crate::tile::Tile::new::<$simd, $kernel, $rows, $panels>() }),*]),*],
         } } }
     }};

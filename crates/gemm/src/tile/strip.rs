@@ -57,6 +57,7 @@ impl Strip<'_> {
         let (stride, cut) = stream.map_or((0, 0), |stream| (stream.stride, stream.header_cut));
         let x_holds = match (operands, self.quantizing, x.runs) {
             (Operands::Floats | Operands::Codes, None, None) => x.words.holds(rows, depth),
+            (Operands::Pairs, None, None) => x.words.holds(rows, depth.div_ceil(2)),
             (Operands::Integers, Some(quantizing), runs) => {
                 let most = |runs: &[usize]| runs[..rows].iter().fold(0, |most, &run| run.max(most));
                 x.words.holds(runs.map_or(rows, |runs| most(runs) + 1), quantizing.words(depth))
@@ -78,7 +79,7 @@ impl Strip<'_> {
         depth > 0
             && x_holds
             && spans_hold
-            && (operands == Operands::Floats
+            && (matches!(operands, Operands::Floats | Operands::Pairs)
                 || depth.is_multiple_of(CODE_RUN) && self.coded.is_some_and(scales_hold))
             && self
                 .weights

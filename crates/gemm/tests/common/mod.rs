@@ -73,13 +73,19 @@ pub fn formats() -> Vec<Format> {
 pub fn methods() -> Vec<(Format, Precision)> {
     let float = formats().into_iter().map(|format| (format, Precision::F32));
     let coded = formats().into_iter().filter(|format| format.dtype().is_none());
-    float.chain(coded.map(|format| (format, Precision::Int8))).collect()
+    float
+        .chain(coded.map(|format| (format, Precision::Int8)))
+        .chain([(Format::Bf16, Precision::Bf16)])
+        .collect()
 }
 
 /// Every path that this CPU can run, the portable one first.
 pub fn packers() -> Vec<Packer> {
-    let both = |isa| [false, true].map(|allowed| Packer::new().isa(isa).dot_instructions(allowed));
-    let mut packers: Vec<_> = Isa::available().flat_map(both).collect();
+    let each = |packer: Packer| {
+        [packer.clone().dot_instructions(false), packer.clone(), packer.dot_instructions(true)]
+    };
+    let mut packers: Vec<_> =
+        Isa::available().flat_map(|isa| each(Packer::new().isa(isa))).collect();
     packers.dedup_by_key(|packer| path(packer));
     packers
 }

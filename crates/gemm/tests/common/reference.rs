@@ -1,5 +1,6 @@
 //! One output, computed two ways: in f64, and step by step as `docs/arithmetic.md` defines it.
 
+use spinpark_gemm::half::bf16;
 use spinpark_gemm::{Activation, Format, Precision};
 
 use super::Layer;
@@ -22,6 +23,8 @@ pub fn in_f64(layer: &Layer, row: usize, x: &[f32], precision: Precision) -> (f6
             error += (x.abs() + half_step) * (weight.abs() + 2.0 * centre.abs()) * roundings;
             if precision == Precision::Int8 {
                 error += half_step * (weight - centre).abs();
+            } else if precision == Precision::Bf16 {
+                error += (x * weight).abs() / 256.0;
             }
         }
     }
@@ -47,6 +50,9 @@ pub fn as_defined(layer: &Layer, row: usize, x: &[f32], precision: Precision) ->
         let ks = start..x.len().min(start + 512);
         match precision {
             Precision::F32 => ks.fold(0.0, |sum, k| x[k].mul_add(layer.weight(row, k), sum)),
+            Precision::Bf16 => ks.fold(0.0, |sum, k| {
+                bf16::from_f32(x[k]).to_f32().mul_add(layer.weight(row, k), sum)
+            }),
             _ => ks.step_by(int8(layer).0).fold(0.0, |sum, k| add_block(layer, row, x, k, sum)),
         }
     };

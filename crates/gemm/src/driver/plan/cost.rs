@@ -97,14 +97,15 @@ impl Problem {
         let (tuning, experts) = (weights.cpu.tuning(), rows.min(weights.shape.experts));
         let (tiles, reading) =
             method.tiles(weights, if experts > 1 { rows / experts } else { rows });
-        let (span_cycles, start_cycles) = match method.quantizing {
-            Some(_) => (tuning.integer_cycles, INTEGER_START_CYCLES),
-            None => (tuning.float_cycles, 0),
+        let (span_cycles, start_cycles) = match method {
+            Method::Float | Method::Rounded => (tuning.float_cycles, 0),
+            Method::Pairs => (tuning.float_cycles / 2, 0),
+            Method::Integer(_) => (tuning.integer_cycles, INTEGER_START_CYCLES),
         };
         let row_cycles = weights.depth.next_multiple_of(8) * span_cycles / SPAN + start_cycles;
         let panel_bytes = weights.panel_lines * LINE_BYTES;
         let is_long = reading == Reading::Floats
-            || method.quantizing.is_none() && weights.depth <= MAX_SHALLOW_DEPTH;
+            || method.quantizing().is_none() && weights.depth <= MAX_SHALLOW_DEPTH;
         Self {
             threads: 1,
             panels: weights.panels,

@@ -1,0 +1,29 @@
+//! Kernels for instructions that only one instruction set has. Each file is a loop and its tiles.
+
+#[cfg(target_arch = "x86_64")]
+mod bf16;
+#[cfg(target_arch = "aarch64")]
+mod i8mm;
+
+use super::TileSet;
+use crate::isa::Cpu;
+
+impl Cpu {
+    /// The tiles that multiply bf16 by bf16, if there are any.
+    pub(crate) fn pair_tiles(self) -> Option<TileSet> {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512Bf16(s) => Some(bf16::tiles(s)),
+            _ => None,
+        }
+    }
+
+    /// The tiles for unpacked codes, if this CPU multiplies those as matrices.
+    pub(crate) fn matrix_tiles(self) -> Option<TileSet> {
+        match self {
+            #[cfg(target_arch = "aarch64")]
+            Self::NeonI8mm(s) => Some(i8mm::tiles(s)),
+            _ => None,
+        }
+    }
+}
