@@ -1,11 +1,17 @@
 //! Spinpark beside its peers, in one process. Start it with `crates/peers/run`.
 
+mod attention;
+mod call;
+mod ggml;
 mod limits;
 mod native;
+mod onnx;
 mod packing;
 mod pools;
 mod products;
 mod race;
+mod random;
+mod rows;
 mod table;
 
 use std::path::PathBuf;
@@ -27,6 +33,12 @@ enum Suite {
     Gguf,
     /// Random shapes in f32, bf16 and 4 bits, beside the fastest peer and our own single thread
     Shapes,
+    /// A decoder's attention, for one query and for a prompt, beside ggml
+    Attention,
+    /// An encoder's attention, beside ONNX Runtime and PyTorch
+    Encoder,
+    /// The row operations, beside a copy of the same bytes
+    Rows,
     /// The speed of packing each source, and the packed size
     Packing,
 }
@@ -100,6 +112,9 @@ fn main() -> Result<()> {
             Suite::Shapes => products::compare_shapes(&options, &pool)?,
             Suite::Gguf => products::compare_gguf(&options, &pool)?,
             Suite::Formats => products::compare_formats(&options, &pool)?,
+            Suite::Attention => attention::compare_decoder(&options, &pool)?,
+            Suite::Encoder => attention::compare_encoder(&options, &pool)?,
+            Suite::Rows => rows::compare(&options, &pool),
         }
     }
     Ok(())

@@ -6,6 +6,8 @@ use cpu_time::ProcessTime;
 use spinpark_bench::Timer;
 
 const BURST_TIME: Duration = Duration::from_millis(25);
+/// Cold runs rotate through this much, many times an L3 cache.
+pub const COLD_BYTES: usize = 256 << 20;
 
 /// A name, and a function that warms up, times one burst and returns the seconds of one call.
 pub struct Contender<'a> {

@@ -9,11 +9,9 @@ use super::routing::{EXPERTS_PER_TOKEN, Routing};
 use super::{Peer, check};
 use crate::Options;
 use crate::limits::at_limit;
-use crate::race::{Contender, fastest, race};
+use crate::race::{COLD_BYTES, Contender, fastest, race};
 use crate::table::{self, micros, percent, times};
 
-/// Cold runs rotate through this much, many times an L3 cache.
-const COLD_BYTES: usize = 256 << 20;
 /// Warm weights of this size are read mostly from memory too.
 const UNCACHED_BYTES: f64 = 40e6;
 

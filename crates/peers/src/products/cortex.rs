@@ -6,7 +6,8 @@ use cortex_rust::kernels::cpu::BitLinearCpu;
 use cortex_rust::kernels::packing::PackedTensor;
 use spinpark_bench::{Matrix, Problem};
 
-use super::{Packed, Product};
+use super::Packed;
+use crate::call::Call;
 
 pub struct Cortex(PackedTensor);
 
@@ -30,7 +31,7 @@ impl Cortex {
 struct Forward<'a>(Tensor, &'a PackedTensor);
 
 impl Packed for Cortex {
-    fn product<'a>(&'a self, problem: &Problem, x: &[f32]) -> Result<Box<dyn Product + 'a>> {
+    fn product<'a>(&'a self, problem: &Problem, x: &[f32]) -> Result<Box<dyn Call + 'a>> {
         Ok(Box::new(Forward(
             Tensor::from_slice(x, (problem.m, problem.matrix.k), &Device::Cpu)?,
             &self.0,
@@ -38,7 +39,7 @@ impl Packed for Cortex {
     }
 }
 
-impl Product for Forward<'_> {
+impl Call for Forward<'_> {
     fn run(&mut self) {
         BitLinearCpu::forward(&self.0, self.1).expect("shapes agree");
     }

@@ -9,10 +9,11 @@ use rten_gemm::{GemmExecutor, GemmInputA, GemmInputB, PackedBMatrix};
 use rten_tensor::NdTensorView;
 use spinpark_bench::{Matrix, Problem};
 
-use super::onnx::Onnx;
-use super::{Packed, Product, Writes, floats};
+use super::{Packed, floats, onnx};
 use crate::Options;
+use crate::call::{Call, Writes};
 use crate::native::Native;
+use crate::onnx::Onnx;
 
 /// faer and OpenBLAS cannot pack ahead, so they get the weights in both orders.
 pub fn peers(options: &Options, matrix: &Matrix) -> Result<Vec<(&'static str, Box<dyn Packed>)>> {
@@ -32,7 +33,7 @@ pub fn peers(options: &Options, matrix: &Matrix) -> Result<Vec<(&'static str, Bo
         ("faer [k, n]", Box::new(Faer(unpacked(&columns, true), threads))),
         ("OpenBLAS [n, k]", Box::new(OpenBlas::new(options, unpacked(&rows, false))?)),
         ("OpenBLAS [k, n]", Box::new(OpenBlas::new(options, unpacked(&columns, true))?)),
-        ("ONNX Runtime", Box::new(Onnx::new(options, &super::onnx_model::mat_mul(&rows, n, k))?)),
+        ("ONNX Runtime", Box::new(Onnx::new(options, &onnx::mat_mul(&rows, n, k))?)),
     ])
 }
 
@@ -41,10 +42,7 @@ pub fn transpose(rows: &[f32], n: usize, k: usize) -> Vec<f32> {
     (0..n * k).into_par_iter().map(|index| rows[index % n * k + index / n]).collect()
 }
 
-fn writes<'a>(
-    problem: &Problem,
-    run: impl FnMut(&mut [f32]) + 'a,
-) -> Result<Box<dyn Product + 'a>> {
+fn writes<'a>(problem: &Problem, run: impl FnMut(&mut [f32]) + 'a) -> Result<Box<dyn Call + 'a>> {
     Ok(Box::new(Writes { y: vec![0.0; problem.m * problem.matrix.n], run }))
 }
 
@@ -56,7 +54,7 @@ struct Unpacked {
 struct Kime(kime_cpu::pool::Pool, Vec<f32>);
 
 impl Packed for Kime {
-    fn product<'a>(&'a self, problem: &Problem, x: &[f32]) -> Result<Box<dyn Product + 'a>> {
+    fn product<'a>(&'a self, problem: &Problem, x: &[f32]) -> Result<Box<dyn Call + 'a>> {
         let (Self(pool, w), m, Matrix { n, k, .. }, x) =
             (self, problem.m, problem.matrix, x.to_vec());
         let buffer = |_| Mutex::new(vec![0.0; kime_cpu::gemm::scratch_len(k, n)]);
@@ -83,7 +81,7 @@ impl Packed for Kime {
 struct Rten(GemmExecutor<f32, f32, f32>, PackedBMatrix<f32>);
 
 impl Packed for Rten {
-    fn product<'a>(&'a self, problem: &Problem, x: &[f32]) -> Result<Box<dyn Product + 'a>> {
+    fn product<'a>(&'a self, problem: &Problem, x: &[f32]) -> Result<Box<dyn Call + 'a>> {
         let (shape, x) = ([problem.m, problem.matrix.k], x.to_vec());
         writes(problem, move |y| {
             let x = GemmInputA::Unpacked(NdTensorView::from_data(shape, &x[..]));
@@ -97,7 +95,7 @@ impl Packed for Rten {
 struct Faer(Unpacked, usize);
 
 impl Packed for Faer {
-    fn product<'a>(&'a self, problem: &Problem, x: &[f32]) -> Result<Box<dyn Product + 'a>> {
+    fn product<'a>(&'a self, problem: &Problem, x: &[f32]) -> Result<Box<dyn Call + 'a>> {
         let (m, Matrix { n, k, .. }, x) = (problem.m, problem.matrix, x.to_vec());
         let w = match self.0.is_k_by_n {
             true => MatRef::from_row_major_slice(&self.0.data, k, n),
@@ -132,7 +130,7 @@ impl OpenBlas {
 }
 
 impl Packed for OpenBlas {
-    fn product<'a>(&'a self, problem: &Problem, x: &[f32]) -> Result<Box<dyn Product + 'a>> {
+    fn product<'a>(&'a self, problem: &Problem, x: &[f32]) -> Result<Box<dyn Call + 'a>> {
         const ROW_MAJOR: c_int = 101;
         const PLAIN: c_int = 111;
         const TRANSPOSED: c_int = 112;

@@ -10,10 +10,10 @@ use spinpark_pool::Pool;
 
 use super::arena::{Arena, Layer};
 use super::cortex::Cortex;
-use super::onnx::Onnx;
 use super::routing::{Routing, of_64, of_128};
-use super::{Packed, Peer, floats, ggml, onnx_model};
+use super::{Packed, Peer, floats, ggml, onnx};
 use crate::Options;
+use crate::onnx::Onnx;
 use crate::race::{geometric_mean, least};
 use crate::table::{self, times};
 
@@ -108,7 +108,7 @@ impl Case {
                 add("cortex_rust", &|| Ok(Box::new(Cortex::new(matrix, &rows)?)))?
             }
             Format::Ternary | Format::Affine { .. } => {
-                let model = onnx_model::mat_mul_n_bits(matrix, &rows, if int8 { 4 } else { 1 });
+                let model = onnx::mat_mul_n_bits(matrix, &rows, if int8 { 4 } else { 1 });
                 add("ORT", &|| Ok(Box::new(Onnx::new(options, &model)?)))?;
                 if matrix.format == Format::Ternary {
                     let config = [("mlas.use_lut_gemm", "1")];
@@ -117,7 +117,7 @@ impl Case {
             }
             // Its CPU back end multiplies half-precision weights by widening them at load time.
             _ => {
-                let model = onnx_model::mat_mul(&rows, matrix.n, matrix.k);
+                let model = onnx::mat_mul(&rows, matrix.n, matrix.k);
                 add("ORT f32", &|| Ok(Box::new(Onnx::new(options, &model)?)))?;
             }
         }

@@ -1,55 +1,15 @@
-//! ggml, llama.cpp's tensor library, through `shims/ggml.c`.
+//! ggml's products.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_int};
 
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 use spinpark_bench::{Matrix, Problem};
 
-use super::{Packed, Peer, Product};
+use super::{Packed, Peer};
 use crate::Options;
-use crate::native::Native;
-
-type Handle = *mut c_void;
-
-#[derive(Clone, Copy)]
-struct Shim {
-    row_size: unsafe extern "C" fn(*const c_char, i64) -> usize,
-    quantize_row: unsafe extern "C" fn(*const c_char, *const f32, *mut u8, i64),
-    weights: unsafe extern "C" fn(*const c_char, *const c_char, *const u8, i64, i64, i64) -> Handle,
-    product: unsafe extern "C" fn(Handle, *const f32, i64, *const u32, i64, c_int) -> Handle,
-    run: unsafe extern "C" fn(Handle),
-    output: unsafe extern "C" fn(Handle, *mut f32),
-    free: unsafe extern "C" fn(Handle),
-}
-
-impl Shim {
-    fn open(options: &Options) -> Result<Self> {
-        let library = Native::open(&options.native, "libggml-shim.so")?;
-        // SAFETY: the signatures in shims/ggml.c.
-        unsafe {
-            library.function::<extern "C" fn()>("shim_init")?();
-            Ok(Self {
-                row_size: library.function("shim_row_size")?,
-                quantize_row: library.function("shim_quantize_row")?,
-                weights: library.function("shim_weights")?,
-                product: library.function("shim_product")?,
-                run: library.function("shim_run")?,
-                output: library.function("shim_output")?,
-                free: library.function("shim_free")?,
-            })
-        }
-    }
-}
-
-struct Owned(Shim, Handle);
-
-impl Drop for Owned {
-    fn drop(&mut self) {
-        // SAFETY: the handle came from the shim, and this is its only owner.
-        unsafe { (self.0.free)(self.1) }
-    }
-}
+use crate::call::Call;
+use crate::ggml::{Graph, Owned, Shim};
 
 struct Ggml {
     weights: Owned,
@@ -57,7 +17,8 @@ struct Ggml {
 }
 
 /// ggml's buffer types, each with kernels of its own, and what they add to a peer's name.
-const BUFFERS: [(&CStr, &str); 3] = [(c"CPU", ""), (c"CPU_REPACK", " repacked"), (c"AMX", " AMX")];
+const BUFFERS: [(&CStr, &str); 4] =
+    [(c"CPU", ""), (c"CPU_REPACK", " repacked"), (c"AMX", " AMX"), (c"CPU_KLEIDIAI", " KleidiAI")];
 
 /// As [`peers_of_bytes`], once ggml has quantized the weights `rows`.
 pub fn peers(
@@ -115,13 +76,8 @@ pub fn peers_of_bytes(
     Ok(BUFFERS.into_iter().filter_map(peer).collect())
 }
 
-struct Graph {
-    graph: Owned,
-    outputs: usize,
-}
-
 impl Packed for Ggml {
-    fn product<'a>(&'a self, problem: &Problem, x: &[f32]) -> Result<Box<dyn Product + 'a>> {
+    fn product<'a>(&'a self, problem: &Problem, x: &[f32]) -> Result<Box<dyn Call + 'a>> {
         let (Owned(shim, weights), m) = (&self.weights, problem.m);
         let (ids, experts_per_row) =
             problem.ids.as_ref().map_or((std::ptr::null(), 1), |ids| (ids.as_ptr(), ids.len() / m));
@@ -140,19 +96,5 @@ impl Packed for Ggml {
             graph: Owned(*shim, graph),
             outputs: m * experts_per_row * problem.matrix.n,
         }))
-    }
-}
-
-impl Product for Graph {
-    fn run(&mut self) {
-        // SAFETY: the handle is a product's.
-        unsafe { (self.graph.0.run)(self.graph.1) }
-    }
-
-    fn output(&mut self) -> Vec<f32> {
-        let mut y = vec![0.0; self.outputs];
-        // SAFETY: `y` has the output's size.
-        unsafe { (self.graph.0.output)(self.graph.1, y.as_mut_ptr()) };
-        y
     }
 }

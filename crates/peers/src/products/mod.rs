@@ -7,12 +7,11 @@ mod formats;
 mod ggml;
 mod gguf;
 mod onnx;
-mod onnx_model;
 #[path = "../../../../examples/common/routing.rs"]
 mod routing;
 mod shapes;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use rayon::prelude::*;
 use spinpark_bench::{Format, Limit, Matrix, Problem};
 use spinpark_pool::Pool;
@@ -22,6 +21,7 @@ pub use gguf::compare_gguf;
 pub use shapes::compare_shapes;
 
 use crate::Options;
+use crate::call::Call;
 use crate::limits::at_limit;
 use crate::race::{Contender, fastest, geometric_mean, race};
 use crate::table::{self, percent, times};
@@ -32,33 +32,11 @@ pub const F32_SHAPES: [(usize, usize, usize); 4] =
 
 /// A peer's packed weights.
 trait Packed {
-    fn product<'a>(&'a self, problem: &Problem, x: &[f32]) -> Result<Box<dyn Product + 'a>>;
+    fn product<'a>(&'a self, problem: &Problem, x: &[f32]) -> Result<Box<dyn Call + 'a>>;
 }
 
 /// A peer's name, and its copies of the weights.
 type Peer = (String, Vec<Box<dyn Packed>>);
-
-/// A peer's product, with all done beforehand that a runtime could do at load time.
-trait Product {
-    fn run(&mut self);
-    fn output(&mut self) -> Vec<f32>;
-}
-
-/// A product that writes to a plain `y`.
-struct Writes<F> {
-    y: Vec<f32>,
-    run: F,
-}
-
-impl<F: FnMut(&mut [f32])> Product for Writes<F> {
-    fn run(&mut self) {
-        (self.run)(&mut self.y);
-    }
-
-    fn output(&mut self) -> Vec<f32> {
-        self.y.clone()
-    }
-}
 
 /// The weights before rounding, `[experts · n, k]`.
 fn floats(matrix: &Matrix) -> Vec<f32> {
@@ -67,24 +45,13 @@ fn floats(matrix: &Matrix) -> Vec<f32> {
 }
 
 /// Fails unless a peer's output is as close to ours as two roundings to `format` allow.
-fn check(name: &str, format: Format, product: &mut dyn Product, ours: &[f32]) -> Result<()> {
+fn check(name: &str, format: Format, product: &mut dyn Call, ours: &[f32]) -> Result<()> {
     let tolerance = match format {
         Format::F32 => 1e-5,
         Format::Affine { bits: 4, .. } => 0.25,
         _ => 0.03,
     };
-    product.run();
-    let theirs = product.output();
-    let squares =
-        |values: &mut dyn Iterator<Item = f32>| values.map(|v| f64::from(v).powi(2)).sum::<f64>();
-    let error = squares(&mut ours.iter().zip(&theirs).map(|(a, b)| a - b))
-        / squares(&mut ours.iter().copied());
-    ensure!(
-        theirs.len() == ours.len() && error.sqrt() < tolerance,
-        "{name} differs from us by {:.1e}",
-        error.sqrt()
-    );
-    Ok(())
+    crate::call::check(name, product, ours, tolerance)
 }
 
 pub fn compare_f32(options: &Options, pool: &Pool) -> Result<()> {

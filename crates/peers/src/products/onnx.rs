@@ -1,71 +1,53 @@
-//! ONNX Runtime, with its input and output bound beforehand.
+//! ONNX Runtime's products: models of one node, from the input `x` to the output `y`.
 
-use std::cell::RefCell;
-use std::sync::OnceLock;
+use anyhow::Result;
+use rayon::prelude::*;
+use spinpark_bench::{Format, Matrix, Problem};
 
-use anyhow::{Result, anyhow};
-use ort::environment::{Environment, GlobalThreadPoolOptions};
-use ort::session::{IoBinding, Session};
-use ort::value::Tensor;
-use spinpark_bench::Problem;
-
-use super::{Packed, Product};
-use crate::Options;
-
-pub struct Onnx(RefCell<Session>);
-
-impl Onnx {
-    pub fn new(options: &Options, model: &[u8]) -> Result<Self> {
-        Self::with_config(options, model, &[])
-    }
-
-    pub fn with_config(options: &Options, model: &[u8], config: &[(&str, &str)]) -> Result<Self> {
-        let mut builder = Session::builder(environment(options)?)?;
-        for (key, value) in config {
-            builder = builder.with_config_entry(key, value).map_err(|error| anyhow!("{error}"))?;
-        }
-        Ok(Self(builder.commit_from_memory(model)?.into()))
-    }
-}
-
-/// Sessions share one pool, so that one's workers do not spin while another's work.
-fn environment(options: &Options) -> Result<&'static Environment> {
-    static SHARED: OnceLock<Environment> = OnceLock::new();
-    if let Some(environment) = SHARED.get() {
-        return Ok(environment);
-    }
-    let builder = ort::init_from(options.native.join("libonnxruntime.so"))?.with_telemetry(false);
-    let threads = GlobalThreadPoolOptions::default()
-        .with_inter_threads(1)?
-        .with_intra_threads(options.threads)?;
-    let environment = builder.with_global_thread_pool(threads).build()?;
-    Ok(SHARED.get_or_init(|| environment))
-}
-
-struct Bound<'a> {
-    session: &'a RefCell<Session>,
-    binding: IoBinding,
-}
+use super::Packed;
+use super::dense::transpose;
+use crate::call::Call;
+use crate::onnx::Onnx;
+use crate::onnx::model::{Node, byte_tensor, float_tensor, model};
 
 impl Packed for Onnx {
-    fn product<'a>(&'a self, problem: &Problem, x: &[f32]) -> Result<Box<dyn Product + 'a>> {
-        let (m, n, k) = (problem.m, problem.matrix.n, problem.matrix.k);
-        let mut binding = self.0.borrow().create_binding()?;
-        binding.bind_input("x", &Tensor::from_array(([m, k], x.to_vec()))?)?;
-        binding
-            .bind_output("y", Tensor::<f32>::new(&ort::memory::Allocator::default(), [m, n])?)?;
-        Ok(Box::new(Bound { session: &self.0, binding }))
+    fn product<'a>(&'a self, problem: &Problem, x: &[f32]) -> Result<Box<dyn Call + 'a>> {
+        let (m, Matrix { n, k, .. }) = (problem.m, problem.matrix);
+        self.bind(&[("x", &[m, k], x)], &[m, n])
     }
 }
 
-impl Product for Bound<'_> {
-    fn run(&mut self) {
-        self.session.borrow_mut().run_binding(&self.binding).expect("the model runs");
-    }
+/// `MatMul` with the constant weights `rows`, which ONNX Runtime packs when it loads them.
+pub fn mat_mul(rows: &[f32], n: usize, k: usize) -> Vec<u8> {
+    let weights = float_tensor("w", &[k, n], &transpose(rows, n, k));
+    model(&[("x", None)], vec![weights], vec![Node::new("MatMul", &["x", "w"], "y")])
+}
 
-    fn output(&mut self) -> Vec<f32> {
-        let mut session = self.session.borrow_mut();
-        let outputs = session.run_binding(&self.binding).expect("the model runs");
-        outputs["y"].try_extract_tensor::<f32>().expect("y is f32").1.to_vec()
-    }
+/// `MatMulNBits` with symmetric blocks, its fastest kind. Accuracy level 1 keeps activations in
+/// f32, and 4 rounds them to 8 bits.
+pub fn mat_mul_n_bits(matrix: &Matrix, rows: &[f32], accuracy_level: usize) -> Vec<u8> {
+    let Matrix { n, k, .. } = *matrix;
+    let (bits, block) = match matrix.format {
+        Format::Affine { bits, group } => (bits as usize, group),
+        _ => (2, 128),
+    };
+    let zero = (1 << (bits - 1)) as f32;
+    let range = |block: &[f32]| block.iter().fold(f32::MIN_POSITIVE, |range, w| range.max(w.abs()));
+    let scales: Vec<_> = rows.par_chunks(block).map(|block| range(block) / (zero - 1.0)).collect();
+    let byte = |(index, weights): (usize, &[f32])| {
+        let code = |weight: &f32| (weight / scales[index * 8 / bits / block] + zero).round() as u32;
+        weights.iter().rev().fold(0, |byte, weight| byte << bits | code(weight)) as u8
+    };
+    let codes = rows.par_chunks(8 / bits).enumerate().map(byte).collect();
+    let attributes = [
+        ("K", k),
+        ("N", n),
+        ("bits", bits),
+        ("block_size", block),
+        ("accuracy_level", accuracy_level),
+    ];
+    let node = Node::new("MatMulNBits", &["x", "w", "scales"], "y").microsoft();
+    let node = attributes.into_iter().fold(node, |node, (name, value)| node.integer(name, value));
+    let codes = byte_tensor("w", &[n, k / block, block * bits / 8], codes);
+    model(&[("x", None)], vec![codes, float_tensor("scales", &[n, k / block], &scales)], vec![node])
 }

@@ -9,9 +9,9 @@ use spinpark_bench::{Format, Limit, Matrix, Problem, Timer, mean_seconds};
 use spinpark_gemm::{Gemm, Precision};
 use spinpark_pool::{Executor, Pool, Serial};
 
-use super::onnx::Onnx;
-use super::{Packed, Peer, check, dense, floats, ggml, onnx_model};
+use super::{Packed, Peer, check, dense, floats, ggml, onnx};
 use crate::Options;
+use crate::onnx::Onnx;
 use crate::race::{Contender, Laps, fastest, geometric_mean, least, let_workers_sleep, race_until};
 use crate::table::{self, micros, percent, times};
 
@@ -38,15 +38,15 @@ fn sample(count: usize) -> impl Iterator<Item = [usize; 3]> {
 
 fn peers(options: &Options, matrix: &Matrix) -> Result<Vec<Peer>> {
     let rows = floats(matrix);
-    let onnx = |model: Vec<u8>| {
+    let session = |model: Vec<u8>| {
         let packed: Box<dyn Packed> = Box::new(Onnx::new(options, &model)?);
         anyhow::Ok(vec![("ONNX Runtime", packed)])
     };
     let (others, ggml_types): (_, &[&CStr]) = match matrix.format {
         Format::F32 => (dense::peers(options, matrix)?, &[c"f32"]),
-        Format::Bf16 => (onnx(onnx_model::mat_mul(&rows, matrix.n, matrix.k))?, &[c"bf16"]),
+        Format::Bf16 => (session(onnx::mat_mul(&rows, matrix.n, matrix.k))?, &[c"bf16"]),
         _ => (
-            onnx(onnx_model::mat_mul_n_bits(matrix, &rows, 4))?,
+            session(onnx::mat_mul_n_bits(matrix, &rows, 4))?,
             if matrix.k.is_multiple_of(256) { &[c"q4_0", c"q4_K"] } else { &[c"q4_0"] },
         ),
     };

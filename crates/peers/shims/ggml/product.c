@@ -1,38 +1,11 @@
 // One ggml product at a time, set up as llama.cpp sets up a layer.
-#include <ggml-alloc.h>
-#include <ggml-backend.h>
-#include <ggml-cpu.h>
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
-// Tensors with their memory. `tensor` is the weights, or a product's output.
-struct owned {
-    struct ggml_context *context;
-    ggml_backend_buffer_t buffer;
-    struct ggml_tensor *tensor;
-    struct ggml_cgraph *graph;
-    struct ggml_cplan plan;
-};
+#include "graph.h"
 
-static struct owned *new_owned(void) {
-    struct owned *owned = calloc(1, sizeof *owned);
-    GGML_ASSERT(owned);
-    size_t size = 8 * ggml_tensor_overhead() + ggml_graph_overhead();
-    owned->context = ggml_init((struct ggml_init_params){.mem_size = size, .no_alloc = true});
-    return owned;
-}
-
-void shim_free(struct owned *owned) {
-    free(owned->plan.work_data);
-    ggml_backend_buffer_free(owned->buffer);
-    ggml_free(owned->context);
-    free(owned);
-}
-
-static void ignore_log(enum ggml_log_level level, const char *text, void *data) {
-    (void)level, (void)text, (void)data;
-}
+// The weights, or a product with its inputs.
+enum { MOST_TENSORS = 8 };
 
 static enum ggml_type type_named(const char *name) {
     for (int type = 0; type < GGML_TYPE_COUNT; type++) {
@@ -53,41 +26,32 @@ static ggml_backend_buffer_type_t extra_buffer_type(const char *name) {
     return NULL;
 }
 
-void shim_init(void) {
-    ggml_log_set(ignore_log, NULL);
-    ggml_cpu_init();
-    GGML_ASSERT(extra_buffer_type("CPU_REPACK"));
-#ifdef __x86_64__
-    GGML_ASSERT(ggml_cpu_has_avx2());
-#endif
-}
-
 size_t shim_row_size(const char *type, int64_t k) { return ggml_row_size(type_named(type), k); }
 
 void shim_quantize_row(const char *type, const float *row, void *out, int64_t k) {
     ggml_quantize_chunk(type_named(type), row, out, 0, 1, k, NULL);
 }
 
-// Whether ggml has an AMX kernel for such weights on this CPU.
-static bool suits_amx(const char *type, int64_t experts, int64_t n, int64_t k) {
-    ggml_backend_buffer_type_t amx = extra_buffer_type("AMX");
-    if (!amx || experts > 1) return false;
-    struct owned *probe = new_owned();
+// AMX's and KleidiAI's buffer types abort on weights for which they have no kernel, so ask first.
+static bool has_kernel(ggml_backend_buffer_type_t buffer, const char *type, int64_t n, int64_t k) {
+    struct owned *probe = new_owned(MOST_TENSORS);
     struct ggml_tensor *w = ggml_new_tensor_2d(probe->context, type_named(type), k, n);
     struct ggml_tensor *x = ggml_new_tensor_1d(probe->context, GGML_TYPE_F32, k);
-    w->buffer = probe->buffer = ggml_backend_buft_alloc_buffer(amx, 0);
-    bool suits = ggml_backend_dev_supports_op(ggml_backend_buft_get_device(amx), ggml_mul_mat(probe->context, w, x));
+    w->buffer = probe->buffer = ggml_backend_buft_alloc_buffer(buffer, 0);
+    bool has = ggml_backend_dev_supports_op(ggml_backend_buft_get_device(buffer), ggml_mul_mat(probe->context, w, x));
     shim_free(probe);
-    return suits;
+    return has;
 }
 
-// `buffer` is CPU, CPU_REPACK or AMX. Null if such weights have no form of their own in that one.
+// `buffer` names a buffer type. Null if such weights have no form of their own in that one.
 struct owned *shim_weights(const char *type, const char *buffer, const void *data, int64_t experts, int64_t n, int64_t k) {
-    if (!strcmp(buffer, "AMX") && !suits_amx(type, experts, n, k)) return NULL;
-    bool is_plain = !strcmp(buffer, "CPU");
-    struct owned *weights = new_owned();
+    bool is_plain = !strcmp(buffer, "CPU"), is_repacked = !strcmp(buffer, "CPU_REPACK");
+    ggml_backend_buffer_type_t buffer_type = is_plain ? ggml_backend_cpu_buffer_type() : extra_buffer_type(buffer);
+    GGML_ASSERT(buffer_type || !is_repacked);
+    if (!is_plain && !is_repacked && !(buffer_type && experts == 1 && has_kernel(buffer_type, type, n, k))) return NULL;
+    struct owned *weights = new_owned(MOST_TENSORS);
     weights->tensor = ggml_new_tensor_3d(weights->context, type_named(type), k, n, experts);
-    weights->buffer = ggml_backend_alloc_ctx_tensors_from_buft(weights->context, is_plain ? ggml_backend_cpu_buffer_type() : extra_buffer_type(buffer));
+    weights->buffer = ggml_backend_alloc_ctx_tensors_from_buft(weights->context, buffer_type);
     GGML_ASSERT(weights->buffer);
     if (!is_plain && !weights->tensor->extra) {
         shim_free(weights);
@@ -99,7 +63,7 @@ struct owned *shim_weights(const char *type, const char *buffer, const void *dat
 
 // `ids` is null for a plain product, and otherwise holds `uses` experts for each of the `m` rows.
 struct owned *shim_product(struct owned *weights, const float *x, int64_t m, const int32_t *ids, int64_t uses, int threads) {
-    struct owned *product = new_owned();
+    struct owned *product = new_owned(MOST_TENSORS);
     struct ggml_context *context = product->context;
     struct ggml_tensor *w = weights->tensor;
     struct ggml_tensor *input = ggml_new_tensor_3d(context, GGML_TYPE_F32, w->ne[0], ids ? 1 : m, ids ? m : 1);
@@ -108,22 +72,8 @@ struct owned *shim_product(struct owned *weights, const float *x, int64_t m, con
     product->buffer = ggml_backend_alloc_ctx_tensors_from_buft(context, ggml_backend_cpu_buffer_type());
     ggml_backend_tensor_set(input, x, 0, ggml_nbytes(input));
     if (ids) ggml_backend_tensor_set(routes, ids, 0, ggml_nbytes(routes));
-    product->graph = ggml_new_graph(context);
+    ggml_set_output(product->tensor);
     ggml_build_forward_expand(product->graph, product->tensor);
-
-    static struct ggml_threadpool *pool;
-    struct ggml_threadpool_params params = ggml_threadpool_params_default(threads);
-    if (!pool) pool = ggml_threadpool_new(&params);
-    product->plan = ggml_graph_plan(product->graph, threads, pool);
-    product->plan.work_data = aligned_alloc(64, product->plan.work_size / 64 * 64 + 64);
-    GGML_ASSERT(product->plan.work_data);
+    plan_graph(product, threads);
     return product;
-}
-
-void shim_run(struct owned *product) {
-    GGML_ASSERT(ggml_graph_compute(product->graph, &product->plan) == GGML_STATUS_SUCCESS);
-}
-
-void shim_output(struct owned *product, float *y) {
-    ggml_backend_tensor_get(product->tensor, y, 0, ggml_nbytes(product->tensor));
 }
