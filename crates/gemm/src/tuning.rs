@@ -48,6 +48,11 @@ const AVX512: Tuning = Tuning {
     ..AVX2
 };
 
+/// From models of Neoverse cores, where unpacking and widening take the pipes that multiply.
+#[cfg(target_arch = "aarch64")]
+const NEON: Tuning =
+    Tuning { float_cycles: 1024, max_widening_rows: 18, max_unpacking_rows: 8, ..AVX2 };
+
 /// Fewer rows do not make up for putting the weights in the order that matrix instructions take.
 const MIN_MATRIX_ROWS: usize = 8;
 
@@ -173,6 +178,8 @@ impl<const VNNI: bool> Family for isa::Avx512<VNNI> {
 
 #[cfg(target_arch = "aarch64")]
 impl<const DOT: bool> Family for isa::Neon<DOT> {
+    const TUNING: &Tuning = &NEON;
+
     fn float<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [1 => 4 2 1, 2 => 2 1, 3 => 1, 4 => 1, 5 => 1, 6 => 1])
     }
