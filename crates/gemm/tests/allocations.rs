@@ -1,4 +1,4 @@
-//! Warm jobs and products allocate nothing on any thread, and their memory is bounded.
+//! Warm jobs and operations allocate nothing on any thread, and their memory is bounded.
 //!
 //! The counters see the whole process, so this runs without the test harness and its threads.
 
@@ -6,8 +6,11 @@ mod common;
 
 use common::{Layer, crowded, methods, uniform};
 use spinpark_counting::{allocations, live_bytes};
-use spinpark_gemm::half::bf16;
-use spinpark_gemm::{Dense, Gemm, Packer, Weights, release_workspace};
+use spinpark_gemm::half::{bf16, f16};
+use spinpark_gemm::{
+    Activation, Attention, Dense, Gemm, Heads, KvCache, Packer, Pairing, RowOp, Weights,
+    release_workspace,
+};
 use spinpark_pool::{Pool, Scratch};
 
 #[track_caller]
@@ -61,6 +64,48 @@ fn refills(pool: &Pool) {
     });
 }
 
+/// One query is shared among threads by keys, and a prompt by rows.
+fn attention(pool: &Pool) {
+    let (keys, group, size) = (700, 4, 64);
+    let data = uniform(&mut fastrand::Rng::with_seed(2), keys * size);
+    let heads = |tokens, heads| Heads::new(&data[..tokens * heads * size], tokens, heads, size);
+    for queries in [1, 30] {
+        let (mut cache, mut y) =
+            (KvCache::<f16>::new(1, size, size), vec![0.0; queries * group * size]);
+        cache.reserve(keys + 20).unwrap();
+        cache.append(heads(keys, 1), heads(keys, 1)).unwrap();
+        release_workspace();
+        assert_only_the_first_call_allocates(|_| {
+            cache.append(heads(1, 1), heads(1, 1)).unwrap();
+            Attention::new(heads(queries, group), cache.keys(), cache.values())
+                .causal(true)
+                .run(pool, &mut y)
+                .unwrap();
+        });
+    }
+}
+
+fn row_operations(pool: &Pool) {
+    let columns = 1000;
+    for rows in [1, 70] {
+        let x = uniform(&mut fastrand::Rng::with_seed(3), rows * columns);
+        let (weight, angles, mut y) = (&x[..columns], &x[..rows * 50], vec![bf16::ZERO; x.len()]);
+        for op in [
+            RowOp::softmax(rows, columns),
+            RowOp::rms_norm(rows, weight, 1e-5),
+            RowOp::layer_norm(rows, weight, Some(weight), 1e-5),
+            RowOp::rotary([rows, 10, 100], angles, angles, Pairing::Halves),
+            RowOp::gated(rows, columns, Activation::Silu, &x),
+        ] {
+            release_workspace();
+            assert_only_the_first_call_allocates(|_| {
+                op.run(pool, &x, &mut y).unwrap();
+                op.run_in_place(pool, &mut y).unwrap();
+            });
+        }
+    }
+}
+
 fn bounded_workspace(pool: &Pool) {
     for (m, n, k) in [(200_000, 80, 64), (130, 100_000, 64)] {
         let weights = Weights::dense(pool, &vec![1.0; n * k], n, k).unwrap();
@@ -95,6 +140,8 @@ fn main() {
         jobs(&pool);
         products(&pool);
         refills(&pool);
+        attention(&pool);
+        row_operations(&pool);
         bounded_workspace(&pool);
         proportional_memory(&pool);
     }

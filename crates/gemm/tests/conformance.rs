@@ -5,12 +5,12 @@ mod common;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use common::{
-    ACTIVATIONS, Float, Layer, bits, fit, methods, packers, path, reference, round, uniform,
-};
+use common::{ACTIVATIONS, Float, Layer, bits, fit, methods, packers, path, reference, uniform};
 use fastrand::Rng;
-use half::f16;
-use spinpark_gemm::{BlockType, Dtype, Format, Gemm, Packer, Precision, with_dtype};
+use spinpark_gemm::{
+    Attention, BlockType, Dtype, Format, Gemm, Heads, Isa, KvCache, Packer, Pairing, Precision,
+    RowOp, with_dtype,
+};
 use spinpark_pool::Serial;
 
 /// Few rows and many, with and without unpacking to scratch. The widths give whole and partial
@@ -49,23 +49,26 @@ fn every_path_gives_the_portable_bits() {
             turns += 1;
             for turn in [0, turns] {
                 let (element, activation) = (Dtype::ALL[turn % 3], ACTIVATIONS[turn % 5]);
-                let run = |packer: &Packer, y_type: Dtype| {
-                    with_dtype!(T = element => with_dtype!(Y = y_type => {
+                let run = |packer: &Packer| {
+                    with_dtype!(T = element => {
                         let (weights, x, bias) = (layer.pack(packer), T::all(&x), T::all(&bias));
-                        let mut y = Y::all(&round(element, &old));
+                        let mut y = T::all(&old);
                         let gemm = Gemm::new(&x, m, &weights).precision(precision);
                         let gemm = if activation == ACTIVATIONS[0] { gemm } else { gemm.bias(&bias) };
                         let gemm = gemm.activation(activation).accumulate(turn % 2 == 1);
                         if experts > 1 { gemm.gather(&ids, 1) } else { gemm }.run(&Serial, &mut y).unwrap();
                         bits(&y)
-                    }))
+                    })
                 };
-                let case = format!("{format:?} {precision:?} {activation:?} {m}x{k}x{n}");
-                assert_paths_agree(&case, element, run).hash(&mut digest);
+                let case =
+                    format!("{format:?} {precision:?} {activation:?} {element:?} {m}x{k}x{n}");
+                assert_paths_agree(&case, run).hash(&mut digest);
             }
         }
     }
     epilogues(&mut rng).hash(&mut digest);
+    attention(&mut rng).hash(&mut digest);
+    row_operations(&mut rng).hash(&mut digest);
     let paths: Vec<_> = packers().iter().map(path).collect();
     if std::env::var_os("SPINPARK_ISA").is_none() {
         assert_eq!(paths.last(), Some(&path(&Packer::new())), "the default is the best path");
@@ -73,27 +76,20 @@ fn every_path_gives_the_portable_bits() {
     println!("\npaths: {}\ndigest: {:016x}", paths.join(" "), digest.finish());
 }
 
-/// `run` gives `y` in the type that it is asked for.
-fn assert_paths_agree(
-    case: &str,
-    y_type: Dtype,
-    run: impl Fn(&Packer, Dtype) -> Vec<u32>,
-) -> Vec<u32> {
+fn assert_paths_agree(case: &str, run: impl Fn(&Packer) -> Vec<u32>) -> Vec<u32> {
     let packers = packers();
-    let portable = run(&packers[0], y_type);
-    // Bochs 2.7 rounds f16 ties away from zero. Only there may a tie come out one step larger.
-    let lenient = y_type == Dtype::F16 && std::env::var_os("SPINPARK_TEST_BOCHS").is_some();
-    let unrounded = if lenient { run(&packers[0], Dtype::F32) } else { vec![] };
-    let away = |at: usize| {
-        let value = f32::from_bits(*unrounded.get(at)?);
-        let nearest = f16::from_f32_const(value); // in software
-        let larger = f16::from_bits(nearest.to_bits().wrapping_add(1)).to_f32();
-        (nearest.to_f32().midpoint(larger) == value).then_some(larger.to_bits())
-    };
+    let portable = run(&packers[0]);
     for packer in &packers[1..] {
-        let y = run(packer, y_type);
-        let differs = (0..y.len()).find(|&at| y[at] != portable[at] && Some(y[at]) != away(at));
-        assert_eq!(differs, None, "{case} {y_type:?} on {}", path(packer));
+        assert!(run(packer) == portable, "{case} on {}", path(packer));
+    }
+    portable
+}
+
+/// For what takes no packed weights, and so has one path for each instruction set.
+fn assert_isas_agree(case: &str, run: impl Fn(Isa) -> Vec<u32>) -> Vec<u32> {
+    let portable = run(Isa::Portable);
+    for isa in Isa::available().skip(1) {
+        assert!(run(isa) == portable, "{case} on {isa}");
     }
     portable
 }
@@ -110,7 +106,7 @@ fn epilogues(rng: &mut Rng) -> Vec<u32> {
         for (activation, y_type) in
             ACTIVATIONS.into_iter().flat_map(|activation| Dtype::ALL.map(|y| (activation, y)))
         {
-            results.extend(assert_paths_agree(&format!("{activation:?} n={n}"), y_type, |packer, y_type| {
+            results.extend(assert_paths_agree(&format!("{activation:?} {y_type:?} n={n}"), |packer| {
                 with_dtype!(T = y_type => {
                     let mut y = vec![T::default(); n];
                     Gemm::new::<f32>(&[], 1, &layer.pack(packer)).bias(&bias).activation(activation).run(&Serial, &mut y).unwrap();
@@ -118,6 +114,66 @@ fn epilogues(rng: &mut Rng) -> Vec<u32> {
                 })
             }));
         }
+    }
+    results
+}
+
+/// One query, a few and a prompt, over whole and partial blocks of keys, plain and with every option.
+fn attention(rng: &mut Rng) -> Vec<u32> {
+    let mut results = Vec::new();
+    for (queries, keys, key_size, value_size) in
+        [(1, 261, 64, 33), (3, 140, 7, 80), (29, 37, 40, 16)]
+    {
+        let [q, k, v, mut mask, sinks] =
+            [queries * 2 * key_size, keys * key_size, keys * value_size, queries * keys, 2]
+                .map(|len| uniform(rng, len));
+        mask.iter_mut().step_by(5).for_each(|entry| *entry = f32::NEG_INFINITY);
+        for dtype in Dtype::ALL {
+            with_dtype!(T = dtype => {
+                let (q, mask, mut cache) = (T::all(&q), T::all(&mask), KvCache::<T>::new(1, key_size, value_size));
+                cache.append(Heads::new(&k, keys, 1, key_size), Heads::new(&v, keys, 1, value_size)).unwrap();
+                let plain = Attention::new(Heads::new(&q, queries, 2, key_size), cache.keys(), cache.values());
+                let full = plain.scale(2.0).causal(true).window(keys - 9).soft_cap(3.0).mask(&mask, keys).sinks(&sinks);
+                results.extend(assert_isas_agree(&format!("attention, {queries}x{keys} {dtype:?}"), |isa| {
+                    // Rounding would hide the last bits, so only one of the results is narrow.
+                    let len = queries * 2 * value_size;
+                    let (mut narrow, mut wide) = (vec![T::default(); len], vec![0.0; len]);
+                    plain.isa(isa).run(&Serial, &mut narrow).unwrap();
+                    full.isa(isa).run(&Serial, &mut wide).unwrap();
+                    [bits(&narrow), bits(&wide)].concat()
+                }));
+            });
+        }
+    }
+    results
+}
+
+/// Every operation and type, on part of a vector, on whole ones, and on both.
+fn row_operations(rng: &mut Rng) -> Vec<u32> {
+    let mut results = Vec::new();
+    for (columns, dtype) in [5, 64, 83].into_iter().flat_map(|n| Dtype::ALL.map(|dtype| (n, dtype)))
+    {
+        let (cos, sin) = (uniform(rng, columns / 2 * 2), uniform(rng, columns / 2 * 2));
+        let x = Vec::from_iter(uniform(rng, 2 * columns).iter().map(|x| 8.0 * x));
+        with_dtype!(T = dtype => {
+            let (x, other) = (T::all(&x), T::all(&uniform(rng, 2 * columns)));
+            let (weight, bias) = other.split_at(columns);
+            let mut ops = vec![
+                RowOp::softmax(2, columns),
+                RowOp::rms_norm(2, weight, 1e-5),
+                RowOp::layer_norm(2, weight, Some(bias), 1e-5),
+                RowOp::rotary([2, 1, columns], &cos, &sin, Pairing::Adjacent),
+                RowOp::rotary([2, 1, columns], &cos, &sin, Pairing::Halves),
+            ];
+            ops.extend(ACTIVATIONS.map(|activation| RowOp::gated(2, columns, activation, &other)));
+            for (index, op) in ops.iter().enumerate() {
+                results.extend(assert_isas_agree(&format!("row operation {index}, {columns} {dtype:?}"), |isa| {
+                    let mut y = x.clone();
+                    op.isa(isa).run_in_place(&Serial, &mut y).unwrap();
+                    bits(&y)
+                }));
+            }
+        });
     }
     results
 }
