@@ -1,4 +1,4 @@
-//! Layers for [candle](candle_core) that run on Spinpark's kernels, in any of their formats.
+//! Layers in any format, attention and row operations for [candle](candle_core), on Spinpark's kernels.
 //!
 //! ```
 //! use std::sync::Arc;
@@ -15,12 +15,18 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod attention;
+mod cache;
 mod embedding;
 mod linear;
 mod norm;
+mod operand;
+pub mod ops;
 mod scale;
 mod threads;
 
+pub use attention::Attention;
+pub use cache::KvCache;
 pub use embedding::Embedding;
 pub use linear::Linear;
 pub use threads::CandleThreads;

@@ -134,7 +134,10 @@ impl Linear {
         if x.dims().last() != Some(&self.weights.k()) {
             bail!("x is {:?}, expected a last size of {}", x.shape(), self.weights.k());
         }
-        let x = self.norm.as_ref().map_or_else(|| Ok(x.clone()), |norm| norm.forward(x))?;
+        let x = self
+            .norm
+            .as_ref()
+            .map_or_else(|| Ok(x.clone()), |norm| norm.apply(&*self.executor, x))?;
         let Some(scale) = &self.scale else { return self.multiply(&x, ids) };
         let scaled = scale.apply(&x, ids)?;
         let y = match ids {

@@ -10,7 +10,6 @@ pub struct Config {
     pub hidden_size: usize,
     pub num_hidden_layers: usize,
     pub num_attention_heads: usize,
-    pub num_key_value_heads: usize,
     pub max_position_embeddings: usize,
     pub rms_norm_eps: f64,
     pub rope_theta: f32,
@@ -81,13 +80,21 @@ impl Config {
             hidden_size: whole("llama.embedding_length")?,
             num_hidden_layers: whole("llama.block_count")?,
             num_attention_heads: whole("llama.attention.head_count")?,
-            num_key_value_heads: whole("llama.attention.head_count_kv")?,
             max_position_embeddings: whole("llama.context_length")?,
             rms_norm_eps: real("llama.attention.layer_norm_rms_epsilon")?,
             rope_theta: real("llama.rope.freq_base")? as f32,
             eos_token_id: whole("tokenizer.ggml.eos_token_id")? as u32,
             is_gguf: true,
         })
+    }
+
+    pub fn head_size(&self) -> usize {
+        self.hidden_size / self.num_attention_heads
+    }
+
+    /// llama.cpp's converter reorders the rows of q and k, so that each rotated pair is adjacent.
+    pub fn has_adjacent_pairs(&self) -> bool {
+        self.is_gguf
     }
 
     pub fn names(&self) -> Names {

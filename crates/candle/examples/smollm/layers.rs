@@ -1,4 +1,4 @@
-//! The only part that differs between candle's layers and Spinpark's.
+//! Loading candle's layers or Spinpark's.
 
 use std::sync::Arc;
 
@@ -10,6 +10,9 @@ use spinpark_checkpoint::Checkpoint;
 use spinpark_gemm::half::bf16;
 use spinpark_gemm::{Precision, Quantizer, Weights};
 use spinpark_pool::Executor;
+
+use crate::config::Config;
+use crate::operations::{Candle, Operations, Spinpark};
 
 pub type Layer = Box<dyn Module + Send>;
 
@@ -72,6 +75,13 @@ impl Loader<'_> {
         }
         let head = self.ours(name)?;
         Ok((Box::new(head.embedding()), Box::new(head)))
+    }
+
+    pub fn operations(&self, config: &Config) -> Result<Box<dyn Operations>> {
+        Ok(match self.kind {
+            Kind::CandleF32 | Kind::CandleQ4 => Box::new(Candle::new(config)),
+            _ => Box::new(Spinpark::new(config, self.executor.clone())?),
+        })
     }
 
     fn floats(&self, name: &str) -> Result<Tensor> {

@@ -5,6 +5,7 @@ mod fetch;
 mod layers;
 mod measure;
 mod model;
+mod operations;
 #[cfg(test)]
 mod tests;
 

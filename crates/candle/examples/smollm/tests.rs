@@ -86,6 +86,8 @@ fn either_file_gives_candles_logits_whole_or_token_by_token() -> Result<()> {
         [(folder.path(), Kind::Stored), (gguf.path(), Kind::Stored), (gguf.path(), Kind::CandleF32)]
     {
         let mut model = load(path, kind)?;
+        model.forward(&TOKENS[2..], 1)?;
+        model.forget();
         let steps = [
             model.forward(&TOKENS[..3], 3)?,
             model.forward(&TOKENS[3..4], 1)?,
