@@ -134,6 +134,37 @@ typedef uint32_t spinpark_precision;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
+// What is done to each row.
+enum spinpark_row_kind
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  // exp(x) / sum(exp(x)). A row of -INFINITY gives zeros.
+  SPINPARK_ROW_SOFTMAX = 0,
+  // x / sqrt(mean(x * x) + epsilon) * weight.
+  SPINPARK_ROW_RMS_NORM = 1,
+  // (x - mean) / sqrt(variance + epsilon) * weight + bias.
+  SPINPARK_ROW_LAYER_NORM = 2,
+  // Turns elements i and i + pairs of each head by cos and sin, as in Hugging Face's Llama.
+  SPINPARK_ROW_ROTARY_HALVES = 3,
+  // The same for elements 2i and 2i + 1, as in GGUF files of Llama.
+  SPINPARK_ROW_ROTARY_ADJACENT = 4,
+  // activation(x) * up. With SPINPARK_ACTIVATION_SILU it is SwiGLU.
+  SPINPARK_ROW_GATED = 5,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum spinpark_row_kind spinpark_row_kind;
+#else
+typedef uint32_t spinpark_row_kind;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// One layer's keys and values for one sequence. While a call appends to it or truncates it, no
+// other may use it.
+typedef struct spinpark_cache spinpark_cache;
+
 // Worker threads that spin for a short time after a job, and then park; or the host's threads.
 typedef struct spinpark_pool spinpark_pool;
 
@@ -153,12 +184,67 @@ typedef struct spinpark_array {
   uint32_t dtype;
 } spinpark_array;
 
+// A vector for each token and head: [tokens, heads, head_size], of any float type.
+typedef struct spinpark_heads {
+  // With a stride, it may go on past the last vector.
+  struct spinpark_array data;
+  size_t tokens;
+  size_t heads;
+  size_t head_size;
+  // In elements. 0 means heads * head_size.
+  size_t token_stride;
+  // In elements. 0 means head_size.
+  size_t head_stride;
+} spinpark_heads;
+
 // The same, to be written.
 typedef struct spinpark_output {
   void *data;
   size_t len;
   uint32_t dtype;
 } spinpark_output;
+
+// y = softmax(scale * q * transpose(K) + mask) * V, for each query and head. Each array may have
+// any float type. A query that sees no key gives zeros.
+typedef struct spinpark_attention {
+  size_t size;
+  // Consecutive heads share a head of keys.
+  struct spinpark_heads queries;
+  // Both are empty if there is a cache. Values may have another head_size than keys.
+  struct spinpark_heads keys;
+  struct spinpark_heads values;
+  // If not null, it has the keys and values.
+  const struct spinpark_cache *cache;
+  // [queries, query heads, the values' head_size]. It must not overlap an input.
+  struct spinpark_output y;
+  // 0 means 1 / sqrt(the keys' head_size).
+  float scale;
+  // If not 0, each scaled score becomes soft_cap * tanh(score / soft_cap), before the mask.
+  float soft_cap;
+  // If not 0, a query sees no later token. The queries are those of the keys' last tokens.
+  uint32_t causal;
+  // If not 0, a query sees only tokens that are fewer than this many away from its own.
+  size_t window;
+  // [queries, keys], added to every head's scores; or empty. -INFINITY hides a key.
+  struct spinpark_array mask;
+  // If not 0, the mask's rows start this many elements apart.
+  size_t mask_stride;
+  // For each query head, the score of one more key, whose value is zeros; or empty.
+  struct spinpark_array sinks;
+} spinpark_attention;
+
+typedef struct spinpark_cache_options {
+  size_t size;
+  // Of keys and values.
+  size_t heads;
+  size_t key_size;
+  // 0 means key_size.
+  size_t value_size;
+  // The float spinpark_dtype that keys and values are rounded to.
+  uint32_t dtype;
+  // Room is made at once for this many tokens. Past them, the cache grows.
+  size_t capacity;
+} spinpark_cache_options;
 
 // y = activation(x * transpose(W) + bias). x, y and the bias may each have any float type.
 typedef struct spinpark_gemm {
@@ -217,6 +303,34 @@ typedef struct spinpark_host {
 } spinpark_host;
 
 typedef void (*spinpark_scratch_task)(void *context, size_t task, void *buffer);
+
+// An operation on each row of a matrix. The fields that its kind has no use for must be zero.
+typedef struct spinpark_row_op {
+  size_t size;
+  // A spinpark_row_kind.
+  uint32_t kind;
+  size_t rows;
+  size_t columns;
+  // Row-major [rows, columns], of any float type.
+  struct spinpark_array x;
+  // Likewise. It is either the same array as x, or overlaps no input.
+  struct spinpark_output y;
+  // For the norms: [columns], of any float type.
+  struct spinpark_array weight;
+  // For the layer norm: like the weight, or empty.
+  struct spinpark_array bias;
+  // For the norms.
+  float epsilon;
+  // For the rotations: a row is one token's heads, each of this size.
+  size_t head_size;
+  // For the rotations: F32 [rows, pairs]. A head's elements past those pairs stay.
+  struct spinpark_array cos;
+  struct spinpark_array sin;
+  // For the gate: a spinpark_activation.
+  uint32_t activation;
+  // For the gate: [rows, columns], of any float type.
+  struct spinpark_array up;
+} spinpark_row_op;
 
 // A stack of matrices, each with `n` outputs and `k` inputs.
 typedef struct spinpark_shape {
@@ -282,6 +396,29 @@ extern "C" {
 // The library's version, such as "0.1.0". SPINPARK_VERSION is the header's.
 const char *spinpark_version(void);
 
+// Computes attention. It can be called inside a task. A query's result has the same bits whatever
+// the CPU, the thread count and the other queries.
+spinpark_status spinpark_attention_run(const struct spinpark_pool *pool,
+                                       const struct spinpark_attention *attention);
+
+// Makes an empty cache.
+spinpark_status spinpark_cache_create(const struct spinpark_cache_options *options,
+                                      struct spinpark_cache **out);
+
+// Frees a cache.
+spinpark_status spinpark_cache_destroy(struct spinpark_cache *cache);
+
+// Copies tokens to the cache's end.
+spinpark_status spinpark_cache_append(struct spinpark_cache *cache,
+                                      const struct spinpark_heads *keys,
+                                      const struct spinpark_heads *values);
+
+// Keeps at most the first `tokens`, and the room for the others.
+spinpark_status spinpark_cache_truncate(struct spinpark_cache *cache, size_t tokens);
+
+// Gives the number of tokens.
+spinpark_status spinpark_cache_length(const struct spinpark_cache *cache, size_t *out);
+
 // Computes a product. It can be called inside a task. A row's result has the same bits whatever
 // the CPU, the thread count and the other rows.
 spinpark_status spinpark_gemm_run(const struct spinpark_pool *pool,
@@ -332,6 +469,11 @@ spinpark_status spinpark_scratch_run(const struct spinpark_scratch *scratch,
                                      size_t bytes,
                                      spinpark_scratch_task task,
                                      void *context);
+
+// Computes in f32. It can be called inside a task. A row's result has the same bits whatever the
+// CPU, the thread count and the other rows.
+spinpark_status spinpark_row_op_run(const struct spinpark_pool *pool,
+                                    const struct spinpark_row_op *op);
 
 // Packs float weights.
 spinpark_status spinpark_pack_dense(const struct spinpark_pool *pool,

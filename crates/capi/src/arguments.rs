@@ -143,6 +143,13 @@ pub(crate) unsafe fn handle<'a, T>(name: &str, pointer: *const T) -> Result<&'a 
     unsafe { pointer.as_ref() }.ok_or_else(|| Failure::null(name))
 }
 
+/// # Safety
+/// `pointer` is null, or a live handle that nothing else is using.
+pub(crate) unsafe fn handle_mut<'a, T>(name: &str, pointer: *mut T) -> Result<&'a mut T> {
+    // SAFETY: as the caller promises.
+    unsafe { pointer.as_mut() }.ok_or_else(|| Failure::null(name))
+}
+
 /// Stores what `make` gives, but checks first that there is somewhere to store it.
 ///
 /// # Safety

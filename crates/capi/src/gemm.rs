@@ -23,6 +23,16 @@ use spinpark_activation::*;
 checked!(spinpark_activation: SPINPARK_ACTIVATION_IDENTITY, SPINPARK_ACTIVATION_RELU, SPINPARK_ACTIVATION_GELU,
     SPINPARK_ACTIVATION_GELU_TANH, SPINPARK_ACTIVATION_SILU);
 
+pub(crate) fn activation(value: u32) -> Result<Activation> {
+    Ok(match spinpark_activation::check("activation", value)? {
+        SPINPARK_ACTIVATION_IDENTITY => Activation::Identity,
+        SPINPARK_ACTIVATION_RELU => Activation::Relu,
+        SPINPARK_ACTIVATION_GELU => Activation::Gelu,
+        SPINPARK_ACTIVATION_GELU_TANH => Activation::GeluTanh,
+        SPINPARK_ACTIVATION_SILU => Activation::Silu,
+    })
+}
+
 /// How activations enter a product.
 #[derive(Clone, Copy)]
 #[repr(u32)]
@@ -71,14 +81,7 @@ impl spinpark_gemm {
     fn with_options<'a>(&self, gemm: Gemm<'a>) -> Result<Gemm<'a>> {
         let gemm = if self.x_stride == 0 { gemm } else { gemm.x_stride(self.x_stride) };
         let gemm = if self.y_stride == 0 { gemm } else { gemm.y_stride(self.y_stride) };
-        let gemm =
-            gemm.activation(match spinpark_activation::check("activation", self.activation)? {
-                SPINPARK_ACTIVATION_IDENTITY => Activation::Identity,
-                SPINPARK_ACTIVATION_RELU => Activation::Relu,
-                SPINPARK_ACTIVATION_GELU => Activation::Gelu,
-                SPINPARK_ACTIVATION_GELU_TANH => Activation::GeluTanh,
-                SPINPARK_ACTIVATION_SILU => Activation::Silu,
-            });
+        let gemm = gemm.activation(activation(self.activation)?);
         let gemm = gemm.precision(match spinpark_precision::check("precision", self.precision)? {
             SPINPARK_PRECISION_F32 => Precision::F32,
             SPINPARK_PRECISION_INT8 => Precision::Int8,

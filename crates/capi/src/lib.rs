@@ -4,11 +4,15 @@
 #![allow(non_camel_case_types, clippy::missing_safety_doc)]
 
 mod arguments;
+mod attention;
+mod cache;
 mod gemm;
+mod heads;
 mod host;
 mod message;
 mod options;
 mod pool;
+mod rowwise;
 mod status;
 mod task;
 mod weights;

@@ -10,6 +10,22 @@
 #define INVALID(call, text) FAILS(call, SPINPARK_INVALID_ARGUMENT, text)
 #define NULL_IS(call, name) FAILS(call, SPINPARK_NULL_POINTER, name " is null")
 
+// Sixty-fourths from -2 to 2, which every float type holds exactly.
+static inline void fill(float *values, size_t len) {
+    static uint32_t state = 1;
+    for (size_t i = 0; i < len; i++) values[i] = (float)((state = state * 1664525 + 1013904223) >> 24) / 64 - 2;
+}
+
+// Cuts each value short.
+static inline spinpark_array as_bf16(const float *values, size_t len, uint16_t *halves) {
+    for (size_t i = 0; i < len; i++) {
+        uint32_t bits;
+        memcpy(&bits, &values[i], sizeof bits);
+        halves[i] = bits >> 16;
+    }
+    return (spinpark_array){halves, len, SPINPARK_DTYPE_BF16};
+}
+
 static inline spinpark_pool *new_pool(size_t threads) {
     spinpark_pool *pool;
     OK(spinpark_pool_create(&(spinpark_pool_options){sizeof(spinpark_pool_options), threads}, &pool));

@@ -88,6 +88,22 @@ static void every_format_packs_and_multiplies_or_fails(void) {
     products_leave_y_alone(packed[2], SPINPARK_PRECISION_INT8);
 }
 
+static void attention_and_rows_leave_y_and_the_cache_alone(void) {
+    spinpark_cache_options options = {sizeof options, 1, N, .capacity = 1};
+    spinpark_heads ones = {{w, M * N, SPINPARK_DTYPE_F32}, M, 1, N};
+    spinpark_cache *cache = NULL;
+    size_t length;
+    STARVED(spinpark_cache_create(&options, &cache), !cache);
+    STARVED(spinpark_cache_append(cache, &ones, &ones), !spinpark_cache_length(cache, &length) && length == 0);
+    for (size_t i = 0; i < LEN(y); i++) y[i] = 7;
+    spinpark_attention attention = {sizeof attention, ones, .cache = cache, .y = F32(y), .causal = 1, .window = 1};
+    STARVED(spinpark_attention_run(pool, &attention), all_of_y_is(7));
+    spinpark_row_op softmax = {sizeof softmax, SPINPARK_ROW_SOFTMAX, LEN(y) / 4, 4, F32(y), F32(y)};
+    STARVED(spinpark_row_op_run(pool, &softmax), all_of_y_is(1));
+    assert(all_of_y_is(0.25f));
+    OK(spinpark_cache_destroy(cache));
+}
+
 static void a_pool_or_a_message_needs_no_memory_to_fail(void) {
     spinpark_pool_options options = {sizeof options, .threads = 2};
     spinpark_pool *other = NULL;
@@ -125,6 +141,7 @@ int main(void) {
     scratch_fails_before_any_task();
     a_pool_or_a_message_needs_no_memory_to_fail();
     every_format_packs_and_multiplies_or_fails();
+    attention_and_rows_leave_y_and_the_cache_alone();
     the_workspace_lasts_as_long_as_any_pool();
     OK(spinpark_pool_destroy(pool));
     puts("running out of memory is an error");
