@@ -79,7 +79,7 @@ impl<'w> Trial<'w> {
         rotated: usize,
     ) -> Result<Self, Error> {
         let (experts, used) = (problem.matrix.experts, problem.experts_used());
-        let turns = Self::copies(problem, rotated);
+        let turns = Self::copies(problem.bytes(), rotated);
         let stacks = (turns * used).div_ceil(experts.max(1)).max(1);
         let stored = Stored::new(executor, &problem.matrix, problem.layouts.weights.as_ref())?;
         let weights = if problem.layouts.weights.is_some() {
@@ -102,9 +102,9 @@ impl<'w> Trial<'w> {
         Ok(trial)
     }
 
-    /// How many copies of the operands runs take in turn, if those are to total `rotated` bytes.
-    pub(crate) fn copies(problem: &Problem, rotated: usize) -> usize {
-        ((rotated as f64 / problem.bytes()).ceil() as usize).clamp(1, MAX_COPIES)
+    /// How many copies of `bytes` of operands runs take in turn, if those are to total `rotated` bytes.
+    pub(crate) fn copies(bytes: f64, rotated: usize) -> usize {
+        ((rotated as f64 / bytes).ceil() as usize).clamp(1, MAX_COPIES)
     }
 
     /// Computes the product once.

@@ -1,5 +1,6 @@
 //! The `spinpark` command. Its flags and its output are stable; this module is not.
 
+mod attention;
 mod bench;
 mod benchdnn;
 mod console;
@@ -44,7 +45,7 @@ struct Cli {
 enum Command {
     /// Describe the machine, and measure its limits
     Info(info::Info),
-    /// Verify and time one product
+    /// Verify and time one product, or attention
     Bench(bench::Bench),
     /// Measure the latency of small jobs on the pool
     Dispatch(dispatch::Dispatch),

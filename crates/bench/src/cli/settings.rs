@@ -19,10 +19,13 @@ use crate::{Dtype, Format, Matrix, Problem, Timer};
 
 const BURSTS: usize = 9;
 
+// `bench` tells from this group whether it was given a product. clap leaves the group of a struct
+// that flattens another empty, so `shape` joins it by name.
 #[derive(Args, Clone, Debug)]
+#[group(id = "product")]
 pub(super) struct Settings {
     /// Rows of x, outputs and inputs: y[M, N] = x[M, K] · W[N, K]ᵀ
-    #[arg(long, value_name = "MxNxK")]
+    #[arg(long, value_name = "MxNxK", group = "product")]
     pub(super) shape: Shape,
     /// The weights' format
     #[arg(long, default_value = "f32", ignore_case = true, value_parser = one_of(weight_formats()))]
@@ -45,6 +48,13 @@ pub(super) struct Settings {
     /// Steps after the sum, in this order and joined by +: bias; relu, gelu, gelu-tanh or silu; accumulate
     #[arg(long, default_value = "none")]
     epilogue: Steps,
+    #[command(flatten)]
+    method: MethodOptions,
+}
+
+// Those that products and attention share. A doc comment would become the command's help.
+#[derive(Args, Clone, Debug)]
+pub(super) struct MethodOptions {
     #[command(flatten)]
     threads: Threads,
     /// portable, avx2, avx512 or neon [default: the best, or SPINPARK_ISA]
@@ -115,7 +125,7 @@ impl fmt::Display for Shape {
     }
 }
 
-fn dense_formats() -> impl Iterator<Item = Format> {
+pub(super) fn dense_formats() -> impl Iterator<Item = Format> {
     Dtype::ALL.into_iter().map(Format::dense)
 }
 
@@ -126,7 +136,9 @@ fn weight_formats() -> impl Iterator<Item = Format> {
     dense_formats().chain(affine).chain([Format::Ternary]).chain(blocks)
 }
 
-fn one_of(formats: impl Iterator<Item = Format>) -> impl TypedValueParser<Value = Format> {
+pub(super) fn one_of(
+    formats: impl Iterator<Item = Format>,
+) -> impl TypedValueParser<Value = Format> {
     let named = |format| {
         let aliases: &[_] = match format {
             Format::F32 => &["float32", "DType.float32"],
@@ -197,13 +209,8 @@ enum Mode {
     Benchmark,
 }
 
-impl Settings {
-    pub(super) fn spec(&self) -> String {
-        spec(&self.without_ids(), self.top_k(), &self.method())
-    }
-
-    /// Also does what `other` would do, for as long.
-    pub(super) fn absorb(&mut self, other: &Self) {
+impl MethodOptions {
+    fn absorb(&mut self, other: &Self) {
         self.max_secs = self.max_secs.max(other.max_secs);
         self.max_iters = self.max_iters.zip(other.max_iters).map(|(ours, its)| ours.max(its));
         let more: Vec<_> = other.mode.iter().filter(|mode| !self.mode.contains(mode)).collect();
@@ -221,6 +228,21 @@ impl Settings {
             threads: self.threads.count(),
             isa: self.isa,
         }
+    }
+}
+
+impl Settings {
+    pub(super) fn spec(&self) -> String {
+        spec(&self.without_ids(), self.top_k(), &self.method())
+    }
+
+    /// Also does what `other` would do, for as long.
+    pub(super) fn absorb(&mut self, other: &Self) {
+        self.method.absorb(&other.method);
+    }
+
+    pub(super) fn method(&self) -> Method {
+        self.method.method()
     }
 
     pub(super) fn problem(&self, budget: Budget) -> Result<Problem> {

@@ -38,12 +38,20 @@ pub(super) fn spec(problem: &Problem, top_k: usize, method: &Method) -> String {
         ("experts", matrix.experts > 1, matrix.experts.to_string()),
         ("top-k", matrix.experts > 1, top_k.to_string()),
         ("epilogue", !steps.is_empty(), steps),
+    ];
+    join_with_method(&options, method)
+}
+
+/// Each option is its name, whether it is shown, and its value.
+pub(super) fn join_with_method(options: &[(&str, bool, String)], method: &Method) -> String {
+    let shared = [
         ("threads", method.threads > 0, method.threads.to_string()),
         ("isa", method.isa.is_some(), method.isa.iter().join("")),
         ("cache", method.cold, "cold".into()),
     ];
     options
-        .into_iter()
+        .iter()
+        .chain(&shared)
         .filter(|(_, shown, _)| *shown)
         .map(|(option, _, value)| format!("{option}={value}"))
         .join("/")

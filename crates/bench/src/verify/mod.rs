@@ -12,7 +12,9 @@ use spinpark_pool::Executor;
 
 use crate::trial::Outcome;
 use crate::{Format, Problem, Trial};
-use reference::Estimate;
+pub(crate) use reference::Estimate;
+#[cfg(feature = "cli")]
+pub(crate) use reference::ROUNDING;
 use sample::check_sample;
 
 impl Outcome<'_> {

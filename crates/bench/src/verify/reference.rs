@@ -12,7 +12,7 @@ use crate::matrix::Values;
 use crate::{Dtype, Format, Matrix};
 
 /// The most that one f32 operation is off, relative to its result.
-const ROUNDING: f64 = f32::EPSILON as f64 / 2.0;
+pub(crate) const ROUNDING: f64 = f32::EPSILON as f64 / 2.0;
 
 /// No activation magnifies an error more than this, GELU's steepest slope.
 const STEEPEST: f64 = 1.13;
@@ -22,9 +22,9 @@ const ACTIVATION_ERROR: f64 = 4e-7;
 
 /// A true value, and how far from it a right kernel may be.
 #[derive(Clone, Copy)]
-pub(super) struct Estimate {
-    pub(super) value: f64,
-    pub(super) error: f64,
+pub(crate) struct Estimate {
+    pub(crate) value: f64,
+    pub(crate) error: f64,
 }
 
 impl Estimate {
@@ -47,11 +47,11 @@ impl Estimate {
         Self { value, error: STEEPEST * self.error + ACTIVATION_ERROR * (v.abs() + self.error) }
     }
 
-    pub(super) fn rounded(self, dtype: Dtype) -> Self {
+    pub(crate) fn rounded(self, dtype: Dtype) -> Self {
         Self { error: self.error + rounding_error(dtype, self.value.abs() + self.error), ..self }
     }
 
-    pub(super) fn allows(self, actual: f32, dtype: Dtype) -> bool {
+    pub(crate) fn allows(self, actual: f32, dtype: Dtype) -> bool {
         let furthest = self.value + self.error.copysign(self.value);
         (f64::from(actual) - self.value).abs() <= self.error
             || actual.is_infinite() && actual == round(dtype, furthest as f32)

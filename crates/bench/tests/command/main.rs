@@ -1,5 +1,6 @@
 //! The `spinpark` binary, run as a user runs it.
 
+mod attention;
 mod bench;
 mod benchdnn;
 mod memory;

@@ -36,7 +36,7 @@ impl Budget {
     /// With copies of the operands that, without their padding, total `rotated` bytes.
     pub(super) fn admit_with_copies(self, problem: &Problem, rotated: usize) -> Result<()> {
         let matrix = &problem.matrix;
-        let copies = Trial::copies(problem, rotated) as f64;
+        let copies = Trial::copies(problem.bytes(), rotated) as f64;
         let padded_k = matrix.k as f64 + if matrix.format.dtype().is_some() { 0.0 } else { 63.0 };
         let expert = (matrix.n as f64 + 15.0) * padded_k * matrix.format.bytes();
         let copy = problem.x_and_y_bytes() + problem.experts_used() as f64 * expert;
@@ -48,7 +48,7 @@ impl Budget {
         bytes as f64 <= 0.75 * self.0
     }
 
-    fn admit_estimate(self, needed: f64) -> Result<()> {
+    pub(super) fn admit_estimate(self, needed: f64) -> Result<()> {
         let limit = self.0 / 2.0;
         let [needed_gb, limit_gb] = [needed, limit].map(|bytes| significant(bytes / 1e9, 3));
         ensure!(

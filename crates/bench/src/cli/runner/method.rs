@@ -35,7 +35,7 @@ impl Method {
     }
 
     /// The total size of the copies of the operands that runs take in turn.
-    pub(super) fn rotated_bytes(&self) -> usize {
+    pub(in crate::cli) fn rotated_bytes(&self) -> usize {
         if self.cold && !self.only_verifies() { COLD_CACHES * last_cache_size() } else { 0 }
     }
 }

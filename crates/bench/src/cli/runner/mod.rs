@@ -5,6 +5,7 @@ mod method;
 mod record;
 mod roofline;
 mod speed;
+mod workload;
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -15,13 +16,13 @@ use super::memory::Budget;
 use super::ranks::Ranks;
 use super::results::Row;
 use super::results::columns::{CPU, KERNELS, RANK, THREADS, VERSION};
-use crate::verify::check_every_output;
-use crate::{Problem, Trial, VerifyError, cpu_name};
+use crate::{Problem, VerifyError, cpu_name};
 pub(super) use measurement::{Measurement, Verdict};
 pub(super) use method::Method;
 pub(super) use roofline::Resource;
 use roofline::Roofline;
 pub(super) use speed::Speed;
+pub(super) use workload::{Run, Workload};
 
 pub(super) struct Runner {
     pub(super) ranks: Ranks,
@@ -58,7 +59,7 @@ impl Runner {
     /// A problem that could not be made, or that the kernels refuse, is skipped.
     pub(super) fn measure(
         &mut self,
-        problem: Result<Problem>,
+        problem: Result<impl Workload>,
         method: &Method,
     ) -> Result<Measurement> {
         let threads = self.pool(method.threads)?.threads();
@@ -76,25 +77,25 @@ impl Runner {
 
     fn try_measure(
         &mut self,
-        problem: &Problem,
+        problem: &dyn Workload,
         method: &Method,
         measurement: &mut Measurement,
     ) -> Result<()> {
-        let (pool, packer, rotated) = (&self.pool.1, method.packer(), method.rotated_bytes());
+        let pool = &self.pool.1;
         measurement.kernels = method.kernels()?;
-        self.budget.admit_with_copies(problem, rotated)?;
+        problem.admit(self.budget, method)?;
         if method.verify {
-            check_every_output(pool, problem, &packer)?;
+            problem.verify(pool, method)?;
             measurement.verdict = Verdict::Passed;
         }
         if method.only_verifies() {
             return Ok(());
         }
-        let mut trial = Trial::new(pool, problem, &packer, rotated)?;
-        trial.try_run(pool)?;
+        let mut run = problem.prepare(pool, method)?;
+        run()?;
         let Some(timer) = &method.timer else { return Ok(()) };
-        let timing = timer.time(|| trial.run(pool));
-        drop(trial);
+        let timing = timer.time(|| run().expect("it has run before"));
+        drop(run);
 
         let (operations, bytes) = (problem.operations(), problem.bytes());
         let source = if method.cold {
@@ -103,7 +104,7 @@ impl Runner {
             Resource::holding(bytes, pool.concurrency())
         };
         let bandwidth = self.limit(source);
-        let peak = self.limit(Resource::Multiplier(problem.precision));
+        let peak = self.limit(Resource::Multiplier(problem.precision()));
         measurement.speed = Some(Speed { timing, operations, bytes, peak, bandwidth });
         Ok(())
     }
