@@ -19,14 +19,24 @@ const BLOCK: usize = 128;
 /// What an `exp`, with the product and the sum that use it, is off by at most.
 const ROUNDINGS_IN_EXP: usize = 8;
 
-/// A row is one query's result in one head.
 pub(super) fn check(
     executor: &dyn Executor,
     problem: &Problem,
     data: &Operands<Vec<f32>>,
 ) -> Result<(), VerifyError> {
+    let step = (problem.operations() / OPERATIONS).ceil() as usize;
+    check_one_row_in(step, executor, problem, data)
+}
+
+/// A row is one query's result in one head. Those that are passed over need only be finite.
+fn check_one_row_in(
+    step: usize,
+    executor: &dyn Executor,
+    problem: &Problem,
+    data: &Operands<Vec<f32>>,
+) -> Result<(), VerifyError> {
     let Problem { queries, heads, head_size, io_dtype, .. } = *problem;
-    let step = ((problem.operations() / OPERATIONS).ceil() as usize).clamp(1, queries.min(heads));
+    let step = step.clamp(1, queries.min(heads));
     let wrong = OnceLock::new();
     executor.run(queries * heads, &|row, _| {
         let y = &data.y[row * head_size..][..head_size];
@@ -115,5 +125,19 @@ mod tests {
             let error = check(&Serial, &PROBLEM, &data).unwrap_err().to_string();
             assert!(error.starts_with("y[11, 5] is"), "{error}");
         }
+    }
+
+    #[test]
+    fn the_sparsest_sample_reaches_every_query_every_head_and_any_nan() {
+        let right = result_of(PROBLEM);
+        let passes = |change: f32, is_changed: &dyn Fn(usize) -> bool| {
+            let mut data = right.clone();
+            (0..3 * 4).filter(|&row| is_changed(row)).for_each(|row| data.y[row * 32] += change);
+            check_one_row_in(usize::MAX, &Serial, &PROBLEM, &data).is_ok()
+        };
+        assert!(passes(0.0, &|_| true));
+        assert!((0..3).all(|query| !passes(0.1, &|row| row / 4 == query)));
+        assert!((0..4).all(|head| !passes(0.1, &|row| row % 4 == head)));
+        assert!((0..3 * 4).all(|only| !passes(f32::NAN, &|row| row == only)));
     }
 }
