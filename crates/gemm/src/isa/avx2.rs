@@ -7,7 +7,7 @@ use std::mem::{MaybeUninit, transmute};
 
 use half::f16;
 
-use super::simd::{PairSums, Simd, partwise};
+use super::simd::{PairSums, Simd, WHOLE, partwise};
 use crate::line::{LANES, Line};
 
 #[derive(Clone, Copy)]
@@ -98,8 +98,12 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
             _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(table.as_ptr().cast())), bytes)
         }
 
-        fn dot_total(sum: I32) -> I32 {
-            if const { VNNI } { sum } else { _mm256_madd_epi16(sum, _mm256_set1_epi16(1)) }
+        fn dot_total<const WIDE>(sum: I32) -> F32 {
+            if const { VNNI } {
+                _mm256_sub_ps(_mm256_castsi256_ps(sum), _mm256_set1_ps(WHOLE))
+            } else {
+                _mm256_cvtepi32_ps(if const { WIDE } { sum } else { _mm256_madd_epi16(sum, _mm256_set1_epi16(1)) })
+            }
         }
     }
 
@@ -128,7 +132,11 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
 
     #[inline(always)]
     fn dot_seed(wide: bool, zero: u8, x: PairSums) -> u32 {
-        if VNNI || wide { x.seed_i32(zero) } else { x.seed_i16(zero) }
+        match (VNNI, wide) {
+            (true, _) => x.seed_i32(zero).wrapping_add(WHOLE.to_bits()),
+            (false, true) => x.seed_i32(zero),
+            (false, false) => x.seed_i16(zero),
+        }
     }
 
     #[inline(always)]

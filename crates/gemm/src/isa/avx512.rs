@@ -129,8 +129,8 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
                 _mm512_add_epi16(sum, _mm512_maddubs_epi16(bytes, x))
             }
         }
-        fn dot_total(sum: I32) -> I32 {
-            if const { VNNI } { sum } else { _mm512_madd_epi16(sum, _mm512_set1_epi16(1)) }
+        fn dot_total<const WIDE>(sum: I32) -> F32 {
+            _mm512_cvtepi32_ps(if const { VNNI || WIDE } { sum } else { _mm512_madd_epi16(sum, _mm512_set1_epi16(1)) })
         }
     }
 

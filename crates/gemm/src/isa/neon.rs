@@ -6,7 +6,7 @@ use std::mem::transmute;
 
 use half::f16;
 
-use super::simd::{PairSums, Simd, partwise};
+use super::simd::{PairSums, Simd, WHOLE, partwise};
 use crate::line::LANES;
 
 #[derive(Clone, Copy)]
@@ -98,6 +98,7 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
             vreinterpretq_u32_u8(vqtbl1q_u8(vld1q_u8(table.as_ptr()), vreinterpretq_u8_u32(bytes)))
         }
 
+        fn dot_total<const WIDE>(sum: I32) -> F32 { vsubq_f32(vreinterpretq_f32_u32(sum), vdupq_n_f32(WHOLE)) }
         fn dot<const WIDE>(sum: I32, bytes: I32; x: [u32; 2]) -> I32 {
             // Both sides are signed here. Narrow bytes already fit, and wide ones do once centred.
             let codes = vreinterpretq_s8_u32(veorq_u32(bytes, vdupq_n_u32(if WIDE { 0x8080_8080 } else { 0 })));
@@ -113,7 +114,7 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
 
     #[inline(always)]
     fn dot_seed(wide: bool, zero: u8, x: PairSums) -> u32 {
-        if wide { 0 } else { x.seed_i32(zero) }
+        WHOLE.to_bits().wrapping_add(if wide { 0 } else { x.seed_i32(zero) })
     }
 
     #[inline(always)]

@@ -9,6 +9,10 @@ use crate::line::{LANES, Line};
 /// The most that a dot product's length, times its narrow bytes' distance from zero, may be.
 pub(crate) const MAX_NARROW_REACH: usize = 2 * i16::MAX as usize / 127;
 
+/// Floats near this one are whole numbers, in the order of their bits. So a sum that starts from its
+/// bits becomes a float by a subtraction, which some CPUs do on more pipes than a conversion.
+pub(crate) const WHOLE: f32 = 12_582_912.0;
+
 /// A token that exists only if the CPU has an instruction set. Every operation gives the same
 /// bits as the portable one, NaN payloads aside.
 ///
@@ -116,10 +120,10 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync + 'static {
     fn flip_wide(self, bytes: Self::I32) -> Self::I32 {
         bytes
     }
-    /// The finished dot products of narrow bytes, as signed integers.
+    /// The finished dot products.
     #[inline(always)]
-    fn dot_total(self, sum: Self::I32) -> Self::I32 {
-        sum
+    fn dot_total<const WIDE: bool>(self, sum: Self::I32) -> Self::F32 {
+        self.to_float(sum)
     }
 
     /// Stores the first `lanes` of each vector, in rows that are `stride` apart.

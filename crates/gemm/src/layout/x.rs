@@ -3,12 +3,9 @@
 use half::bf16;
 
 use crate::element::{Float, Floats, typed};
-use crate::isa::{Cpu, PairSums, Simd, vectorised, with_simd};
+use crate::isa::{Cpu, PairSums, Simd, WHOLE, vectorised, with_simd};
 use crate::line::{LANES, Line, SPAN, Strided, cast, cast_mut};
 use crate::ranges::ranges;
-
-/// Adding this rounds to even, and leaves the whole number in the low bits, in two's complement.
-const ROUND: f32 = 12_582_912.0;
 
 /// The rows that a task multiplies.
 #[derive(Clone, Copy)]
@@ -160,7 +157,8 @@ impl Quantizing {
         let (mut sum, mut code_sum, out) = (s.splat(0.0), s.splat_word(0), out.as_chunks_mut().0);
         for (index, values) in x.iter().enumerate() {
             let values = s.floats(values);
-            let rounded = s.as_words(s.add(s.mul(values, s.splat(multiplier)), s.splat(ROUND)));
+            // This rounds to even, and leaves the code in the low bits, in two's complement.
+            let rounded = s.as_words(s.add(s.mul(values, s.splat(multiplier)), s.splat(WHOLE)));
             if S::WIDENS_BYTES && self.widened {
                 let quads = s.low_bytes(rounded);
                 (out[2 * index], out[2 * index + 1]) =
@@ -172,7 +170,7 @@ impl Quantizing {
         }
         let sum = fold_to_four(s.to_array(sum), |a, b| a + b);
         let code_sum = fold_to_four(s.to_line(s.as_float(code_sum)).0, u32::wrapping_add);
-        // Half a block's codes sum within 16 bits, and `ROUND` leaves those alone.
+        // Half a block's codes sum within 16 bits, and `WHOLE` leaves those alone.
         let pair = |at: usize| i32::from(code_sum[at].wrapping_add(code_sum[at + 1]) as i16);
         let pairs = PairSums { first_two: pair(0), last_two: pair(2) };
         (S::dot_seed(self.wide, self.zero, pairs), (sum[0] + sum[2]) + (sum[1] + sum[3]))

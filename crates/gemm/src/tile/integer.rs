@@ -224,8 +224,8 @@ impl<C: CodeLayout> IntegerKernel<C> {
             unroll!(p in 4 below P => {
                 let scale = layout.read(s, groups[p], 0);
                 let add = inlined(#[inline(always)] |r: usize, total| {
-                    let dot = if C::WIDE { dots[r][p] } else { s.dot_total(dots[r][p]) };
-                    s.mul_add(s.mul(scale, s.splat(x(r).step)), s.to_float(dot), total)
+                    let dot = if const { C::WIDE } { s.dot_total::<true>(dots[r][p]) } else { s.dot_total::<false>(dots[r][p]) };
+                    s.mul_add(s.mul(scale, s.splat(x(r).step)), dot, total)
                 });
                 if const { !C::LOOKS_UP } && layout.biased {
                     let centre = s.mul_add(scale, s.splat(zero.into()), layout.read(s, groups[p], 1));

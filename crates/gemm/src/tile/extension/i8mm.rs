@@ -4,7 +4,7 @@
 use std::arch::aarch64::*;
 use std::arch::asm;
 
-use crate::isa::{Neon, Simd};
+use crate::isa::{Neon, Simd, WHOLE};
 use crate::layout::{NarrowBytes, Quantizing};
 use crate::line::Line;
 use crate::tile::cover::{Pass, Tiles};
@@ -56,12 +56,14 @@ unsafe fn multiply_span<const R: usize>(
     let Some(&coded) = strip.coded else { return };
     let Pass { depth, mut panels, mut prefetch, .. } = *pass;
     let (layout, mut groups) = (coded.scales.layout, strip.scales::<S, 1>(s, &coded, pass));
+    // The totals cannot stay in registers, and the compiler would move them in and out.
     let (mut totals, mut k) = (as_floats(s, zeros::<S, R, 1>(s)), 0);
+    let totals = std::hint::black_box(&mut totals);
     // SAFETY: the loops walk no further than `depth`, and the CPU has the instructions.
     unsafe {
         let mut rows = Rows::<R>::new(strip, quantizing, pass);
         while k < depth {
-            let mut sums = [[s.splat_word(0); 2]; 2];
+            let mut sums = [[s.splat_word(WHOLE.to_bits()); 2]; 2];
             rows.pass_header();
             loop {
                 prefetch.turn(s, 1, 1);
@@ -76,7 +78,7 @@ unsafe fn multiply_span<const R: usize>(
             unroll!(r in 4 below R => { dots[r][0] = row_of(sums[r / 2], r % 2); });
             IntegerKernel::<NarrowBytes>::fold(
                 s,
-                &mut totals,
+                totals,
                 dots,
                 &rows,
                 (layout, coded.zero),
@@ -84,7 +86,7 @@ unsafe fn multiply_span<const R: usize>(
             );
             groups.advance(if k & (layout.group - 1) == 0 { layout.group_bytes() } else { 0 });
         }
-        strip.finish(s, pass, totals);
+        strip.finish(s, pass, *totals);
     }
 }
 
@@ -123,10 +125,19 @@ unsafe fn add_turn<const R: usize>(
 /// The first or the second row's 16 sums, in order.
 #[inline(always)]
 fn row_of([low, high]: Matrices, row: usize) -> [uint32x4_t; 4] {
-    // SAFETY: these are only shuffles, which every 64-bit Arm has.
-    std::array::from_fn(|quarter| unsafe {
-        let (low, high) =
-            (vreinterpretq_u64_u32(low[quarter]), vreinterpretq_u64_u32(high[quarter]));
-        vreinterpretq_u32_u64(if row == 0 { vzip1q_u64(low, high) } else { vzip2q_u64(low, high) })
-    })
+    let mut sums = low;
+    for (sum, high) in sums.iter_mut().zip(high) {
+        // SAFETY: one shuffle of registers. The compiler makes two moves of the intrinsic.
+        unsafe {
+            match row {
+                0 => {
+                    asm!("zip1 {:v}.2d, {:v}.2d, {:v}.2d", lateout(vreg) *sum, in(vreg) *sum, in(vreg) high, options(pure, nomem, nostack))
+                }
+                _ => {
+                    asm!("zip2 {:v}.2d, {:v}.2d, {:v}.2d", lateout(vreg) *sum, in(vreg) *sum, in(vreg) high, options(pure, nomem, nostack))
+                }
+            }
+        }
+    }
+    sums
 }
