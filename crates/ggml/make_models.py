@@ -24,6 +24,8 @@ class Model:
     vocabulary: int
     experts: int = 0
     experts_used: int = 0
+    # Makes it a Gemma 2, which caps its scores and has this window in every other layer.
+    window: int = 0
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ MIXES: dict[str, tuple[Type, Type, Type]] = {
 }
 
 SMALL: Model = Model(layers=2, width=256, hidden=512, heads=4, key_heads=2, vocabulary=300)
+TINY: Model = Model(layers=2, width=64, hidden=64, heads=2, key_heads=1, vocabulary=64)
 LLAMA_1B: Model = Model(layers=16, width=2048, hidden=8192, heads=32, key_heads=8, vocabulary=128256)
 MOE_3B: Model = Model(
     layers=32, width=1536, hidden=512, heads=24, key_heads=8, vocabulary=49152, experts=40, experts_used=8
@@ -68,10 +71,16 @@ SETS: dict[str, list[tuple[str, Model, list[str]]]] = {
     "small": [
         ("small", SMALL, list(MIXES)),
         ("small-moe", replace(SMALL, experts=4, experts_used=2), ["F16", "Q4_K_M"]),
+        ("small-window", replace(SMALL, window=8), ["F16"]),
+        ("tiny", TINY, ["Q8_0"]),
+        ("tiny-moe", replace(TINY, experts=4, experts_used=2), ["F16"]),
+        ("tiny-window", replace(TINY, window=40), ["Q8_0"]),
     ],
     "big": [("llama-1b", LLAMA_1B, ["Q4_0", "Q8_0", "Q4_K_M"]), ("moe-3b", MOE_3B, ["Q4_K_M"])],
 }
 LORA_RANK: int = 8
+# Low enough to change the scores of random weights.
+ATTENTION_CAP: float = 2.0
 
 
 def tensors(model: Model, mix: str) -> Iterator[Tensor]:
@@ -97,6 +106,8 @@ def tensors(model: Model, mix: str) -> Iterator[Tensor]:
         ]
         if model.experts:
             parts.append(("ffn_gate_inp", (model.experts, width), Type.F32))
+        if model.window:
+            parts += [(name, (width,), Type.F32) for name in ("post_attention_norm", "post_ffw_norm")]
         yield from (Tensor(f"blk.{layer}.{name}.weight", shape, kind) for name, shape, kind in parts)
 
 
@@ -134,7 +145,7 @@ def write(writer: gguf.GGUFWriter, contents: Iterator[Tensor]) -> None:
 
 
 def write_model(path: Path, model: Model, mix: str) -> None:
-    writer = gguf.GGUFWriter(path, "llama")
+    writer = gguf.GGUFWriter(path, "gemma2" if model.window else "llama")
     writer.add_file_type(gguf.LlamaFileType["ALL_F32" if mix == "F32" else f"MOSTLY_{mix}"])
     writer.add_context_length(8192)
     writer.add_block_count(model.layers)
@@ -148,6 +159,9 @@ def write_model(path: Path, model: Model, mix: str) -> None:
     if model.experts:
         writer.add_expert_count(model.experts)
         writer.add_expert_used_count(model.experts_used)
+    if model.window:
+        writer.add_sliding_window(model.window)
+        writer.add_attn_logit_softcapping(ATTENTION_CAP)
     write(writer, tensors(model, mix))
 
 

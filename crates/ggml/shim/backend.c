@@ -4,15 +4,25 @@
 
 #include "shim.h"
 
+// A new context splits trial graphs, and turns fused attention off unless the CPU gets it in them.
+// So we refuse attention from a scheduler's first question, about buffer types, until it first
+// synchronises, as it does before it reserves memory for the real graphs.
+enum stage { UNSCHEDULED, ON_TRIAL, SCHEDULED };
+
 struct backend {
     struct ggml_backend base;
+    // llama.cpp puts weights in the registered device's buffer type, and activations in that of a
+    // back end's device. So each names a twin with the CPU's type, and no activation is copied.
+    struct ggml_backend_device twin;
+    enum stage stage;
     struct spinpark_runner *runner;
     size_t threads;
 };
 
-// llama.cpp puts weights in the registered device's buffer type, and activations in that of a
-// back end's device. So back ends name a twin with the CPU's type, and no activation is copied.
-static struct ggml_backend_device device, twin;
+static struct ggml_backend_device device;
+
+// Null for the registered device.
+static struct backend *owner_of(ggml_backend_dev_t dev) { return dev->context; }
 
 static const char *backend_name(ggml_backend_t backend) { return NAME; }
 
@@ -24,6 +34,8 @@ static void free_backend(ggml_backend_t backend) {
 static void set_threads(ggml_backend_t backend, int threads) {
     ((struct backend *)backend)->threads = threads > 0 ? threads : GGML_DEFAULT_N_THREADS;
 }
+
+static void synchronize(ggml_backend_t backend) { ((struct backend *)backend)->stage = SCHEDULED; }
 
 static enum ggml_status compute_graph(ggml_backend_t backend, struct ggml_cgraph *graph) {
     struct backend *own = (struct backend *)backend;
@@ -42,12 +54,14 @@ static ggml_backend_t init_backend(ggml_backend_dev_t dev, const char *params) {
     *own = (struct backend){
         .base = {
             .guid = &guid,
-            .iface = {.get_name = backend_name, .free = free_backend, .graph_compute = compute_graph},
-            .device = &twin,
+            .iface = {.get_name = backend_name, .free = free_backend, .synchronize = synchronize, .graph_compute = compute_graph},
+            .device = &own->twin,
         },
+        .twin = device,
         .runner = spinpark_ggml_runner_new(host.openmp),
         .threads = GGML_DEFAULT_N_THREADS,
     };
+    own->twin.context = own;
     return &own->base;
 }
 
@@ -67,12 +81,16 @@ static void device_properties(ggml_backend_dev_t dev, struct ggml_backend_dev_pr
 }
 
 static ggml_backend_buffer_type_t buffer_type(ggml_backend_dev_t dev) {
-    return dev == &twin ? host.ggml_backend_cpu_buffer_type() : &weight_buffer_type;
+    return owner_of(dev) ? host.ggml_backend_cpu_buffer_type() : &weight_buffer_type;
 }
 
-static bool supports_op(ggml_backend_dev_t dev, const struct ggml_tensor *node) { return supports_node(node); }
+static bool supports_op(ggml_backend_dev_t dev, const struct ggml_tensor *node) {
+    bool on_trial = owner_of(dev) && owner_of(dev)->stage == ON_TRIAL;
+    return !(on_trial && node->op == GGML_OP_FLASH_ATTN_EXT) && supports_node(node);
+}
 
 static bool supports_buffer_type(ggml_backend_dev_t dev, ggml_backend_buffer_type_t type) {
+    if (owner_of(dev) && owner_of(dev)->stage == UNSCHEDULED) owner_of(dev)->stage = ON_TRIAL;
     return type == &weight_buffer_type || host.ggml_backend_buft_is_host(type);
 }
 
@@ -114,7 +132,6 @@ int ggml_backend_score(void) {
     if (!asked) {
         asked = true;
         joined = join_host(__builtin_return_address(0));
-        twin = device;
         weight_buffer_type.device = &device;
     }
     return joined;

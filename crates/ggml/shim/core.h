@@ -14,6 +14,7 @@ struct spinpark_place {
 };
 
 struct spinpark_tensor {
+    bool present;
     uint32_t type_id;
     size_t shape[4], strides[4];
     bool contiguous;
@@ -23,12 +24,13 @@ struct spinpark_tensor {
     struct spinpark_place place;
 };
 
-enum spinpark_op { SPINPARK_MUL_MAT, SPINPARK_MUL_MAT_ID };
+enum spinpark_op { SPINPARK_MUL_MAT, SPINPARK_MUL_MAT_ID, SPINPARK_GET_ROWS, SPINPARK_FLASH_ATTN_EXT };
 
 struct spinpark_node {
     enum spinpark_op op;
     bool wide_activations;
-    struct spinpark_tensor result, inputs[3];
+    float parameters[3];
+    struct spinpark_tensor result, inputs[6];
 };
 
 struct spinpark_openmp {

@@ -56,6 +56,19 @@ struct View {
     shape: [usize; 4],
 }
 
+impl Stored {
+    fn packing(&self, tensor: &Tensor) -> Option<Arc<Weights>> {
+        let view = View::of(tensor);
+        self.packings.iter().find(|(packed, _)| *packed == view).map(|(_, weights)| weights.clone())
+    }
+}
+
+impl View {
+    fn of(tensor: &Tensor) -> Self {
+        Self { offset: tensor.place.offset, shape: tensor.shape }
+    }
+}
+
 impl Contents {
     fn at(&mut self, place: Place) -> Result<&mut Stored> {
         if !self.tensors.contains_key(&place.address) {
@@ -110,24 +123,28 @@ impl Store {
         }
     }
 
+    /// What an earlier product made of this tensor.
+    pub(crate) fn packing(&self, tensor: &Tensor) -> Option<Arc<Weights>> {
+        self.lock().tensors.get(&tensor.place.address)?.packing(tensor)
+    }
+
     pub(crate) fn packed(&self, tensor: &Tensor, executor: &dyn Executor) -> Result<Arc<Weights>> {
         let (place, mut contents) = (tensor.place, self.lock());
         let stored = contents.at(place)?;
-        let view = View { offset: place.offset, shape: tensor.shape };
-        if let Some((_, weights)) = stored.packings.iter().find(|(packed, _)| *packed == view) {
-            return Ok(weights.clone());
+        if let Some(weights) = stored.packing(tensor) {
+            return Ok(weights);
         }
 
         let original = stored.original.as_ref().ok_or(FREED)?;
         let evicting =
             Batched { executor, tasks: TASKS_BETWEEN_EVICTIONS, after: || original.evict() };
-        let source = tensor.source(&original.bytes()[place.offset..])?;
+        let source = tensor.source(&original.bytes()[place.offset..], tensor.shape[1])?;
         let weights = Arc::new(Weights::pack(&evicting, source)?);
         original.evict();
         if place.constant && !original.in_file() && !stored.has_other_uses {
             stored.original = None;
         }
-        stored.packings.push((view, weights.clone()));
+        stored.packings.push((View::of(tensor), weights.clone()));
         Ok(weights)
     }
 }

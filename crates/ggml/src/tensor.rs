@@ -3,7 +3,7 @@
 use std::slice;
 
 use spinpark_gemm::half::{bf16, f16};
-use spinpark_gemm::{BlockType, Blocks, Dense, Dtype, Element, Source};
+use spinpark_gemm::{BlockType, Blocks, Dense, Dtype, Source};
 
 use crate::Result;
 use crate::store::{Place, Store};
@@ -12,6 +12,8 @@ use crate::store::{Place, Store};
 /// `data` are readable unless it has a store, and that a result's are writable and overlap no input.
 #[repr(C)]
 pub(crate) struct Tensor<'a> {
+    /// False for an optional input that was left out.
+    pub(crate) present: bool,
     type_id: u32,
     /// The innermost dimension comes first.
     pub(crate) shape: [usize; 4],
@@ -39,8 +41,19 @@ impl Tensor<'_> {
         BlockType::from_id(self.type_id)
     }
 
+    pub(crate) fn is_packable(&self) -> bool {
+        (self.dtype().is_some() || self.block_type().is_some())
+            && self.contiguous
+            && !self.shape.contains(&0)
+    }
+
     pub(crate) fn rows(&self) -> usize {
         self.shape[1..].iter().product()
+    }
+
+    /// For a tensor with no gaps.
+    pub(crate) fn row_bytes(&self) -> usize {
+        self.bytes / self.rows()
     }
 
     /// Where each row starts, in bytes.
@@ -74,6 +87,14 @@ impl Tensor<'_> {
         unsafe { slice::from_raw_parts(self.data, self.bytes) }
     }
 
+    /// The elements of a tensor of i32, row by row.
+    pub(crate) fn ids(&self) -> impl Iterator<Item = u32> {
+        let (bytes, len, step) = (self.bytes(), self.shape[0], self.strides[0]);
+        self.row_starts()
+            .flat_map(move |start| (0..len).map(move |index| start + index * step))
+            .map(|at| u32::from_ne_bytes(*bytes[at..].first_chunk().expect("an id has 4 bytes")))
+    }
+
     pub(crate) fn floats_mut(&mut self) -> &mut [f32] {
         let data = self.data.cast::<f32>();
         assert!(self.store.is_none() && data.is_aligned(), "a result must be aligned host memory");
@@ -81,10 +102,10 @@ impl Tensor<'_> {
         unsafe { slice::from_raw_parts_mut(data, self.bytes / size_of::<f32>()) }
     }
 
-    /// Reads a stack of matrices of this type and shape from the start of `bytes`.
-    pub(crate) fn source<'a>(&self, bytes: &'a [u8]) -> Result<Source<'a>> {
-        let ([k, n, ..], experts) = (self.shape, self.shape[2] * self.shape[3]);
-        let bytes = &bytes[..self.bytes];
+    /// Reads a stack of matrices like this tensor's, but of `n` rows, from the start of `bytes`.
+    pub(crate) fn source<'a>(&self, bytes: &'a [u8], n: usize) -> Result<Source<'a>> {
+        let (k, experts) = (self.shape[0], self.shape[2] * self.shape[3]);
+        let bytes = &bytes[..self.row_bytes() * n * experts];
         Ok(match self.dtype() {
             Some(Dtype::F32) => Dense::new(elements::<f32>(bytes), n, k).experts(experts).into(),
             Some(Dtype::F16) => Dense::new(elements::<f16>(bytes), n, k).experts(experts).into(),
@@ -97,8 +118,20 @@ impl Tensor<'_> {
     }
 }
 
-pub(crate) fn elements<T: Element>(bytes: &[u8]) -> &[T] {
-    // SAFETY: every `Element` is a float, for which any bits are valid.
+/// # Safety
+/// Any bits are a valid value.
+pub(crate) unsafe trait Plain {}
+// SAFETY: a float.
+unsafe impl Plain for f32 {}
+// SAFETY: a float.
+unsafe impl Plain for f16 {}
+// SAFETY: a float.
+unsafe impl Plain for bf16 {}
+// SAFETY: an integer.
+unsafe impl Plain for i32 {}
+
+pub(crate) fn elements<T: Plain>(bytes: &[u8]) -> &[T] {
+    // SAFETY: the trait's contract.
     let (before, elements, _) = unsafe { bytes.align_to() };
     assert!(before.is_empty(), "a tensor must be aligned to its elements");
     elements

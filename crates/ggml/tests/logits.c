@@ -4,6 +4,7 @@
 
 #include "check.h"
 #include "llama.h"
+#include "log.h"
 
 enum { PROMPT = 19, TOKENS = 23, VOCABULARY = 300 };
 
@@ -15,16 +16,18 @@ enum { MOST_REROUTED_TOKENS = 2 };
 
 struct run {
     float logits[TOKENS][VOCABULARY];
-    int our_products, other_products;
-    bool quantized, routed;
+    int our_products, other_products, fused_attentions;
+    const struct ggml_tensor *embedding;
+    bool embedding_copied, quantized, routed;
 };
 
-static void log_errors(enum ggml_log_level level, const char *text, void *unused) {
-    if (level == GGML_LOG_LEVEL_ERROR) fputs(text, stderr);
-}
-
-static bool count_products(struct ggml_tensor *node, bool asking, void *data) {
+static bool inspect(struct ggml_tensor *node, bool asking, void *data) {
     struct run *run = data;
+    run->fused_attentions += node->op == GGML_OP_FLASH_ATTN_EXT;
+    if (node->op == GGML_OP_GET_ROWS && !strcmp(node->src[0]->name, "token_embd.weight")) run->embedding = node->src[0];
+    if (node->op == GGML_OP_MUL_MAT && !strcmp(node->src[0]->name, "token_embd.weight")) {
+        run->embedding_copied |= node->src[0] != run->embedding;
+    }
     if ((node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID) && strstr(node->src[0]->name, ".weight")) {
         // A weight that is copied out for ggml's kernels is in another buffer by now.
         bool ours = !strcmp(ggml_backend_buffer_name(node->src[0]->buffer), "Spinpark");
@@ -48,7 +51,7 @@ static void evaluate(struct llama_model *model, const char *lora, int threads, s
     struct llama_context_params options = llama_context_default_params();
     options.n_ctx = 256;
     options.n_threads = options.n_threads_batch = threads;
-    options.cb_eval = count_products;
+    options.cb_eval = inspect;
     options.cb_eval_user_data = run;
     struct llama_context *context = llama_init_from_model(model, options);
     CHECK(context);
@@ -93,6 +96,8 @@ int main(int argc, char **argv) {
     for (int i = 0; i < TOKENS; i++) far_tokens += !(squared_error(ours.logits[i], stock.logits[i], VOCABULARY) < most_error);
     CHECK(far_tokens <= (stock.routed && stock.quantized ? MOST_REROUTED_TOKENS : 0));
     CHECK(ours.our_products > 0 && ours.our_products == stock.other_products && !ours.other_products);
+    CHECK(ours.fused_attentions > 0 && ours.fused_attentions == stock.fused_attentions);
+    CHECK(!ours.embedding_copied);
     CHECK(!memcmp(ours.logits, unmapped.logits, sizeof ours.logits));
     CHECK(!memcmp(ours.logits, again.logits, sizeof ours.logits));
 }

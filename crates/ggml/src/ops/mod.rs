@@ -1,6 +1,8 @@
 //! The ops that we take. A new one needs a variant here and in `shim/core.h`, and a row in
 //! `shim/nodes.c`.
 
+mod attention;
+mod lookup;
 mod product;
 
 use spinpark_pool::Executor;
@@ -11,9 +13,12 @@ use crate::tensor::Tensor;
 /// `enum spinpark_op`.
 #[repr(C)]
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[expect(dead_code, reason = "the shim makes them")]
 pub(crate) enum Op {
     MulMat,
     MulMatId,
+    GetRows,
+    FlashAttnExt,
 }
 
 /// `struct spinpark_node`.
@@ -22,14 +27,17 @@ pub(crate) struct Node<'a> {
     op: Op,
     /// Whether the op forbids rounding its activations to 8 bits.
     wide_activations: bool,
+    /// The first of ggml's `op_params`.
+    parameters: [f32; 3],
     result: Tensor<'a>,
-    inputs: [Tensor<'a>; 3],
+    inputs: [Tensor<'a>; 6],
 }
 
 /// Memory that ops reuse from call to call.
 #[derive(Default)]
 pub(crate) struct Workspace {
     ids: Vec<u32>,
+    attention: attention::Workspace,
 }
 
 impl Node<'_> {
@@ -37,6 +45,8 @@ impl Node<'_> {
     pub(crate) fn is_supported(&self) -> bool {
         match self.op {
             Op::MulMat | Op::MulMatId => product::is_supported(self),
+            Op::GetRows => lookup::is_supported(self),
+            Op::FlashAttnExt => attention::is_supported(self),
         }
     }
 
@@ -45,8 +55,13 @@ impl Node<'_> {
         executor: &dyn Executor,
         workspace: &mut Workspace,
     ) -> Result<()> {
+        if self.result.shape.contains(&0) {
+            return Ok(());
+        }
         match self.op {
             Op::MulMat | Op::MulMatId => product::compute(self, executor, workspace),
+            Op::GetRows => lookup::compute(self, executor),
+            Op::FlashAttnExt => attention::compute(self, executor, &mut workspace.attention),
         }
     }
 }

@@ -9,17 +9,15 @@ use spinpark_pool::Executor;
 
 use super::{Node, Op, Workspace};
 use crate::Result;
-use crate::tensor::{Tensor, elements};
+use crate::tensor::{Plain, Tensor, elements};
 
 /// The id of a slot that goes to no expert, and whose result is zero.
 const NO_EXPERT: u32 = -1i32 as u32;
 
 pub(super) fn is_supported(node: &Node) -> bool {
-    let [weights, x, ids] = &node.inputs;
+    let [weights, x, ids, ..] = &node.inputs;
     let routable = || ids.store.is_none() && [1, ids.shape[0]].contains(&x.shape[1]);
-    (weights.dtype().is_some() || weights.block_type().is_some())
-        && weights.contiguous
-        && !weights.shape.contains(&0)
+    weights.is_packable()
         && x.store.is_none()
         && x.dtype().is_some_and(|dtype| x.strides[0] == dtype.bytes())
         && node.result.dtype() == Some(Dtype::F32)
@@ -32,9 +30,6 @@ pub(super) fn compute(
     executor: &dyn Executor,
     workspace: &mut Workspace,
 ) -> Result<()> {
-    if node.result.rows() == 0 {
-        return Ok(());
-    }
     match node.inputs[1].dtype().ok_or("activations of an unknown type")? {
         Dtype::F32 => multiply::<f32>(node, executor, &mut workspace.ids),
         Dtype::F16 => multiply::<f16>(node, executor, &mut workspace.ids),
@@ -42,15 +37,17 @@ pub(super) fn compute(
     }
 }
 
-fn multiply<T: Element>(
+fn multiply<T: Element + Plain>(
     node: &mut Node,
     executor: &dyn Executor,
     ids: &mut Vec<u32>,
 ) -> Result<()> {
-    let [weights, x, routing] = &node.inputs;
+    let [weights, x, routing, ..] = &node.inputs;
     let packed = match weights.store {
         Some(store) => store.packed(weights, executor)?,
-        None => Arc::new(Weights::pack(executor, weights.source(weights.bytes())?)?),
+        None => {
+            Arc::new(Weights::pack(executor, weights.source(weights.bytes(), weights.shape[1])?)?)
+        }
     };
 
     let (values, k, mut copy) = (elements::<T>(x.bytes()), x.shape[0], Vec::new());
@@ -71,7 +68,7 @@ fn multiply<T: Element>(
     ids.clear();
     let mut has_empty_slots = false;
     if node.op == Op::MulMatId {
-        ids.extend(routed_ids(routing));
+        ids.extend(routing.ids());
         has_empty_slots = ids.contains(&NO_EXPERT);
         if has_empty_slots {
             // An expert that is read anyway costs least.
@@ -88,17 +85,10 @@ fn multiply<T: Element>(
     let y = node.result.floats_mut();
     gemm.run(executor, y)?;
     if has_empty_slots {
-        let slots = y.chunks_exact_mut(packed.n()).zip(routed_ids(routing));
+        let slots = y.chunks_exact_mut(packed.n()).zip(routing.ids());
         slots.filter(|(_, id)| *id == NO_EXPERT).for_each(|(row, _)| row.fill(0.0));
     }
     Ok(())
-}
-
-fn routed_ids(ids: &Tensor) -> impl Iterator<Item = u32> {
-    let (bytes, slots, step) = (ids.bytes(), ids.shape[0], ids.strides[0]);
-    ids.row_starts()
-        .flat_map(move |start| (0..slots).map(move |slot| start + slot * step))
-        .map(|at| u32::from_ne_bytes(*bytes[at..].first_chunk().expect("an id has 4 bytes")))
 }
 
 /// The matrix for each row of `x`. Along both outer axes, neighbours in `x` share one.
