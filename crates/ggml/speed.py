@@ -8,12 +8,19 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 PROMPT_TOKENS: int = 128
 GENERATED_TOKENS: int = 64
+COLUMN_DIGITS: dict[str, int] = {
+    "Prompt, tokens/s": 0,
+    "Decoding, tokens/s": 1,
+    "Peak memory, MB": 0,
+    "Load and first token, s": 2,
+}
 
 
 @dataclass(frozen=True)
@@ -41,21 +48,30 @@ def bench(command: list[str], backend: Path | None) -> Run:
     return Run(tests, seconds, usage.ru_maxrss * 1024 / 1e6)
 
 
-def measure(command: list[str], backend: Path | None) -> list[float]:
-    """The table's columns. Loading includes a first token, because that packs the weights."""
+def measure_short(command: list[str], backend: Path | None) -> list[float]:
+    """Loading includes a first token, because that packs the weights."""
     speed = bench([*command, "-p", str(PROMPT_TOKENS), "-n", str(GENERATED_TOKENS)], backend)
     load = bench([*command, "-p", "0", "-n", "1", "--no-warmup"], backend)
     prompt, decoding = (test["avg_ts"] for test in speed.tests)
     return [prompt, decoding, speed.peak_megabytes, load.seconds]
 
 
+def measure_long(command: list[str], backend: Path | None, context: int) -> list[float]:
+    """A prompt that fills the context, and decoding after one. Stock gets its faster attention for each."""
+    attention = [] if backend else ["-fa", "on,off"]
+    tests = [["-p", str(context), "-n", "0"], ["-p", "0", "-n", str(GENERATED_TOKENS), "-d", str(context)]]
+    runs = [bench([*command, *attention, *test], backend) for test in tests]
+    return [max(test["avg_ts"] for test in run.tests) for run in runs]
+
+
 def row(model: Path, arguments: argparse.Namespace) -> str:
     command = [arguments.llama_bench, "-m", str(model), "-t", str(arguments.threads), "-r", "1"]
+    measure = partial(measure_long, context=arguments.context) if arguments.context else measure_short
     rounds = [(measure(command, None), measure(command, arguments.backend)) for _ in range(arguments.rounds)]
     stock, ours = ([median(column) for column in zip(*side)] for side in zip(*rounds))
     cells = [
         f"{before:.{digits}f} → {after:.{digits}f} ({after / before:.2f}×)"
-        for before, after, digits in zip(stock, ours, [0, 1, 0, 2])
+        for before, after, digits in zip(stock, ours, COLUMN_DIGITS.values())
     ]
     return f"| {model.stem} | {' | '.join(cells)} |"
 
@@ -67,9 +83,11 @@ def main() -> None:
     parser.add_argument("models", type=Path, nargs="+")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3, help="each figure is the median of this many")
+    parser.add_argument("--context", type=int, help="time a prompt of this many tokens, and decoding after it")
     arguments = parser.parse_args()
-    print("| Model (stock → Spinpark) | Prompt, tokens/s | Decoding, tokens/s | Peak memory, MB | Load and first token, s |")
-    print("|---|---|---|---|---|")
+    columns = list(COLUMN_DIGITS)[:2] if arguments.context else list(COLUMN_DIGITS)
+    print(f"| Model (stock → Spinpark) | {' | '.join(columns)} |")
+    print("|---" * (len(columns) + 1) + "|")
     for model in arguments.models:
         print(row(model, arguments), flush=True)
 
