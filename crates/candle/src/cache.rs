@@ -1,7 +1,6 @@
 //! Keys and values that grow as a model generates.
 
 use candle_core::{DType, Error, Result, Tensor, bail};
-use spinpark_gemm::half::{bf16, f16};
 use spinpark_gemm::{Dtype, Heads};
 
 use crate::operand::{Operand, float_type, sizes_by_head, with_whole_rows};
@@ -24,7 +23,7 @@ use crate::operand::{Operand, float_type, sizes_by_head, with_whole_rows};
 pub struct KvCache {
     dtype: Dtype,
     pub(crate) sizes: Sizes,
-    sequences: Vec<Sequence>,
+    sequences: Vec<spinpark_gemm::KvCache>,
 }
 
 /// Those of keys and values, whatever the number of tokens.
@@ -47,33 +46,6 @@ impl Sizes {
     }
 }
 
-#[derive(Clone, Debug)]
-enum Sequence {
-    F32(spinpark_gemm::KvCache<f32>),
-    F16(spinpark_gemm::KvCache<f16>),
-    Bf16(spinpark_gemm::KvCache<bf16>),
-}
-
-macro_rules! typed {
-    ($cache:ident = $sequence:expr => $body:expr) => {
-        match $sequence {
-            Sequence::F32($cache) => $body,
-            Sequence::F16($cache) => $body,
-            Sequence::Bf16($cache) => $body,
-        }
-    };
-}
-
-impl Sequence {
-    fn new(dtype: Dtype, Sizes { heads, key, value, .. }: Sizes) -> Self {
-        match dtype {
-            Dtype::F32 => Self::F32(spinpark_gemm::KvCache::new(heads, key, value)),
-            Dtype::F16 => Self::F16(spinpark_gemm::KvCache::new(heads, key, value)),
-            Dtype::Bf16 => Self::Bf16(spinpark_gemm::KvCache::new(heads, key, value)),
-        }
-    }
-}
-
 impl KvCache {
     /// An empty cache that rounds what it is given to `dtype`: F32, F16 or BF16.
     pub fn new(dtype: DType) -> Result<Self> {
@@ -83,13 +55,13 @@ impl KvCache {
 
     /// The number of tokens in each sequence.
     pub fn current_seq_len(&self) -> usize {
-        self.sequences.first().map_or(0, |sequence| typed!(cache = sequence => cache.len()))
+        self.sequences.first().map_or(0, spinpark_gemm::KvCache::len)
     }
 
     /// Keeps at most the first `tokens`, and the room for the others.
     pub fn truncate(&mut self, tokens: usize) {
         for sequence in &mut self.sequences {
-            typed!(cache = sequence => cache.truncate(tokens));
+            sequence.truncate(tokens);
         }
     }
 
@@ -105,20 +77,22 @@ impl KvCache {
             if len > 0 {
                 bail!("k and v have {sizes:?}, expected the cache's {:?}", self.sizes);
             }
-            self.sequences = vec![Sequence::new(self.dtype, sizes); sizes.batch];
+            let empty =
+                spinpark_gemm::KvCache::new(self.dtype, sizes.heads, sizes.key, sizes.value);
+            self.sequences = vec![empty; sizes.batch];
             self.sizes = sizes;
         }
         let (k, v) = (with_whole_rows(k)?, with_whole_rows(v)?);
         let (k, v) = (Operand::new("k", &k)?, Operand::new("v", &v)?);
         let appended = self.sequences.iter_mut().enumerate().try_for_each(|(index, sequence)| {
             let (keys, values) = (k.heads(index)?, v.heads(index)?);
-            typed!(cache = sequence => cache.append(keys, values)).map_err(Error::wrap)
+            sequence.append(keys, values).map_err(Error::wrap)
         });
         // Memory may run out after the first sequences have grown.
         appended.inspect_err(|_| self.truncate(len))
     }
 
     pub(crate) fn keys_and_values(&self, sequence: usize) -> [Heads<'_>; 2] {
-        typed!(cache = &self.sequences[sequence] => [cache.keys(), cache.values()])
+        [self.sequences[sequence].keys(), self.sequences[sequence].values()]
     }
 }

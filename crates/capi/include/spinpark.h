@@ -123,8 +123,10 @@ enum spinpark_precision
  {
   // As they are.
   SPINPARK_PRECISION_F32 = 0,
-  // Rounded to 8 bits: several times as fast. Only for affine and ternary weights.
+  // Rounded to 8 bits: several times as fast. Only for quantized weights.
   SPINPARK_PRECISION_INT8 = 1,
+  // Rounded to bf16: faster where the kernels' name has "+bf16". Only for bf16 weights.
+  SPINPARK_PRECISION_BF16 = 2,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L

@@ -69,7 +69,7 @@ pub unsafe extern "C" fn spinpark_attention_run(
             if call.keys.data.is_given() || call.values.data.is_given() {
                 return Err(Failure::invalid("cache", "given", "none with keys or values"));
             }
-            ((keys, values), key_count) = (cache.keys_and_values(), cache.len());
+            ((keys, values), key_count) = ((cache.0.keys(), cache.0.values()), cache.0.len());
         } else {
             (keys, inputs[1]) = call.keys.view("keys")?;
             (values, inputs[2]) = call.values.view("values")?;

@@ -1,7 +1,6 @@
 //! Keys and values that the library keeps.
 
-use spinpark_gemm::half::{bf16, f16};
-use spinpark_gemm::{Dtype, Heads, KvCache};
+use spinpark_gemm::KvCache;
 
 use crate::arguments::{destroy, float_type, give, handle, handle_mut, new_handle};
 use crate::heads::spinpark_heads;
@@ -10,33 +9,7 @@ use crate::status::{guard, spinpark_status};
 
 /// One layer's keys and values for one sequence. While a call appends to it or truncates it, no
 /// other may use it.
-pub struct spinpark_cache(Typed);
-
-enum Typed {
-    F32(KvCache<f32>),
-    F16(KvCache<f16>),
-    Bf16(KvCache<bf16>),
-}
-
-macro_rules! typed {
-    ($cache:ident = $typed:expr => $body:expr) => {
-        match $typed {
-            Typed::F32($cache) => $body,
-            Typed::F16($cache) => $body,
-            Typed::Bf16($cache) => $body,
-        }
-    };
-}
-
-impl spinpark_cache {
-    pub(crate) fn len(&self) -> usize {
-        typed!(cache = &self.0 => cache.len())
-    }
-
-    pub(crate) fn keys_and_values(&self) -> (Heads<'_>, Heads<'_>) {
-        typed!(cache = &self.0 => (cache.keys(), cache.values()))
-    }
-}
+pub struct spinpark_cache(pub(crate) KvCache);
 
 #[repr(C)]
 pub struct spinpark_cache_options {
@@ -64,14 +37,10 @@ pub unsafe extern "C" fn spinpark_cache_create(
         let spinpark_cache_options { heads, key_size, value_size, dtype, capacity, .. } =
             sized("options", options)?;
         let value_size = if value_size == 0 { key_size } else { value_size };
-        let mut typed = match float_type("options", dtype)? {
-            Dtype::F32 => Typed::F32(KvCache::new(heads, key_size, value_size)),
-            Dtype::F16 => Typed::F16(KvCache::new(heads, key_size, value_size)),
-            Dtype::Bf16 => Typed::Bf16(KvCache::new(heads, key_size, value_size)),
-        };
+        let mut cache = KvCache::new(float_type("options", dtype)?, heads, key_size, value_size);
         give(out, || {
-            typed!(cache = &mut typed => cache.reserve(capacity))?;
-            new_handle(spinpark_cache(typed))
+            cache.reserve(capacity)?;
+            new_handle(spinpark_cache(cache))
         })
     })
 }
@@ -94,7 +63,7 @@ pub unsafe extern "C" fn spinpark_cache_append(
     guard(|| unsafe {
         let (keys, _) = handle("keys", keys)?.view("keys")?;
         let (values, _) = handle("values", values)?.view("values")?;
-        Ok(typed!(cache = &mut handle_mut("cache", cache)?.0 => cache.append(keys, values))?)
+        Ok(handle_mut("cache", cache)?.0.append(keys, values)?)
     })
 }
 
@@ -106,7 +75,7 @@ pub unsafe extern "C" fn spinpark_cache_truncate(
 ) -> spinpark_status {
     // SAFETY: the caller's pointer is null or valid, and no other call is using the cache.
     guard(|| unsafe {
-        typed!(cache = &mut handle_mut("cache", cache)?.0 => cache.truncate(tokens));
+        handle_mut("cache", cache)?.0.truncate(tokens);
         Ok(())
     })
 }
@@ -118,5 +87,5 @@ pub unsafe extern "C" fn spinpark_cache_length(
     out: *mut usize,
 ) -> spinpark_status {
     // SAFETY: the caller's pointers are null or valid.
-    guard(|| unsafe { give(out, || Ok(handle("cache", cache)?.len())) })
+    guard(|| unsafe { give(out, || Ok(handle("cache", cache)?.0.len())) })
 }

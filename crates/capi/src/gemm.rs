@@ -39,11 +39,13 @@ pub(crate) fn activation(value: u32) -> Result<Activation> {
 pub enum spinpark_precision {
     /// As they are.
     SPINPARK_PRECISION_F32 = 0,
-    /// Rounded to 8 bits: several times as fast. Only for affine and ternary weights.
+    /// Rounded to 8 bits: several times as fast. Only for quantized weights.
     SPINPARK_PRECISION_INT8 = 1,
+    /// Rounded to bf16: faster where the kernels' name has "+bf16". Only for bf16 weights.
+    SPINPARK_PRECISION_BF16 = 2,
 }
 use spinpark_precision::*;
-checked!(spinpark_precision: SPINPARK_PRECISION_F32, SPINPARK_PRECISION_INT8);
+checked!(spinpark_precision: SPINPARK_PRECISION_F32, SPINPARK_PRECISION_INT8, SPINPARK_PRECISION_BF16);
 
 /// y = activation(x * transpose(W) + bias). x, y and the bias may each have any float type.
 #[derive(Clone, Copy)]
@@ -85,6 +87,7 @@ impl spinpark_gemm {
         let gemm = gemm.precision(match spinpark_precision::check("precision", self.precision)? {
             SPINPARK_PRECISION_F32 => Precision::F32,
             SPINPARK_PRECISION_INT8 => Precision::Int8,
+            SPINPARK_PRECISION_BF16 => Precision::Bf16,
         });
         Ok(gemm.accumulate(self.accumulate != 0).max_threads(self.max_threads))
     }

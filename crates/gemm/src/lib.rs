@@ -41,6 +41,7 @@ mod panels;
 mod quantize;
 mod ranges;
 mod read;
+mod row;
 mod rowwise;
 mod selection;
 mod shape;

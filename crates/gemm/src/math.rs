@@ -1,42 +1,33 @@
 //! Functions of vectors, built from exactly rounded operations so that every CPU agrees.
 
-use std::f32::consts::LOG2_E;
+use std::f32::consts::{LN_2, LOG2_E};
 
-use crate::isa::Simd;
-use crate::line::{LANES, Line};
+use crate::isa::{Simd, WHOLE};
+use crate::line::Line;
+
+/// Adding this rounds to a whole number, and leaves it in the low bits as an f32 exponent.
+const TO_EXPONENT: f32 = WHOLE + 127.0;
 
 #[inline(always)]
 pub(crate) fn load<S: Simd>(s: S, line: &Line) -> S::F32 {
     s.as_float(s.words(line))
 }
 
-/// The sum of the lanes: the upper half is added to the lower until one is left.
-#[inline(always)]
-pub(crate) fn total<S: Simd>(s: S, v: S::F32) -> f32 {
-    fold(s.to_array(v), |a, b| a + b)
-}
-
-/// The largest lane, of which none is NaN.
-#[inline(always)]
-pub(crate) fn largest<S: Simd>(s: S, v: S::F32) -> f32 {
-    fold(s.to_array(v), |a, b| if a < b { b } else { a })
-}
-
-#[inline(always)]
-fn fold(mut lanes: [f32; LANES], combine: impl Fn(f32, f32) -> f32) -> f32 {
-    for half in [8, 4, 2, 1] {
-        for lane in 0..half {
-            lanes[lane] = combine(lanes[lane], lanes[lane + half]);
-        }
-    }
-    lanes[0]
-}
-
-/// `exp` of at most 0, for a softmax. Below −60 it is 0, so that its products are not subnormal.
+/// `exp` of at most 0, for a softmax, as `2ⁿ · 2ᶠ` with `|f| ≤ ½`. From about −60 down it is 0, so
+/// that its products are not subnormal.
 #[inline(always)]
 pub(crate) fn falling_exp<S: Simd>(s: S, v: S::F32) -> S::F32 {
-    let end = s.splat(-60.0);
-    s.if_less(v, end, s.splat(0.0), exp_within(s, s.if_less(v, end, end, v)))
+    // A minimax fit, to a relative error of 1.1e-7.
+    const P: [f32; 6] =
+        [1.0, LN_2 - 1.8e-7, 0.240_222_42, 0.055_507_336, 0.009_671_513, 0.001_326_472_7];
+    // Moving so much of the exponent to the polynomial leaves the bits of 0 where `n` is least.
+    const MOVED: u32 = 40;
+    let (v, log2_e, rounding) =
+        (s.max(s.splat(-60.25), v), s.splat(LOG2_E), s.splat(TO_EXPONENT - MOVED as f32));
+    let exponent = s.mul_add(v, log2_e, rounding);
+    let f = s.mul_add(v, log2_e, s.sub(rounding, exponent));
+    let power = s.as_float(s.shift_left(s.as_words(exponent), 23));
+    s.mul(polynomial(s, f, P.map(|term| term * (1u64 << MOVED) as f32)), power)
 }
 
 #[inline(always)]
@@ -48,27 +39,20 @@ pub(crate) fn tanh<S: Simd>(s: S, v: S::F32) -> S::F32 {
     s.if_less(s.abs(v), s.splat(0.3), s.mul(v, polynomial(s, s.mul(v, v), SERIES)), quotient)
 }
 
-/// It is infinite above about 88.4, and stops falling at −87, short of the subnormals.
+/// `2ⁿ · exp(r)` with `|r| ≤ ln 2 / 2`. It is infinite above about 88.4, and stops falling at −87, short of the subnormals.
 #[inline(always)]
 pub(crate) fn exp<S: Simd>(s: S, v: S::F32) -> S::F32 {
-    let (low, high) = (s.splat(-87.0), s.splat(89.0));
-    let v = s.if_less(v, low, low, v);
-    exp_within(s, s.if_less(high, v, high, v))
-}
-
-/// `2ⁿ · exp(r)` with `|r| ≤ ln 2 / 2`.
-#[inline(always)]
-fn exp_within<S: Simd>(s: S, v: S::F32) -> S::F32 {
-    // Adding this rounds to a whole number, and leaves it in the low bits as an f32 exponent.
-    const TO_EXPONENT: f32 = 12_582_912.0 + 127.0;
     // ln 2 in two parts, the first so short that n times it is exact.
-    const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+    const LN_2_PARTS: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
     // A minimax fit, to a relative error of 3e-9.
     const P: [f32; 7] =
         [1.0, 1.0, 0.499_999_94, 0.166_665_21, 0.041_668_39, 0.008_368_718, 0.001_381_461_2];
+    let (v, high) = (s.max(s.splat(-87.0), v), s.splat(89.0));
+    let v = s.if_less(high, v, high, v);
     let exponent = s.mul_add(v, s.splat(LOG2_E), s.splat(TO_EXPONENT));
     let minus_n = s.sub(s.splat(TO_EXPONENT), exponent);
-    let r = s.mul_add(minus_n, s.splat(LN_2[1]), s.mul_add(minus_n, s.splat(LN_2[0]), v));
+    let r =
+        s.mul_add(minus_n, s.splat(LN_2_PARTS[1]), s.mul_add(minus_n, s.splat(LN_2_PARTS[0]), v));
     s.mul(polynomial(s, r, P), s.as_float(s.shift_left(s.as_words(exponent), 23)))
 }
 

@@ -6,9 +6,9 @@ mod common;
 
 use common::{Layer, crowded, methods, uniform};
 use spinpark_counting::{allocations, live_bytes};
-use spinpark_gemm::half::{bf16, f16};
+use spinpark_gemm::half::bf16;
 use spinpark_gemm::{
-    Activation, Attention, Dense, Gemm, Heads, KvCache, Packer, Pairing, RowOp, Weights,
+    Activation, Attention, Dense, Dtype, Gemm, Heads, KvCache, Packer, Pairing, RowOp, Weights,
     release_workspace,
 };
 use spinpark_pool::{Pool, Scratch};
@@ -71,7 +71,7 @@ fn attention(pool: &Pool) {
     let heads = |tokens, heads| Heads::new(&data[..tokens * heads * size], tokens, heads, size);
     for queries in [1, 30] {
         let (mut cache, mut y) =
-            (KvCache::<f16>::new(1, size, size), vec![0.0; queries * group * size]);
+            (KvCache::new(Dtype::F16, 1, size, size), vec![0.0; queries * group * size]);
         cache.reserve(keys + 20).unwrap();
         cache.append(heads(keys, 1), heads(keys, 1)).unwrap();
         release_workspace();

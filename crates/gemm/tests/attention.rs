@@ -34,7 +34,7 @@ struct Case {
 
 impl Case {
     fn random(rng: &mut Rng, most_queries: usize, most_keys: usize) -> Self {
-        let (keys, sizes) = (rng.usize(1..=most_keys), [1, 7, 32, 40, 64]);
+        let (keys, sizes) = (rng.usize(1..=most_keys), [1, 7, 16, 32, 40, 64, 64]);
         let options = Options {
             queries: rng.usize(1..=most_queries.min(keys)),
             keys,
@@ -87,14 +87,20 @@ impl Case {
             let (k, v, mask) = (T::all(&self.k), T::all(&self.v), self.mask.as_deref().map(T::all));
             let k = Heads::new(&k, keys, heads, key_size).strides(heads * key_size, key_size);
             let v = Heads::new(&v, keys, heads, value_size).strides(heads * value_size, value_size);
-            let mut attention = Attention::new(q, k, v).scale(self.options.scale).causal(self.options.causal).isa(isa);
-            attention = self.options.window.map_or(attention, |window| attention.window(window));
-            attention = self.options.cap.map_or(attention, |cap| attention.soft_cap(cap));
-            attention = mask.as_ref().map_or(attention, |mask| attention.mask(&mask[tokens.start * all_keys..], all_keys));
-            attention = self.sinks.as_ref().map_or(attention, |sinks| attention.sinks(sinks));
-            let mut y = vec![f32::NAN; tokens.len() * heads * group * value_size];
-            attention.run(executor, &mut y).unwrap();
-            y
+            let mut cache = KvCache::new(self.options.dtype, heads, key_size, value_size);
+            cache.append(k, v).unwrap();
+            let [from_arrays, from_cache] = [(k, v), (cache.keys(), cache.values())].map(|(k, v)| {
+                let mut attention = Attention::new(q, k, v).scale(self.options.scale).causal(self.options.causal).isa(isa);
+                attention = self.options.window.map_or(attention, |window| attention.window(window));
+                attention = self.options.cap.map_or(attention, |cap| attention.soft_cap(cap));
+                attention = mask.as_ref().map_or(attention, |mask| attention.mask(&mask[tokens.start * all_keys..], all_keys));
+                attention = self.sinks.as_ref().map_or(attention, |sinks| attention.sinks(sinks));
+                let mut y = vec![f32::NAN; tokens.len() * heads * group * value_size];
+                attention.run(executor, &mut y).unwrap();
+                y
+            });
+            assert!(bits(&from_arrays) == bits(&from_cache), "a cache differs from arrays: {:?}", self.options);
+            from_arrays
         })
     }
 
@@ -168,8 +174,8 @@ impl Case {
 #[test]
 fn every_option_agrees_with_f64_and_every_path_with_the_portable_one() {
     let (mut rng, pool) = (Rng::with_seed(1), crowded(3));
-    for round in 0..40 {
-        let case = Case::random(&mut rng, [2, 9, 70][round % 3], 400);
+    for round in 0..90 {
+        let case = Case::random(&mut rng, [2, 9, 70][round % 3], 700);
         let portable = case.run(0..case.options.queries, Isa::Portable, &Serial);
         case.assert_right(&portable);
         for isa in Isa::available().skip(1) {
@@ -246,9 +252,9 @@ fn what_a_hidden_key_holds_changes_nothing() {
 fn a_cache_gives_what_arrays_give_as_it_grows_and_is_cut_back() {
     let (mut rng, heads, size) = (Rng::with_seed(5), 2, 24);
     let (mut cache, mut k, mut v) =
-        (KvCache::<f16>::new(heads, size, size), Vec::new(), Vec::new());
+        (KvCache::new(Dtype::F16, heads, size, size), Vec::new(), Vec::new());
     for _ in 0..30 {
-        let (kept, count) = (cache.len() - rng.usize(..=cache.len() / 3), rng.usize(..50));
+        let (kept, count) = (cache.len() - rng.usize(..=cache.len() / 3), rng.usize(..300));
         let (new_k, new_v, q) = (
             uniform(&mut rng, count * heads * size),
             uniform(&mut rng, count * heads * size),
@@ -286,8 +292,14 @@ fn bad_arguments_are_refused_before_y_is_touched() {
     let heads =
         |tokens, heads, size| Heads::new(&[0.0; 64][..tokens * heads * size], tokens, heads, size);
     let (q, kv) = (heads(2, 2, 2), heads(3, 1, 2));
-    let plain = Attention::new(q, kv, kv);
+    let (plain, mut cache) = (Attention::new(q, kv, kv), KvCache::new(Dtype::F32, 1, 2, 2));
+    cache.append(kv, kv).unwrap();
     for (attention, message) in [
+        (Attention::new(q, cache.values(), kv), "keys is a cache's values, expected an array"),
+        (
+            Attention::new(q, cache.keys().strides(2, 2), kv),
+            "keys is a cache's keys with strides, expected an array",
+        ),
         (
             Attention::new(Heads::new(&[0.0; 7], 2, 2, 2), kv, kv),
             "queries has 7 elements, but its shape needs 8",

@@ -7,9 +7,10 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use common::{ACTIVATIONS, Float, Layer, bits, fit, methods, packers, path, reference, uniform};
 use fastrand::Rng;
+use spinpark_gemm::half::bf16;
 use spinpark_gemm::{
-    Attention, BlockType, Dtype, Format, Gemm, Heads, Isa, KvCache, Packer, Pairing, Precision,
-    RowOp, with_dtype,
+    Attention, BlockType, Dense, Dtype, Format, Gemm, Heads, Isa, KvCache, Packer, Pairing,
+    Precision, RowOp, with_dtype,
 };
 use spinpark_pool::Serial;
 
@@ -71,7 +72,8 @@ fn every_path_gives_the_portable_bits() {
     row_operations(&mut rng).hash(&mut digest);
     let paths: Vec<_> = packers().iter().map(path).collect();
     if std::env::var_os("SPINPARK_ISA").is_none() {
-        assert_eq!(paths.last(), Some(&path(&Packer::new())), "the default is the best path");
+        let best = paths.last().unwrap().trim_end_matches("+bf16");
+        assert!(path(&Packer::new()).starts_with(best), "the default is the best path");
     }
     println!("\npaths: {}\ndigest: {:016x}", paths.join(" "), digest.finish());
 }
@@ -122,7 +124,7 @@ fn epilogues(rng: &mut Rng) -> Vec<u32> {
 fn attention(rng: &mut Rng) -> Vec<u32> {
     let mut results = Vec::new();
     for (queries, keys, key_size, value_size) in
-        [(1, 261, 64, 33), (3, 140, 7, 80), (29, 37, 40, 16)]
+        [(1, 277, 32, 48), (3, 140, 7, 80), (29, 37, 40, 16)]
     {
         let [q, k, v, mut mask, sinks] =
             [queries * 2 * key_size, keys * key_size, keys * value_size, queries * keys, 2]
@@ -130,10 +132,12 @@ fn attention(rng: &mut Rng) -> Vec<u32> {
         mask.iter_mut().step_by(5).for_each(|entry| *entry = f32::NEG_INFINITY);
         for dtype in Dtype::ALL {
             with_dtype!(T = dtype => {
-                let (q, mask, mut cache) = (T::all(&q), T::all(&mask), KvCache::<T>::new(1, key_size, value_size));
+                let (q, mask, mut cache) = (T::all(&q), T::all(&mask), KvCache::new(dtype, 1, key_size, value_size));
                 cache.append(Heads::new(&k, keys, 1, key_size), Heads::new(&v, keys, 1, value_size)).unwrap();
-                let plain = Attention::new(Heads::new(&q, queries, 2, key_size), cache.keys(), cache.values());
-                let full = plain.scale(2.0).causal(true).window(keys - 9).soft_cap(3.0).mask(&mask, keys).sinks(&sinks);
+                let (q, k, v) = (Heads::new(&q, queries, 2, key_size), T::all(&k), T::all(&v));
+                let plain = Attention::new(q, cache.keys(), cache.values());
+                let full = Attention::new(q, Heads::new(&k, keys, 1, key_size), Heads::new(&v, keys, 1, value_size));
+                let full = full.scale(2.0).causal(true).window(keys - 9).soft_cap(3.0).mask(&mask, keys).sinks(&sinks);
                 results.extend(assert_isas_agree(&format!("attention, {queries}x{keys} {dtype:?}"), |isa| {
                     // Rounding would hide the last bits, so only one of the results is narrow.
                     let len = queries * 2 * value_size;
@@ -196,6 +200,37 @@ fn short_panels_are_stored_whole_and_no_further() {
             let mut y = vec![7.0; m * stride];
             Gemm::new(&x, m, &layer.pack(&packer)).y_stride(stride).run(&Serial, &mut y).unwrap();
             assert_eq!(y, expected, "{m}x{n}x{k} on {}", path(&packer));
+        }
+    }
+}
+
+/// The bf16 dot product flushes subnormals, which no result may show.
+#[test]
+fn bf16_is_f32_on_rounded_activations_of_any_size() {
+    let (mut rng, (m, n, k)) = (Rng::with_seed(3), (3, 17, 9));
+    for (x_exponent, weight_exponent) in
+        [(0, 0), (-50, -50), (-55, -55), (-62, -62), (-126, 10), (10, -126), (64, 64)]
+    {
+        // Sums of these cancel down to their last bits.
+        let mut values = |len: usize, exponent: i32| -> Vec<f32> {
+            let value = |_| [1.0, -1.0, 0.0][rng.usize(..3)] * (1.0 + rng.f32() / 40.0);
+            (0..len)
+                .map(value)
+                .map(|value| value * 2f32.powi(exponent) / if exponent < -100 { 2.0 } else { 1.0 })
+                .collect()
+        };
+        let (x, weights) = (values(m * k, x_exponent), bf16::all(&values(n * k, weight_exponent)));
+        for packer in packers() {
+            let weights = packer.pack(&Serial, Dense::new(&weights, n, k)).unwrap();
+            let (mut y, mut expected) = (vec![0.0; m * n], vec![0.0; m * n]);
+            Gemm::new(&x, m, &weights).precision(Precision::Bf16).run(&Serial, &mut y).unwrap();
+            Gemm::new(&bf16::all(&x), m, &weights).run(&Serial, &mut expected).unwrap();
+            assert_eq!(
+                bits::<f32>(&y),
+                bits::<f32>(&expected),
+                "2^{x_exponent} by 2^{weight_exponent} on {}",
+                path(&packer)
+            );
         }
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum, value_parser};
 use itertools::Itertools;
@@ -36,7 +36,7 @@ pub(super) struct Settings {
     /// The type of x, y and the bias [default: that of dense weights, or f32]
     #[arg(long, ignore_case = true, value_parser = one_of(dense_formats()))]
     io_dtype: Option<Format>,
-    /// How activations enter the product; int8 needs quantized weights
+    /// How activations enter the product; int8 needs quantized weights, and bf16 needs bf16 weights
     #[arg(long, default_value = "f32", ignore_case = true)]
     precision: PrecisionName,
     /// Matrices in the stack; each row of x goes to --top-k of them, drawn at random
@@ -158,6 +158,18 @@ pub(super) fn one_of(
 pub(super) enum PrecisionName {
     F32,
     Int8,
+    Bf16,
+}
+
+impl PrecisionName {
+    /// The weights that it needs, if `format` is not among them.
+    pub(super) fn misses(self, format: Format) -> Option<&'static str> {
+        match self {
+            Self::Int8 if format.dtype().is_some() => Some("int8 needs quantized weights"),
+            Self::Bf16 if format != Format::Bf16 => Some("bf16 needs bf16 weights"),
+            _ => None,
+        }
+    }
 }
 
 impl From<PrecisionName> for Precision {
@@ -165,6 +177,7 @@ impl From<PrecisionName> for Precision {
         match name {
             PrecisionName::F32 => Self::F32,
             PrecisionName::Int8 => Self::Int8,
+            PrecisionName::Bf16 => Self::Bf16,
         }
     }
 }
@@ -247,11 +260,9 @@ impl Settings {
 
     pub(super) fn problem(&self, budget: Budget) -> Result<Problem> {
         let (problem, top_k) = (self.without_ids(), self.top_k());
-        ensure!(
-            problem.precision == Precision::F32 || self.format().dtype().is_none(),
-            "precision int8 needs quantized weights, not {}",
-            format_name(self.format())
-        );
+        if let Some(need) = self.precision.misses(self.format()) {
+            bail!("precision {need}, not {}", format_name(self.format()));
+        }
         if let Format::Blocks(block_type) = self.dtype {
             let (k, len) = (self.shape.k, block_type.block_len());
             ensure!(

@@ -34,7 +34,11 @@ pub(super) fn spec(problem: &Problem, top_k: usize, method: &Method) -> String {
             *x_dtype != matrix.format.dtype().unwrap_or_default(),
             format_name(Format::dense(*x_dtype)),
         ),
-        ("precision", problem.precision == Precision::Int8, "int8".into()),
+        (
+            "precision",
+            problem.precision != Precision::F32,
+            format!("{:?}", problem.precision).to_lowercase(),
+        ),
         ("experts", matrix.experts > 1, matrix.experts.to_string()),
         ("top-k", matrix.experts > 1, top_k.to_string()),
         ("epilogue", !steps.is_empty(), steps),

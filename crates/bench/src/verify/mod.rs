@@ -135,19 +135,24 @@ mod tests {
         let dense = [Format::F32, Format::F16, Format::Bf16].map(|format| (format, Precision::F32));
         let coded = [affine(2, 64), affine(4, 32), affine(8, 128), Format::Ternary]
             .map(|format| [(format, Precision::F32), (format, Precision::Int8)]);
-        dense.into_iter().chain(coded.concat()).enumerate().map(move |(i, (format, precision))| {
-            let dtype = [Dtype::F32, Dtype::F16, Dtype::Bf16][i % 3];
-            let matrix = Matrix::new(format, n, k).experts(3).transposed();
-            let ids = (0..2 * m as u32).map(|row| row * row % 3).collect();
-            let epilogue = Epilogue {
-                bias: (i % 2 == 0).then_some(dtype),
-                activation: [Identity, Relu, Gelu, GeluTanh, Silu][i % 5],
-                accumulate: i % 4 == 1,
-            };
-            Problem {
-                epilogue,
-                ..Problem::new(matrix, m).dtype(dtype).precision(precision).gather(ids)
-            }
-        })
+        dense
+            .into_iter()
+            .chain(coded.concat())
+            .chain([(Format::Bf16, Precision::Bf16)])
+            .enumerate()
+            .map(move |(i, (format, precision))| {
+                let dtype = [Dtype::F32, Dtype::F16, Dtype::Bf16][i % 3];
+                let matrix = Matrix::new(format, n, k).experts(3).transposed();
+                let ids = (0..2 * m as u32).map(|row| row * row % 3).collect();
+                let epilogue = Epilogue {
+                    bias: (i % 2 == 0).then_some(dtype),
+                    activation: [Identity, Relu, Gelu, GeluTanh, Silu][i % 5],
+                    accumulate: i % 4 == 1,
+                };
+                Problem {
+                    epilogue,
+                    ..Problem::new(matrix, m).dtype(dtype).precision(precision).gather(ids)
+                }
+            })
     }
 }

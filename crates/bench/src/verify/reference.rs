@@ -139,6 +139,7 @@ pub(super) fn round_row(x: &[f32], format: Format, precision: Precision) -> Cow<
             (group.min(64), 127.0 * f32::MIN_POSITIVE)
         }
         (Precision::Int8, Format::Ternary) => (x.len().max(1), 1e-5),
+        (Precision::Bf16, _) => return x.iter().map(|&x| round(Dtype::Bf16, x)).collect(),
         // For ggml's types, `x` is made so that rounding changes nothing.
         _ => return x.into(),
     };

@@ -1,18 +1,16 @@
-//! Some queries against one block of keys: two products on the float tiles, and a softmax between.
+//! Some queries against one block of keys: two products, and a softmax between.
 
 use std::ops::Range;
 
 use super::Attention;
+use super::in_place::InPlace;
 use super::softmax::{HEAD_LINES, Shaping};
-use crate::element::{Dtype, Floats};
 use crate::isa::{Cpu, Simd, vectorised};
-use crate::layout::{Block, XRows, dense_to_floats, pack_columns, pack_rows};
-use crate::line::{LANES, Line, SPAN, Strided, cast, cast_mut};
+use crate::line::{LANES, Line, Strided, cast, cast_mut};
 use crate::ranges::ranges;
-use crate::tile::{Fetch, Strip, Sums};
 
 /// Keys are summarised in blocks of this many, at fixed positions. It is part of the result.
-pub(super) const BLOCK: usize = 128;
+pub(super) const BLOCK: usize = 256;
 
 /// The most rows in a task, which share the packing of each block. A *row* is a query's head.
 pub(super) const TASK_ROWS: usize = 192;
@@ -33,27 +31,14 @@ pub(super) struct Rows<'a> {
     pub(super) queries: Strided<'a, u32>,
 }
 
-/// Packed keys or values.
-struct Packed<'a> {
-    dtype: Dtype,
-    panels: Strided<'a, Line>,
-}
-
 impl Attention<'_> {
     pub(super) fn summary_lines(&self) -> usize {
         HEAD_LINES + self.values.size.div_ceil(LANES)
     }
 
-    /// The lines of a panel of keys and of all panels, and the same for values.
-    fn packed_lines(&self) -> [(usize, usize); 2] {
-        let (keys, values) = (self.keys.size.next_multiple_of(2) | 1, BLOCK | 1);
-        [(keys, keys * BLOCK / LANES), (values, values * self.values.size.div_ceil(LANES))]
-    }
-
-    /// What `summarise` needs: the keys and values, a copy to widen from, and a chunk's rows.
+    /// What `summarise` needs: a chunk's rows, and the packed block.
     pub(super) fn block_lines(&self) -> usize {
-        let [(_, keys), (_, values)] = self.packed_lines();
-        keys + values + keys.max(values) + CHUNK_ROWS * (SCORE_LINES + self.summary_lines())
+        CHUNK_ROWS * (SCORE_LINES + self.summary_lines()) + self.packed_lines()
     }
 }
 
@@ -67,98 +52,48 @@ impl Rows<'_> {
         take: &mut dyn FnMut(usize, &[Line]),
     ) {
         let (attention, group) = (self.attention, self.attention.group());
-        let mut seen = [(0, 0); TASK_ROWS];
-        for (index, row) in self.rows.clone().enumerate() {
-            seen[index] = match index > 0 && row % group > 0 {
-                true => seen[index - 1],
-                false => {
-                    let Range { start, end } = attention.seen(row / group, &keys);
-                    (start, end)
-                }
-            };
+        let (first, mut seen) = (self.rows.start, [(0, 0); TASK_ROWS]);
+        for token in first / group..self.rows.end.div_ceil(group) {
+            let Range { start, end } = attention.seen(token, &keys);
+            let rows =
+                first.max(token * group) - first..self.rows.end.min((token + 1) * group) - first;
+            seen[rows].fill((start, end));
         }
         let Some(keys) = union(&seen[..self.rows.len()]) else { return };
 
-        let [(key_stride, key_lines), (value_stride, value_lines)] = attention.packed_lines();
-        let (key_panels, spare) = spare.split_at_mut(key_lines);
-        let (value_panels, spare) = spare.split_at_mut(value_lines);
-        let (halves, spare) = spare.split_at_mut(key_lines.max(value_lines));
-        let (scores, summaries) = spare.split_at_mut(CHUNK_ROWS * SCORE_LINES);
-        let (key_size, value_size) = (attention.keys.size, attention.values.size);
-        let (all_keys, all_values) = (
-            attention.keys.starting_at(keys.start, self.head),
-            attention.values.starting_at(keys.start, self.head),
-        );
-        let packed_keys = self.pack(
-            all_keys,
-            (keys.len(), key_size),
-            (key_panels, key_stride),
-            halves,
-            &|columns, out| {
-                let stride = attention.keys.token_stride();
-                pack_rows(
-                    self.cpu,
-                    all_keys.skip(columns.start * stride),
-                    stride,
-                    (columns.len(), key_size),
-                    out,
-                );
-            },
-        );
-        let packed_values = self.pack(
-            all_values,
-            (value_size, keys.len()),
-            (value_panels, value_stride),
-            halves,
-            &|columns, out| {
-                let stride = attention.values.token_stride();
-                pack_columns(
-                    self.cpu,
-                    all_values.skip(columns.start),
-                    stride,
-                    (columns.len(), keys.len()),
-                    out,
-                );
-            },
-        );
-
-        let lines = attention.summary_lines();
+        let (&Self { cpu, head, .. }, lines) = (self, attention.summary_lines());
+        let (scores, spare) = spare.split_at_mut(CHUNK_ROWS * SCORE_LINES);
+        let (summaries, spare) = spare.split_at_mut(CHUNK_ROWS * lines);
+        let in_place = InPlace { cpu, keys: &attention.keys, values: &attention.values, head };
+        let packed = (!in_place.suits(self.rows.len(), &keys))
+            .then(|| attention.pack(cpu, (head, self.rows.len()), keys, spare));
         for chunk in ranges(0..self.rows.len(), CHUNK_ROWS) {
             let Some(own) = union(&seen[chunk.clone()]) else { continue };
-            let (skipped, panels) = (own.start - keys.start, own.len().div_ceil(LANES));
-            let weights =
-                Packed { panels: packed_keys.panels.skip(skipped / LANES, 0), ..packed_keys };
-            self.multiply(
-                self.queries.skip(chunk.start, 0),
-                chunk.len(),
-                weights,
-                (panels, key_size),
-                (scores, SCORE_LINES),
-            );
+            let (queries, panels) = (self.queries.skip(chunk.start, 0), own.len().div_ceil(LANES));
+            match &packed {
+                Some(packed) => {
+                    packed.scores(queries, chunk.len(), own.clone(), (scores, SCORE_LINES))
+                }
+                None => in_place.scores(queries, chunk.len(), own.clone(), (scores, SCORE_LINES)),
+            }
 
             vectorised!(s = self.cpu => for (index, row) in chunk.clone().enumerate() {
-                let (token, (start, end)) = ((self.rows.start + row) / group, seen[row]);
+                let (start, end) = seen[row];
                 let shaping = Shaping {
                     seen: if start < end { start - own.start..end - own.start } else { 0..0 },
-                    mask: attention.mask.map(|(mask, stride)| mask.skip(token * stride + own.start)),
+                    mask: attention.mask.map(|(mask, stride)| mask.skip((first + row) / group * stride + own.start)),
                     soft_cap: attention.soft_cap,
                 };
                 let scores = &mut scores[index * SCORE_LINES..][..panels];
                 shaping.weigh(s, scores, &mut summaries[index * lines..]);
             });
 
-            let x = Strided { data: cast(scores), stride: SCORE_LINES * LANES };
-            let weights = Packed {
-                panels: packed_values.panels.skip(0, skipped * packed_values.dtype.bytes() / 4),
-                ..packed_values
-            };
-            self.multiply(
-                x,
-                chunk.len(),
-                weights,
-                (lines - HEAD_LINES, own.len()),
-                (&mut summaries[HEAD_LINES..], lines),
-            );
+            let weights = Strided { data: cast(scores), stride: SCORE_LINES * LANES };
+            let out = (&mut summaries[HEAD_LINES..], lines);
+            match &packed {
+                Some(packed) => packed.values(weights, chunk.len(), own.clone(), out),
+                None => in_place.values(weights, chunk.len(), own.clone(), out),
+            }
             let summaries = &mut summaries[..chunk.len() * lines];
             if !vectorised!(s = self.cpu => are_finite(s, summaries)) {
                 for (index, summary) in summaries.chunks_mut(lines).enumerate() {
@@ -173,73 +108,14 @@ impl Rows<'_> {
         }
     }
 
-    /// Packs `columns` by `depth` with `fill`, which takes a panel's columns, and widens them
-    /// if that pays for so many rows.
-    fn pack<'a>(
-        &self,
-        data: Floats<'_>,
-        (columns, depth): (usize, usize),
-        (out, stride): (&'a mut [Line], usize),
-        halves: &mut [Line],
-        fill: &dyn Fn(Range<usize>, &mut [Line]),
-    ) -> Packed<'a> {
-        let dtype = data.dtype();
-        let widens = dtype != Dtype::F32 && self.rows.len() > self.cpu.tuning().max_widening_rows;
-        let first = if widens { &mut *halves } else { &mut *out };
-        ranges(0..columns, LANES)
-            .zip(first.chunks_mut(stride))
-            .for_each(|(columns, panel)| fill(columns, panel));
-        if widens {
-            let block = Block {
-                weights: Strided { data: halves, stride },
-                panels: columns.div_ceil(LANES),
-            };
-            dense_to_floats(self.cpu, dtype, block, 0..depth, out, stride);
-        }
-        Packed {
-            dtype: if widens { Dtype::F32 } else { dtype },
-            panels: Strided { data: out, stride },
-        }
-    }
-
-    fn multiply(
-        &self,
-        x: Strided<'_, u32>,
-        rows: usize,
-        weights: Packed<'_>,
-        (panels, depth): (usize, usize),
-        (out, stride): (&mut [Line], usize),
-    ) {
-        let tiles =
-            self.cpu.float_tiles(weights.dtype).suiting(rows, panels, weights.dtype != Dtype::F32);
-        let out = Sums::in_matrix(out, rows, panels, stride);
-        for ks in ranges(0..depth, SPAN) {
-            let weights = weights.panels.skip(0, ks.start * weights.dtype.bytes() / 4);
-            Strip {
-                x: XRows { words: x.skip(0, ks.start), runs: None },
-                quantizing: None,
-                rows,
-                weights,
-                coded: None,
-                panels,
-                depth: ks.len(),
-                stream: None,
-                earlier: (ks.start > 0).then_some(&out),
-                out: &out,
-                fetch: Fetch { start: weights.data.as_ptr(), panel_stride: 0, lines: 0 },
-            }
-            .multiply(&tiles);
-        }
-    }
-
     /// Tiles multiply a hidden value by 0, which makes a NaN of one that is not finite.
     #[cold]
     fn sum_without_hidden(&self, keys: &Range<usize>, weights: &[f32], sums: &mut [f32]) {
         sums.fill(0.0);
         for (key, &weight) in keys.clone().zip(weights).filter(|(_, weight)| **weight != 0.0) {
-            let value = self.attention.values.vector(key, self.head);
-            for (index, sum) in sums[..value.len()].iter_mut().enumerate() {
-                *sum = weight.mul_add(value.get(index), *sum);
+            let values = &self.attention.values;
+            for (index, sum) in sums[..values.size].iter_mut().enumerate() {
+                *sum = weight.mul_add(values.get(key, self.head, index), *sum);
             }
         }
     }

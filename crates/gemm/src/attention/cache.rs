@@ -1,22 +1,25 @@
-//! Keys and values that grow as a model generates.
+//! Keys and values that grow as a model generates, kept as the panels that tiles read.
+
+use std::fmt;
 
 use super::Heads;
-use crate::element::{Element, Float, FloatsMut, typed};
+use super::block::BLOCK;
+use super::heads::Role;
+use crate::element::Dtype;
 use crate::error::Error;
-use crate::isa::{Cpu, Extensions, Isa};
-use crate::layout::widen_row;
-use crate::line::{LANES, Line};
+use crate::isa::{Cpu, Extensions, Isa, Simd, vectorised};
+use crate::layout::DenseLayout;
+use crate::line::{LANES, Line, cast_mut};
 use crate::lines::lengthen;
 use crate::ranges::ranges;
 use crate::shape::product;
 
-/// One layer's keys and values, kept as `T`. Each head's lie together, as attention reads them.
+/// One layer's keys and values, in the layout that attention reads fastest.
 ///
 /// ```
-/// use spinpark_gemm::half::f16;
-/// use spinpark_gemm::{Attention, Heads, KvCache};
+/// use spinpark_gemm::{Attention, Dtype, Heads, KvCache};
 ///
-/// let mut cache = KvCache::<f16>::new(1, 2, 2);
+/// let mut cache = KvCache::new(Dtype::F16, 1, 2, 2);
 /// cache.append(Heads::new(&[0.0; 4], 2, 1, 2), Heads::new(&[1.0, 2.0, 3.0, 6.0], 2, 1, 2))?;
 ///
 /// let (query, mut y) = (Heads::new(&[1.0, 1.0], 1, 1, 2), [0.0; 2]);
@@ -24,24 +27,35 @@ use crate::shape::product;
 /// assert_eq!(y, [2.0, 4.0]);
 /// # Ok::<(), spinpark_gemm::Error>(())
 /// ```
-#[derive(Clone, Debug)]
-pub struct KvCache<T> {
+#[derive(Clone)]
+pub struct KvCache {
+    dtype: Dtype,
     heads: usize,
     len: usize,
-    capacity: usize,
-    /// The size of a key, with all keys; and the same for the values.
-    parts: [(usize, Vec<T>); 2],
+    /// The room for each head.
+    blocks: usize,
+    parts: [Part; 2],
 }
 
-impl<T: Element> KvCache<T> {
+/// All keys, or all values.
+#[derive(Clone)]
+struct Part {
+    role: Role,
+    size: usize,
+    lines: Vec<Line>,
+}
+
+impl KvCache {
     /// An empty cache, for so many heads with keys and values of these sizes.
-    pub fn new(heads: usize, key_size: usize, value_size: usize) -> Self {
-        Self {
-            heads,
-            len: 0,
-            capacity: 0,
-            parts: [(key_size, Vec::new()), (value_size, Vec::new())],
-        }
+    pub fn new(dtype: Dtype, heads: usize, key_size: usize, value_size: usize) -> Self {
+        let parts = [(Role::Keys, key_size), (Role::Values, value_size)];
+        let parts = parts.map(|(role, size)| Part { role, size, lines: Vec::new() });
+        Self { dtype, heads, len: 0, blocks: 0, parts }
+    }
+
+    /// The type that keys and values are rounded to.
+    pub fn dtype(&self) -> Dtype {
+        self.dtype
     }
 
     /// The number of tokens.
@@ -61,36 +75,40 @@ impl<T: Element> KvCache<T> {
 
     /// Makes room for `tokens` in all, so that appending up to there allocates nothing.
     pub fn reserve(&mut self, tokens: usize) -> Result<(), Error> {
-        if tokens <= self.capacity {
+        let blocks = tokens.div_ceil(BLOCK);
+        if blocks <= self.blocks {
             return Ok(());
         }
         let mut grown = [Vec::new(), Vec::new()];
-        for ((size, _), grown) in self.parts.iter().zip(&mut grown) {
-            lengthen(
-                grown,
-                product("the cache", tokens, product("the cache", self.heads, *size)?)?,
-            )?;
+        for (part, grown) in self.parts.iter().zip(&mut grown) {
+            let factors = [self.heads, blocks, part.size.div_ceil(LANES)];
+            let lines = factors
+                .into_iter()
+                .try_fold(block_lines(self.dtype, LANES), |a, b| product("the cache", a, b));
+            lengthen(grown, lines?)?;
         }
-        for ((size, old), mut new) in self.parts.iter_mut().zip(grown) {
-            for head in 0..self.heads {
-                let used = self.len * *size;
-                new[head * tokens * *size..][..used]
-                    .copy_from_slice(&old[head * self.capacity * *size..][..used]);
+        for (part, mut grown) in self.parts.iter_mut().zip(grown) {
+            if !part.lines.is_empty() {
+                let block = block_lines(self.dtype, part.size);
+                for (old, new) in
+                    part.lines.chunks(self.blocks * block).zip(grown.chunks_mut(blocks * block))
+                {
+                    new[..old.len()].copy_from_slice(old);
+                }
             }
-            *old = new;
+            part.lines = grown;
         }
-        self.capacity = tokens;
+        self.blocks = blocks;
         Ok(())
     }
 
-    /// Adds tokens at the end, rounded to `T`. An error changes nothing.
+    /// Adds tokens at the end. An error changes nothing.
     pub fn append(&mut self, keys: Heads<'_>, values: Heads<'_>) -> Result<(), Error> {
-        for ((name, new), (size, _)) in
-            [("keys", keys), ("values", values)].into_iter().zip(&self.parts)
-        {
-            new.check(name)?;
+        for (new, part) in [keys, values].iter().zip(&self.parts) {
+            let name = part.role.name();
+            new.check(name, None)?;
             let (actual, expected) =
-                ([new.tokens, new.heads, new.size], [keys.tokens, self.heads, *size]);
+                ([new.tokens, new.heads, new.size], [keys.tokens, self.heads, part.size]);
             if actual != expected {
                 return Err(Error::invalid(
                     format_args!("the shape of {name}"),
@@ -101,41 +119,94 @@ impl<T: Element> KvCache<T> {
         }
         let cpu = Isa::chosen(None, Extensions::None)?.1;
         let len = self.len.checked_add(keys.tokens).ok_or(Error::Overflow { name: "the cache" })?;
-        if len > self.capacity {
-            self.reserve(len.max(self.capacity.saturating_mul(2)))?;
+        if len.div_ceil(BLOCK) > self.blocks {
+            self.reserve(len.max(self.blocks.saturating_mul(2 * BLOCK)))?;
         }
-        for (new, (size, all)) in [keys, values].into_iter().zip(&mut self.parts) {
-            copy(cpu, new, T::erase_mut(all), self.len * *size, self.capacity * *size);
+        for (new, part) in [keys, values].iter().zip(&mut self.parts) {
+            if !part.lines.is_empty() {
+                crate::with_dtype!(T = self.dtype => part.write::<T>(cpu, new, self.len));
+            }
         }
         self.len = len;
         Ok(())
     }
 
-    /// All keys, for [`Attention::new`](crate::Attention::new).
+    /// All keys, to be those of an [`Attention`](crate::Attention).
     pub fn keys(&self) -> Heads<'_> {
-        self.part(0)
+        self.view(&self.parts[0])
     }
 
-    /// All values.
+    /// All values, likewise.
     pub fn values(&self) -> Heads<'_> {
-        self.part(1)
+        self.view(&self.parts[1])
     }
 
-    fn part(&self, index: usize) -> Heads<'_> {
-        let (size, all) = &self.parts[index];
-        Heads::new(all, self.len, self.heads, *size).strides(*size, self.capacity * size)
+    fn view<'a>(&self, part: &'a Part) -> Heads<'a> {
+        Heads::cached(part.role, self.dtype, &part.lines, [self.len, self.heads, part.size])
     }
 }
 
-fn copy(cpu: Cpu, new: Heads<'_>, mut all: FloatsMut<'_>, start: usize, head_stride: usize) {
-    let mut lines = [Line::default(); 8];
-    for token in 0..if new.size > 0 { new.tokens } else { 0 } {
-        for head in 0..new.heads {
-            let start = start + head * head_stride + token * new.size;
-            for part in ranges(0..new.size, lines.len() * LANES) {
-                widen_row(cpu, new.vector(token, head).slice(part.clone()), &mut lines);
-                typed!(FloatsMut(all) = &mut all => Float::narrow_row(cpu, &lines, &mut all[start..][part]));
+impl Part {
+    fn write<T: DenseLayout>(&mut self, cpu: Cpu, new: &Heads<'_>, first: usize) {
+        let (role, size, head_lines) = (self.role, self.size, self.lines.len() / new.heads);
+        vectorised!(s = cpu => for (head, lines) in self.lines.chunks_mut(head_lines).enumerate() {
+            let squares = cast_mut::<_, T>(lines).as_chunks_mut().0;
+            for token in 0..new.tokens {
+                let vector = new.vector(token, head);
+                for part in ranges(0..size, LANES) {
+                    let square = &mut squares[role.square(size, first + token, part.start)];
+                    role.place(square, first + token, T::store(s, vector.load(s, part.start, part.len())));
+                }
             }
+        });
+    }
+}
+
+/// The lines of one head's keys or values in a block.
+pub(super) fn block_lines(dtype: Dtype, size: usize) -> usize {
+    size.div_ceil(LANES) * (BLOCK * dtype.bytes() / 4)
+}
+
+/// Panels are made of *squares*: 16 tokens by 16 elements. A key is a column of its panel, and a
+/// value is one k of several.
+impl Role {
+    /// Which of a head's squares has a token's `index`-th element.
+    #[inline(always)]
+    pub(super) fn square(self, size: usize, token: usize, index: usize) -> usize {
+        let (across, column) = (size.div_ceil(LANES), index / LANES);
+        match self {
+            Self::Keys => token / LANES * across + column,
+            Self::Values => ((token / BLOCK * across + column) * BLOCK + token % BLOCK) / LANES,
         }
+    }
+
+    /// Where that square has it.
+    #[inline(always)]
+    pub(super) fn position<T: DenseLayout>(self, token: usize, index: usize) -> usize {
+        match self {
+            Self::Keys => T::position(index % LANES, token % LANES),
+            Self::Values => T::position(token % LANES, index % LANES),
+        }
+    }
+
+    #[inline(always)]
+    fn place<T: DenseLayout>(
+        self,
+        square: &mut [T; LANES * LANES],
+        token: usize,
+        elements: [T; LANES],
+    ) {
+        for (index, element) in elements.into_iter().enumerate() {
+            square[self.position::<T>(token, index)] = element;
+        }
+    }
+}
+
+impl fmt::Debug for KvCache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KvCache")
+            .field("keys", &self.keys())
+            .field("values", &self.values())
+            .finish()
     }
 }

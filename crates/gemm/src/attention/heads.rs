@@ -1,7 +1,10 @@
-//! Queries, keys or values: a vector for each token and head, in the caller's array.
+//! Queries, keys or values: a vector for each token and head, in the caller's array or in a cache.
 
-use crate::element::{Element, Floats};
+use std::fmt;
+
+use crate::element::{Dtype, Element, Float, Floats};
 use crate::error::Error;
+use crate::line::{LANES, Line, cast};
 use crate::shape::product;
 
 /// A `[tokens, heads, size]` array of any [`Element`].
@@ -13,7 +16,7 @@ use crate::shape::product;
 /// let keys = vec![0.0; 2 * 100 * 64];
 /// let keys = Heads::new(&keys, 5, 2, 64).strides(64, 100 * 64);
 /// ```
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 #[must_use]
 pub struct Heads<'a> {
     pub(super) data: Floats<'a>,
@@ -21,12 +24,29 @@ pub struct Heads<'a> {
     pub(super) heads: usize,
     pub(super) size: usize,
     strides: Option<(usize, usize)>,
+    /// If `data` is a cache's: what it is there, and the same memory as lines.
+    cached: Option<(Role, &'a [Line])>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Keys,
+    Values,
+}
+
+impl Role {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Keys => "keys",
+            Self::Values => "values",
+        }
+    }
 }
 
 impl<'a> Heads<'a> {
     /// With no gaps, and each token's heads together.
     pub fn new<T: Element>(data: &'a [T], tokens: usize, heads: usize, size: usize) -> Self {
-        Self { data: T::erase(data), tokens, heads, size, strides: None }
+        Self { data: T::erase(data), tokens, heads, size, strides: None, cached: None }
     }
 
     /// Tokens and heads start so many elements apart, and the slice may go on past the last.
@@ -34,7 +54,30 @@ impl<'a> Heads<'a> {
         Self { strides: Some((token, head)), ..self }
     }
 
-    pub(super) fn check(&self, name: &'static str) -> Result<(), Error> {
+    pub(super) fn cached(
+        role: Role,
+        dtype: Dtype,
+        lines: &'a [Line],
+        [tokens, heads, size]: [usize; 3],
+    ) -> Self {
+        let data = crate::with_dtype!(T = dtype => T::erased(cast(lines)));
+        Self { data, tokens, heads, size, strides: None, cached: Some((role, lines)) }
+    }
+
+    /// A cache's vectors can have only their own `role`.
+    pub(super) fn check(&self, name: &'static str, role: Option<Role>) -> Result<(), Error> {
+        match self.cached {
+            Some((own, _)) if Some(own) == role && self.strides.is_none() => return Ok(()),
+            Some((own, _)) => {
+                let strides = if self.strides.is_some() { " with strides" } else { "" };
+                return Err(Error::invalid(
+                    name,
+                    format_args!("a cache's {}{strides}", own.name()),
+                    "an array",
+                ));
+            }
+            None => {}
+        }
         let Self { tokens, heads, size, .. } = *self;
         let expected = match self.strides {
             _ if tokens == 0 || heads == 0 || size == 0 => 0,
@@ -53,6 +96,20 @@ impl<'a> Heads<'a> {
         }
     }
 
+    /// A head's panels, if these are a cache's. The methods after `get` are for arrays alone.
+    pub(super) fn panels(&self, head: usize) -> Option<&'a [Line]> {
+        self.cached.map(|(_, lines)| &lines[head * (lines.len() / self.heads)..])
+    }
+
+    pub(super) fn get(&self, token: usize, head: usize, index: usize) -> f32 {
+        let Some((role, _)) = self.cached else { return self.vector(token, head).get(index) };
+        let square = head * (self.data.len() / self.heads)
+            + role.square(self.size, token, index) * LANES * LANES;
+        self.data.get(
+            square + crate::with_dtype!(T = self.data.dtype() => role.position::<T>(token, index)),
+        )
+    }
+
     #[inline(always)]
     pub(super) fn token_stride(&self) -> usize {
         self.strides.map_or(self.heads * self.size, |(token, _)| token)
@@ -69,5 +126,12 @@ impl<'a> Heads<'a> {
     #[inline(always)]
     pub(super) fn vector(&self, token: usize, head: usize) -> Floats<'a> {
         self.starting_at(token, head).slice(0..self.size)
+    }
+}
+
+impl fmt::Debug for Heads<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { data, tokens, heads, size, .. } = self;
+        write!(f, "[{tokens}, {heads}, {size}] of {}", data.dtype())
     }
 }

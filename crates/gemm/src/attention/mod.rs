@@ -1,8 +1,11 @@
 //! Attention's options, and checking them.
 
+mod ahead;
 mod block;
 mod cache;
 mod heads;
+mod in_place;
+mod packed;
 mod softmax;
 mod tasks;
 
@@ -10,6 +13,7 @@ use std::ops::Range;
 
 pub use cache::KvCache;
 pub use heads::Heads;
+use heads::Role;
 use spinpark_pool::Executor;
 
 use crate::driver::Output;
@@ -116,7 +120,9 @@ impl<'a> Attention<'a> {
         y: FloatsMut<'_>,
     ) -> Result<(), Error> {
         let Self { queries, keys, values, .. } = self;
-        queries.check("queries").and(keys.check("keys")).and(values.check("values"))?;
+        queries.check("queries", None)?;
+        keys.check("keys", Some(Role::Keys))?;
+        values.check("values", Some(Role::Values))?;
         let expect = |name: &str, actual: usize, expected: usize| match actual == expected {
             true => Ok(()),
             false => Err(Error::invalid(name, actual, format_args!("{expected}, as for the keys"))),
@@ -167,12 +173,20 @@ impl<'a> Attention<'a> {
         self.queries.heads / self.keys.heads
     }
 
-    /// The first to the last of `keys` that a query sees.
-    fn seen(&self, token: usize, keys: &Range<usize>) -> Range<usize> {
+    /// The keys that a query sees, but for the mask.
+    #[inline(always)]
+    fn in_reach(&self, token: usize) -> Range<usize> {
         let position = (self.keys.tokens + token).saturating_sub(self.queries.tokens);
         let after = if self.causal { self.window.min(1) } else { self.window };
-        let start = keys.start.max((position + 1).saturating_sub(self.window));
-        let seen = start..keys.end.min(position.saturating_add(after)).max(start);
+        (position + 1).saturating_sub(self.window)..position.saturating_add(after)
+    }
+
+    /// The first to the last of `keys` that a query sees.
+    #[inline(always)]
+    fn seen(&self, token: usize, keys: &Range<usize>) -> Range<usize> {
+        let (reach, Range { start, end }) = (self.in_reach(token), keys.clone());
+        let start = start.max(reach.start);
+        let seen = start..end.min(reach.end).max(start);
         let Some((mask, stride)) = self.mask.filter(|_| !seen.is_empty()) else { return seen };
         let mask = mask.skip(token * stride).slice(seen);
         let shown = typed!(Floats(mask) = mask => shown(mask));
@@ -181,10 +195,14 @@ impl<'a> Attention<'a> {
 }
 
 /// From the first entry that is not −∞ to the last. Comparing bits is quicker than widening halves.
-#[inline(always)]
+#[inline(never)]
 fn shown<T: Float>(mask: &[T]) -> Range<usize> {
     let hidden = [T::narrow(f32::NEG_INFINITY)];
     let shows = |entry: &T| cast::<T, u8>(&[*entry]) != cast::<T, u8>(&hidden);
+    // Most masks hide whole blocks, and a loop with no exit takes many entries at a time.
+    if !mask.iter().fold(false, |any, entry| any | shows(entry)) {
+        return 0..0;
+    }
     let ends = mask.iter().position(shows).zip(mask.iter().rposition(shows));
     ends.map_or(0..0, |(first, last)| first..last + 1)
 }

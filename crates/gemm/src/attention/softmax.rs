@@ -6,10 +6,12 @@
 
 use std::ops::Range;
 
-use crate::element::Floats;
+use crate::element::{Float, Floats, typed};
 use crate::isa::Simd;
-use crate::line::{LANES, Line};
-use crate::math::{falling_exp, largest, load, tanh, total};
+use crate::line::{LANES, Line, cast_mut};
+use crate::math::{falling_exp, load, tanh};
+use crate::row::Row;
+use crate::unroll::inlined;
 
 /// The lines of a summary before its values.
 pub(super) const HEAD_LINES: usize = 2;
@@ -17,9 +19,8 @@ pub(super) const HEAD_LINES: usize = 2;
 /// The largest score of no keys. It is finite, so that subtracting it makes no NaN.
 const LEAST: f32 = f32::MIN;
 
-/// Makes `summary` that of no key, or of a sink.
+/// Makes a zeroed `summary` that of no key, or of a sink.
 pub(super) fn start(summary: &mut [Line], sink: Option<f32>) {
-    summary.fill(Line::default());
     let sink = sink.filter(|&sink| sink != f32::NEG_INFINITY);
     summary[0] = Line([sink.unwrap_or(LEAST).to_bits(); LANES]);
     summary[1].0[0] = f32::from(sink.is_some()).to_bits();
@@ -36,36 +37,39 @@ impl Shaping<'_> {
     /// Turns scores into weights, and writes the head of their summary.
     #[inline(always)]
     pub(super) fn weigh<S: Simd>(&self, s: S, scores: &mut [Line], summary: &mut [Line]) {
-        const LANE_NUMBERS: [f32; LANES] =
-            [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
-        let (Range { start, end }, hidden, mut most) =
-            (self.seen.clone(), s.splat(f32::NEG_INFINITY), s.splat(LEAST));
-        for (line, first) in scores.iter_mut().zip((0..).step_by(LANES)) {
-            let mut score = load(s, line);
-            if let Some(cap) = self.soft_cap {
-                score = s.mul(s.splat(cap), tanh(s, s.div(score, s.splat(cap))));
+        let Range { start, end } = self.seen;
+        if let Some(cap) = self.soft_cap {
+            for line in &mut *scores {
+                *line = s.to_line(s.mul(s.splat(cap), tanh(s, s.div(load(s, line), s.splat(cap)))));
             }
-            if let Some(mask) = self.mask.filter(|_| first < end) {
-                let mask = mask.load(s, first, LANES.min(end - first));
-                score = s.if_less(mask, s.splat(LEAST), hidden, s.add(score, mask));
-            }
-            if first < start || end < first + LANES {
-                let key = s.add(s.floats(&LANE_NUMBERS), s.splat(first as f32));
-                score = s.if_less(
-                    key,
-                    s.splat(start as f32),
-                    hidden,
-                    s.if_less(key, s.splat(end as f32), score, hidden),
-                );
-            }
-            (*line, most) = (s.to_line(score), s.if_less(most, score, score, most));
         }
-        let (most, mut sum) = (s.splat(largest(s, most)), s.splat(0.0));
-        for line in scores {
-            let weight = falling_exp(s, s.sub(load(s, line), most));
-            (*line, sum) = (s.to_line(weight), s.add(sum, weight));
+        if let Some(mask) = self.mask {
+            typed!(Floats(mask) = mask => add_mask(s, scores, &mask[..end]));
         }
-        (summary[0], summary[1]) = (s.to_line(most), s.to_line(sum));
+        if end - start < scores.len() * LANES {
+            cast_mut(scores)[..start].fill(f32::NEG_INFINITY);
+            cast_mut(scores)[end..].fill(f32::NEG_INFINITY);
+        }
+        let (most, sum) = Row::in_lines(scores).weigh(s);
+        (summary[0], summary[1]) = (s.to_line(s.splat(most)), s.to_line(sum));
+    }
+}
+
+/// −∞ hides even a score that is not finite.
+#[inline(always)]
+fn add_mask<S: Simd, T: Float>(s: S, scores: &mut [Line], mask: &[T]) {
+    let add = inlined(
+        #[inline(always)]
+        |line: &mut Line, mask| {
+            *line = s.to_line(s.if_less(mask, s.splat(LEAST), mask, s.add(load(s, line), mask)));
+        },
+    );
+    let (whole, rest) = mask.as_chunks();
+    for (line, mask) in scores.iter_mut().zip(whole) {
+        add(line, T::load(s, mask));
+    }
+    if !rest.is_empty() {
+        add(&mut scores[whole.len()], T::load_padded(s, rest));
     }
 }
 
@@ -88,12 +92,21 @@ pub(super) fn merge<S: Simd>(s: S, summary: &mut [Line], block: &[Line]) {
     }
 }
 
-/// Turns the summary's values into the query's result.
+/// Writes the query's result.
 #[inline(always)]
-pub(super) fn finish<S: Simd>(s: S, summary: &mut [Line]) {
-    let sum = total(s, load(s, &summary[1]));
-    let factor = s.splat(if sum == 0.0 { 0.0 } else { sum.recip() });
-    for line in &mut summary[HEAD_LINES..] {
-        *line = s.to_line(s.mul_add(load(s, line), factor, s.splat(0.0)));
+pub(super) fn finish<S: Simd, T: Float>(s: S, summary: &[Line], out: &mut [T]) {
+    let sum = s.total(load(s, &summary[1]));
+    let (factor, values) =
+        (s.splat(if sum == 0.0 { 0.0 } else { sum.recip() }), &summary[HEAD_LINES..]);
+    let result = inlined(
+        #[inline(always)]
+        |line| T::store(s, s.mul_add(load(s, line), factor, s.splat(0.0))),
+    );
+    let (whole, rest) = out.as_chunks_mut();
+    for (out, line) in whole.iter_mut().zip(values) {
+        *out = result(line);
+    }
+    if !rest.is_empty() {
+        rest.copy_from_slice(&result(&values[whole.len()])[..rest.len()]);
     }
 }

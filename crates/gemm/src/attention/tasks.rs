@@ -6,15 +6,13 @@ use spinpark_pool::{Executor, FloatMode, Serial};
 
 use super::Attention;
 use super::block::{BLOCK, Rows, TASK_ROWS};
-use super::softmax::{self, HEAD_LINES};
+use super::softmax;
 use crate::driver::{self, Output, Workspace};
-use crate::element::{Float, typed};
+use crate::element::typed;
 use crate::error::Error;
 use crate::isa::{Cpu, Simd, vectorised};
-use crate::layout::widen_row;
 use crate::line::{LANES, Line, Strided, cast};
 use crate::lines::lengthen;
-use crate::math::load;
 use crate::ranges::{Cut, ranges};
 
 /// Fewer multiplications take about as long as handing them to another thread.
@@ -25,6 +23,9 @@ const TASKS_PER_THREAD: usize = 4;
 
 /// With fewer rows a task would mostly pack keys.
 const MIN_TASK_ROWS: usize = 24;
+
+/// Whole tiles on every instruction set.
+const ROW_UNIT: usize = 12;
 
 impl Attention<'_> {
     pub(super) fn run_tasks(
@@ -43,7 +44,7 @@ impl Attention<'_> {
         let wanted = if threads == 1 { 1 } else { (TASKS_PER_THREAD * threads).div_ceil(heads) };
         let rows = Cut {
             len,
-            unit: 1,
+            unit: ROW_UNIT,
             parts: wanted.min(len / MIN_TASK_ROWS).max(len.div_ceil(TASK_ROWS)),
         };
         let parts = if len < 2 * MIN_TASK_ROWS && !heads.is_multiple_of(threads) {
@@ -58,6 +59,10 @@ impl Attention<'_> {
         );
         let scratch_lines = TASK_ROWS.min(len) * (self.query_lines() + lines) + self.block_lines();
 
+        // Then every row gets one summary, and there is nothing to merge.
+        let is_one_block =
+            blocks == 1 && self.sinks.is_none() && self.mask.is_none() && self.window > 0;
+
         Workspace::with(|Workspace { scratch, span_sums: by_block, .. }| {
             scratch.try_reserve(executor.threads(), scratch_lines)?;
             if keys.parts == 1 {
@@ -67,6 +72,25 @@ impl Attention<'_> {
                         let (head, rows) =
                             (index / rows.parts, rows.part(rows.parts - 1 - index % rows.parts));
                         let (summaries, scratch) = scratch.split_at_mut(rows.len() * lines);
+                        // SAFETY: no other task has these rows of this head.
+                        let finish = |rows, summaries: &[Line]| unsafe {
+                            self.finish(cpu, head, rows, summaries, y)
+                        };
+                        if is_one_block {
+                            return self.summarise(
+                                cpu,
+                                (head, rows.clone()),
+                                0..keys.len,
+                                scratch,
+                                &mut |_, first, block| {
+                                    finish(
+                                        rows.start + first
+                                            ..rows.start + first + block.len() / lines,
+                                        block,
+                                    );
+                                },
+                            );
+                        }
                         self.start(head, rows.clone(), summaries);
                         self.summarise(
                             cpu,
@@ -77,8 +101,7 @@ impl Attention<'_> {
                                 merge_all(cpu, &mut summaries[first * lines..], block, lines);
                             },
                         );
-                        // SAFETY: no other task has these rows of this head.
-                        unsafe { self.finish(cpu, head, rows, summaries, y) };
+                        finish(rows, summaries);
                     })
                 });
                 return Ok(());
@@ -95,6 +118,7 @@ impl Attention<'_> {
                         shared.part(head * blocks + block, 0..len * lines)
                     };
                     for block in keys.start / BLOCK..keys.end.div_ceil(BLOCK) {
+                        of_block(block).fill(Line::default());
                         of_block(block)
                             .chunks_mut(lines)
                             .for_each(|summary| softmax::start(summary, None));
@@ -136,14 +160,24 @@ impl Attention<'_> {
         self.keys.size.div_ceil(LANES) | 1
     }
 
-    /// A row's token, and its query head.
-    fn query(&self, head: usize, row: usize) -> (usize, usize) {
-        (row / self.group(), head * self.group() + row % self.group())
+    /// Each row's token and query head.
+    #[inline(always)]
+    fn queries_of(&self, head: usize, rows: Range<usize>) -> impl Iterator<Item = (usize, usize)> {
+        let group = self.group();
+        let (mut token, mut member) = (rows.start / group, rows.start % group);
+        rows.map(move |_| {
+            let query = (token, head * group + member);
+            (token, member) = if member + 1 < group { (token, member + 1) } else { (token + 1, 0) };
+            query
+        })
     }
 
     fn start(&self, head: usize, rows: Range<usize>, summaries: &mut [Line]) {
-        for (row, summary) in rows.zip(summaries.chunks_mut(self.summary_lines())) {
-            softmax::start(summary, self.sinks.map(|sinks| sinks.get(self.query(head, row).1)));
+        summaries.fill(Line::default());
+        for ((_, head), summary) in
+            self.queries_of(head, rows).zip(summaries.chunks_mut(self.summary_lines()))
+        {
+            softmax::start(summary, self.sinks.map(|sinks| sinks.get(head)));
         }
     }
 
@@ -157,17 +191,19 @@ impl Attention<'_> {
         take: &mut dyn FnMut(usize, usize, &[Line]),
     ) {
         let (queries, spare) = scratch.split_at_mut(rows.len() * self.query_lines());
-        for (row, out) in rows.clone().zip(queries.chunks_mut(self.query_lines())) {
-            let ((token, head), out) =
-                (self.query(head, row), &mut out[..self.keys.size.div_ceil(LANES)]);
-            widen_row(cpu, self.queries.vector(token, head), out);
-            vectorised!(s = cpu => for line in out {
-                *line = s.to_line(s.mul(load(s, line), s.splat(self.scale)));
-            });
-        }
+        let (size, lines) = (self.keys.size, self.query_lines());
+        vectorised!(s = cpu => for (index, (token, head)) in self.queries_of(head, rows.clone()).enumerate() {
+            let query = self.queries.vector(token, head);
+            for (line, part) in queries[index * lines..].iter_mut().zip(ranges(0..size, LANES)) {
+                *line = s.to_line(s.mul(query.load(s, part.start, part.len()), s.splat(self.scale)));
+            }
+        });
         let queries = Strided { data: cast(queries), stride: self.query_lines() * LANES };
         let rows = Rows { attention: self, cpu, head, rows, queries };
-        for keys in ranges(keys, BLOCK) {
+        let group = self.group();
+        let first = self.in_reach(rows.rows.start / group).start / BLOCK * BLOCK;
+        let end = self.in_reach((rows.rows.end - 1) / group).end.min(keys.end);
+        for keys in ranges(keys.start.max(first).min(end)..end, BLOCK) {
             let block = keys.start / BLOCK;
             rows.summarise(keys, spare, &mut |first, summaries| take(block, first, summaries));
         }
@@ -180,18 +216,15 @@ impl Attention<'_> {
         cpu: Cpu,
         head: usize,
         rows: Range<usize>,
-        summaries: &mut [Line],
+        summaries: &[Line],
         y: Output<'_>,
     ) {
-        for (row, summary) in rows.zip(summaries.chunks_mut(self.summary_lines())) {
-            let (token, head) = self.query(head, row);
-            vectorised!(s = cpu => softmax::finish(s, summary));
-            typed!(Output(y) = &y => {
-                // SAFETY: as the caller promises.
-                let out = unsafe { y.part(token * self.queries.heads + head, 0..self.values.size) };
-                Float::narrow_row(cpu, &summary[HEAD_LINES..], out);
-            });
-        }
+        let (mut queries, lines) = (self.queries_of(head, rows), self.summary_lines());
+        typed!(Output(y) = &y => vectorised!(s = cpu => for (index, (token, head)) in queries.by_ref().enumerate() {
+            // SAFETY: as the caller promises.
+            let out = unsafe { y.part(token * self.queries.heads + head, 0..self.values.size) };
+            softmax::finish(s, &summaries[index * lines..], out);
+        }));
     }
 }
 

@@ -9,6 +9,7 @@ use half::f16;
 
 use super::simd::{PairSums, Simd, WHOLE, partwise};
 use crate::line::{LANES, Line};
+use crate::unroll::unroll;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Avx2<const VNNI: bool>(());
@@ -83,6 +84,7 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
         fn if_less(a: F32, b: F32, yes: F32, no: F32) -> F32 {
             _mm256_blendv_ps(no, yes, _mm256_cmp_ps::<_CMP_LT_OQ>(a, b))
         }
+        fn max(a: F32, b: F32) -> F32 { _mm256_max_ps(a, b) }
         fn splat_word(; word: u32) -> I32 { _mm256_set1_epi32(word as i32) }
         fn add_words(a: I32, b: I32) -> I32 { _mm256_add_epi32(a, b) }
         fn and(a: I32, b: I32) -> I32 { _mm256_and_si256(a, b) }
@@ -140,6 +142,34 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
     }
 
     #[inline(always)]
+    unsafe fn transpose_halves(
+        self,
+        rows: *const u16,
+        stride: usize,
+        out: &mut [[u16; LANES]; LANES],
+    ) {
+        for first in [0, 8] {
+            // SAFETY: the token proves that the CPU has the instructions, and the rest is promised.
+            unsafe {
+                let mut eight = [_mm256_setzero_si256(); 8];
+                unroll!(row in 8 => { eight[row] = _mm256_loadu_si256(rows.add((first + row) * stride).cast()); });
+                // Three perfect shuffles transpose the 8 by 8 in each half of the registers.
+                unroll!(_round in 3 => {
+                    let old = eight;
+                    unroll!(row in 4 => {
+                        eight[2 * row] = _mm256_unpacklo_epi16(old[row], old[row + 4]);
+                        eight[2 * row + 1] = _mm256_unpackhi_epi16(old[row], old[row + 4]);
+                    });
+                });
+                unroll!(k in 8 => {
+                                    let low = out.as_mut_ptr().cast::<u16>().add(k * LANES + first);
+                _mm256_storeu2_m128i(low.add(8 * LANES).cast(), low.cast(), eight[k]);
+                                });
+            }
+        }
+    }
+
+    #[inline(always)]
     fn low_bytes(self, a: Self::I32) -> [u32; LANES / 4] {
         let [low, high] = self.and(a, self.splat_word(0xff));
         // SAFETY: the token proves that the CPU has the instructions; the types are plain data.
@@ -158,6 +188,28 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
                 _mm_max_epu32(_mm256_castsi256_si128(eight), _mm256_extracti128_si256::<1>(eight));
             let two = _mm_max_epu32(four, _mm_srli_si128::<8>(four));
             _mm_cvtsi128_si32(_mm_max_epu32(two, _mm_srli_si128::<4>(two))) as u32
+        }
+    }
+
+    #[inline(always)]
+    fn largest_float(self, [low, high]: Self::F32) -> f32 {
+        // SAFETY: as for `low_bytes`.
+        unsafe {
+            let eight = _mm256_max_ps(low, high);
+            let four = _mm_max_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps::<1>(eight));
+            let two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)))
+        }
+    }
+
+    #[inline(always)]
+    fn total(self, [low, high]: Self::F32) -> f32 {
+        // SAFETY: as for `low_bytes`.
+        unsafe {
+            let eight = _mm256_add_ps(low, high);
+            let four = _mm_add_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps::<1>(eight));
+            let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
         }
     }
 

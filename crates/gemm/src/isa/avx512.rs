@@ -7,7 +7,7 @@ use std::mem::transmute;
 use half::f16;
 
 use super::Extensions;
-use super::avx2::{align_stack, prefetch_to_write};
+use super::avx2::{Avx2, align_stack, prefetch_to_write};
 use super::simd::{PairSums, Simd, partwise};
 use crate::line::LANES;
 
@@ -17,7 +17,7 @@ pub(crate) struct Avx512<const VNNI: bool>(());
 impl<const VNNI: bool> Avx512<VNNI> {
     pub(super) fn detect() -> Option<Self> {
         // To the compiler, AVX-512 implies all that the AVX2 path needs.
-        let present = super::avx2::Avx2::<false>::detect().is_some()
+        let present = Avx2::<false>::detect().is_some()
             && is_x86_feature_detected!("avx512f")
             && is_x86_feature_detected!("avx512bw")
             && is_x86_feature_detected!("avx512vl")
@@ -102,6 +102,7 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
         fn if_less(a: F32, b: F32, yes: F32, no: F32) -> F32 {
             _mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_LT_OQ>(a, b), no, yes)
         }
+        fn max(a: F32, b: F32) -> F32 { _mm512_max_ps(a, b) }
         fn splat_word(; word: u32) -> I32 { _mm512_set1_epi32(word as i32) }
         fn add_words(a: I32, b: I32) -> I32 { _mm512_add_epi32(a, b) }
         fn and(a: I32, b: I32) -> I32 { _mm512_and_si512(a, b) }
@@ -140,6 +141,17 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
     }
 
     #[inline(always)]
+    unsafe fn transpose_halves(
+        self,
+        rows: *const u16,
+        stride: usize,
+        out: &mut [[u16; LANES]; LANES],
+    ) {
+        // SAFETY: the token implies AVX2's, and the rest is promised.
+        unsafe { Avx2::<false>::assume().transpose_halves(rows, stride, out) }
+    }
+
+    #[inline(always)]
     fn low_bytes(self, [a]: Self::I32) -> [u32; LANES / 4] {
         // SAFETY: the token proves that the CPU has the instructions; the types are plain data.
         unsafe { transmute(_mm512_cvtepi32_epi8(a)) }
@@ -149,6 +161,12 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
     fn largest_lane(self, [a]: Self::I32) -> u32 {
         // SAFETY: as for `low_bytes`.
         unsafe { _mm512_reduce_max_epu32(a) }
+    }
+
+    #[inline(always)]
+    fn largest_float(self, [a]: Self::F32) -> f32 {
+        // SAFETY: as for `low_bytes`.
+        unsafe { _mm512_reduce_max_ps(a) }
     }
 
     #[inline(always)]

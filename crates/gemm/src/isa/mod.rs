@@ -14,7 +14,7 @@ use std::fmt;
 #[cfg(target_arch = "aarch64")]
 pub(crate) use neon::Neon;
 pub(crate) use portable::Portable;
-pub(crate) use simd::{MAX_NARROW_REACH, PairSums, Simd, WHOLE};
+pub(crate) use simd::{MAX_NARROW_REACH, PairSums, Simd, WHOLE, fold_to_four};
 #[cfg(target_arch = "x86_64")]
 pub(crate) use {avx2::Avx2, avx512::Avx512};
 

@@ -8,6 +8,7 @@ use half::f16;
 
 use super::simd::{PairSums, Simd, WHOLE, partwise};
 use crate::line::LANES;
+use crate::unroll::unroll;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Neon<const DOT: bool>(());
@@ -118,6 +119,31 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
     }
 
     #[inline(always)]
+    unsafe fn transpose_halves(
+        self,
+        rows: *const u16,
+        stride: usize,
+        out: &mut [[u16; LANES]; LANES],
+    ) {
+        for (first, first_k) in [(0, 0), (0, 8), (8, 0), (8, 8)] {
+            // SAFETY: the token proves that the CPU has the instructions, and the rest is promised.
+            unsafe {
+                let mut eight = [vdupq_n_u16(0); 8];
+                unroll!(row in 8 => { eight[row] = vld1q_u16(rows.add((first + row) * stride + first_k)); });
+                // Three perfect shuffles transpose 8 by 8.
+                unroll!(_round in 3 => {
+                    let old = eight;
+                    unroll!(row in 4 => {
+                        eight[2 * row] = vzip1q_u16(old[row], old[row + 4]);
+                        eight[2 * row + 1] = vzip2q_u16(old[row], old[row + 4]);
+                    });
+                });
+                unroll!(k in 8 => { vst1q_u16(out[first_k + k][first..].as_mut_ptr(), eight[k]); });
+            }
+        }
+    }
+
+    #[inline(always)]
     fn low_bytes(self, a: Self::I32) -> [u32; LANES / 4] {
         // SAFETY: the token proves that the CPU has the instructions; the types are plain data.
         unsafe {
@@ -130,6 +156,12 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
     fn largest_lane(self, [a, b, c, d]: Self::I32) -> u32 {
         // SAFETY: as for `low_bytes`.
         unsafe { vmaxvq_u32(vmaxq_u32(vmaxq_u32(a, b), vmaxq_u32(c, d))) }
+    }
+
+    #[inline(always)]
+    fn largest_float(self, [a, b, c, d]: Self::F32) -> f32 {
+        // SAFETY: as for `low_bytes`.
+        unsafe { vmaxvq_f32(vmaxq_f32(vmaxq_f32(a, b), vmaxq_f32(c, d))) }
     }
 
     #[inline(always)]

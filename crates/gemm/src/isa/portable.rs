@@ -93,6 +93,10 @@ unsafe impl Simd for Portable {
         from_fn(|word| u32::from_le_bytes(from_fn(|byte| a[4 * word + byte] as u8)))
     }
 
+    fn largest_float(self, a: Self::F32) -> f32 {
+        a.into_iter().fold(f32::NEG_INFINITY, f32::max)
+    }
+
     fn largest_lane(self, a: Self::I32) -> u32 {
         a.into_iter().fold(0, u32::max)
     }
@@ -110,6 +114,18 @@ unsafe impl Simd for Portable {
     #[inline(never)]
     fn narrow_f16(self, a: Self::F32) -> [f16; LANES] {
         a.map(f16::from_f32_const)
+    }
+
+    unsafe fn transpose_halves(
+        self,
+        rows: *const u16,
+        stride: usize,
+        out: &mut [[u16; LANES]; LANES],
+    ) {
+        for at in 0..LANES * LANES {
+            // SAFETY: as the caller promises.
+            out[at % LANES][at / LANES] = unsafe { *rows.add(at / LANES * stride + at % LANES) };
+        }
     }
 
     fn dot_seed(_: bool, zero: u8, x: PairSums) -> u32 {

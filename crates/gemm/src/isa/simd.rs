@@ -70,6 +70,19 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync + 'static {
     fn mul_add(self, a: Self::F32, b: Self::F32, c: Self::F32) -> Self::F32;
     /// `if a < b { yes } else { no }`.
     fn if_less(self, a: Self::F32, b: Self::F32, yes: Self::F32, no: Self::F32) -> Self::F32;
+    /// `if b < a { a } else { b }`.
+    #[inline(always)]
+    fn max(self, a: Self::F32, b: Self::F32) -> Self::F32 {
+        self.if_less(b, a, a, b)
+    }
+    /// The largest lane, of which none is NaN. Either zero may stand for the other.
+    fn largest_float(self, a: Self::F32) -> f32;
+    /// The sum of the lanes: the upper half is added to the lower until one is left.
+    #[inline(always)]
+    fn total(self, a: Self::F32) -> f32 {
+        let [a, b, c, d] = fold_to_four(self.to_array(a), |a, b| a + b);
+        (a + c) + (b + d)
+    }
     fn widen_f16(self, values: &[f16; LANES]) -> Self::F32;
     fn narrow_f16(self, a: Self::F32) -> [f16; LANES];
 
@@ -104,6 +117,17 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync + 'static {
     fn zip_high(self, a: Self::I32, b: Self::I32) -> Self::I32;
     /// Picks from `four`, which repeats four floats, by each lane's lowest two bits.
     fn pick(self, four: Self::F32, index: Self::I32) -> Self::F32;
+
+    /// Transposes 16 rows of 16 halves, which start `stride` elements apart.
+    ///
+    /// # Safety
+    /// They can be read.
+    unsafe fn transpose_halves(
+        self,
+        rows: *const u16,
+        stride: usize,
+        out: &mut [[u16; LANES]; LANES],
+    );
 
     /// The word that a dot product starts from in every lane.
     ///
@@ -193,6 +217,16 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync + 'static {
         // SAFETY: as for `floats`.
         unsafe { transmute_copy(&a) }
     }
+}
+
+/// Adds the upper half to the lower, twice.
+#[inline(always)]
+pub(crate) fn fold_to_four<T: Copy>(lanes: [T; LANES], add: impl Fn(T, T) -> T) -> [T; 4] {
+    let mut four = [lanes[0]; 4];
+    for i in 0..4 {
+        four[i] = add(add(lanes[i], lanes[i + 8]), add(lanes[i + 4], lanes[i + 12]));
+    }
+    four
 }
 
 /// Copies each row as two overlapping pieces, which beats a call of `memcpy`.

@@ -10,6 +10,9 @@ pub(crate) trait DenseLayout: Float {
     /// How many k a line holds.
     const PER_LINE: usize = 4 / size_of::<Self>();
 
+    /// Whether each word belongs to one column.
+    const IN_WORDS: bool = true;
+
     /// Where a column's `k`-th weight is, counted in elements from the first line.
     #[inline(always)]
     fn position(k: usize, column: usize) -> usize {
@@ -29,7 +32,9 @@ pub(crate) trait DenseLayout: Float {
 
 impl DenseLayout for f32 {}
 
-impl DenseLayout for f16 {}
+impl DenseLayout for f16 {
+    const IN_WORDS: bool = false;
+}
 
 /// The two k share a word, so that a shift or a mask makes an f32 of either. The first has
 /// the upper half, which the CPU's dot product adds first.

@@ -15,6 +15,6 @@ pub(crate) use codes::{Bits, CODE_RUN, CodeLayout, Codes, Looked, NarrowBytes, S
 pub(crate) use dense::DenseLayout;
 pub(crate) use scales::{ScaleLayout, Scales};
 pub(crate) use small_scales::{MAX_SMALL_SCALES, SmallScales};
-pub(crate) use transpose::{pack_columns, pack_rows};
+pub(crate) use transpose::{pack_columns, pack_rows, transpose_square};
 pub(crate) use unpack::{Block, Coded, dense_to_floats, pack_codes};
 pub(crate) use x::{Quantizing, XHeader, XRows, round_row, widen_row};

@@ -3,7 +3,7 @@
 use super::dense::DenseLayout;
 use crate::element::{Floats, typed};
 use crate::isa::{Cpu, Simd, vectorised};
-use crate::line::{LANES, Line, cast, cast_mut};
+use crate::line::{LANES, Line, cast_mut};
 use crate::unroll::unroll;
 
 /// Fills a panel from `columns` rows of `data`, each with one column's `depth` weights.
@@ -77,8 +77,7 @@ fn gather<S: Simd, T: DenseLayout>(
     depth / T::PER_LINE * T::PER_LINE
 }
 
-/// Takes four words of each row at a time. Loads put four rows in the quarters of a vector, which
-/// leaves only shuffles within a quarter. Returns how many k it has done.
+/// Transposes 16 rows of `data`, 16 k at a time. Returns how many k it has done.
 #[inline(always)]
 fn transpose<S: Simd, T: DenseLayout>(
     s: S,
@@ -87,46 +86,57 @@ fn transpose<S: Simd, T: DenseLayout>(
     depth: usize,
     out: &mut [Line],
 ) -> usize {
-    let step = 4 * T::PER_LINE;
     assert!((LANES - 1) * stride + depth <= data.len());
-    let (mut gathered, out) =
-        ([[Line::default(); 4]; 4], out[..depth / step * 4].as_chunks_mut::<4>().0);
-    for (index, out) in out.chunks_mut(4).enumerate() {
-        // A whole cache line of four rows at a time: all 16 may share a set that holds only 8.
-        for row in 0..4 {
-            for (part, rows) in gathered[..out.len()].iter_mut().enumerate() {
-                let mut line = Line::default();
-                unroll!(quarter in 4 => {
-                    let at = (4 * quarter + row) * stride + (4 * index + part) * step;
-                    // SAFETY: each of the 16 rows has `depth` elements, as checked.
-                    let words = unsafe { data.as_ptr().add(at).cast::<[u32; 4]>().read_unaligned() };
-                    line.0[4 * quarter..][..4].copy_from_slice(&words);
-                });
-                rows[row] = s.to_line(s.as_float(s.pin(s.words(&line))));
-            }
-        }
-        for (rows, out) in gathered.iter().zip(out) {
-            transpose_quarters::<S, T>(s, rows, out);
-        }
+    for (index, out) in
+        out[..depth / LANES * LANES / T::PER_LINE].chunks_exact_mut(LANES / T::PER_LINE).enumerate()
+    {
+        // SAFETY: each of the 16 rows has `depth` elements, as checked.
+        unsafe { transpose_square(s, data.as_ptr().add(index * LANES), stride, out) };
     }
-    depth / step * step
+    depth / LANES * LANES
 }
 
+/// Makes a panel's first 16 k of as many rows, which start `stride` elements apart.
+///
+/// # Safety
+/// Each row has 16 elements.
 #[inline(always)]
-fn transpose_quarters<S: Simd, T: DenseLayout>(
+pub(crate) unsafe fn transpose_square<S: Simd, T: DenseLayout>(
     s: S,
-    [a, b, c, d]: &[Line; 4],
-    out: &mut [Line; 4],
+    rows: *const T,
+    stride: usize,
+    out: &mut [Line],
 ) {
-    let (a, b, c, d) = (s.words(a), s.words(b), s.words(c), s.words(d));
-    let pairs = [(s.zip_low(a, c), s.zip_low(b, d)), (s.zip_high(a, c), s.zip_high(b, d))];
-    unroll!(line in 4 => {
-        let (even, odd) = pairs[line / 2];
-        let words = if line % 2 == 0 { s.zip_low(even, odd) } else { s.zip_high(even, odd) };
-        let by_column = [s.to_line(s.as_float(words))];
-        let (from, to) = (cast::<_, T>(&by_column), cast_mut::<_, T>(&mut out[line..=line]));
-        for at in 0..LANES * T::PER_LINE {
-            to[T::position(at % T::PER_LINE, at / T::PER_LINE)] = from[at];
-        }
+    if const { !T::IN_WORDS } {
+        let out = cast_mut(out).as_chunks_mut().0.first_chunk_mut().expect("room for 16 k");
+        // SAFETY: as the caller promises.
+        return unsafe { s.transpose_halves(rows.cast(), stride, out) };
+    }
+    // Loads put four words of four rows in the quarters of a vector, which leaves only shuffles
+    // within a quarter. Four rows at a time: all 16 may share a cache set that holds only 8.
+    let mut gathered = [[s.splat_word(0); 4]; 4];
+    unroll!(row in 4 => {
+        unroll!(part in 4 below 4 / T::PER_LINE => {
+            let mut line = Line::default();
+            unroll!(quarter in 4 => {
+                let at = (4 * quarter + row) * stride + 4 * part * T::PER_LINE;
+                // SAFETY: as the caller promises.
+                let words = unsafe { rows.add(at).cast::<[u32; 4]>().read_unaligned() };
+                line.0[4 * quarter..][..4].copy_from_slice(&words);
+            });
+            gathered[part][row] = s.pin(s.words(&line));
+        });
+    });
+    unroll!(part in 4 below 4 / T::PER_LINE => {
+        let [a, b, c, d] = gathered[part];
+        let pairs = [(s.zip_low(a, c), s.zip_low(b, d)), (s.zip_high(a, c), s.zip_high(b, d))];
+        unroll!(line in 4 => {
+            let (even, odd) = pairs[line / 2];
+            let mut words = if line % 2 == 0 { s.zip_low(even, odd) } else { s.zip_high(even, odd) };
+            if const { T::PER_LINE == 2 && cfg!(target_endian = "little") } {
+                words = s.or(s.shift_left(words, 16), s.shift_right(words, 16));
+            }
+            out[4 * part + line] = s.to_line(s.as_float(words));
+        });
     });
 }

@@ -3,7 +3,7 @@
 use half::bf16;
 
 use crate::element::{Float, Floats, typed};
-use crate::isa::{Cpu, PairSums, Simd, WHOLE, vectorised, with_simd};
+use crate::isa::{Cpu, PairSums, Simd, WHOLE, fold_to_four, vectorised, with_simd};
 use crate::line::{LANES, Line, SPAN, Strided, cast, cast_mut};
 use crate::ranges::ranges;
 
@@ -168,12 +168,11 @@ impl Quantizing {
             }
             (sum, code_sum) = (s.add(sum, values), s.add_words(code_sum, rounded));
         }
-        let sum = fold_to_four(s.to_array(sum), |a, b| a + b);
         let code_sum = fold_to_four(s.to_line(s.as_float(code_sum)).0, u32::wrapping_add);
         // Half a block's codes sum within 16 bits, and `WHOLE` leaves those alone.
         let pair = |at: usize| i32::from(code_sum[at].wrapping_add(code_sum[at + 1]) as i16);
         let pairs = PairSums { first_two: pair(0), last_two: pair(2) };
-        (S::dot_seed(self.wide, self.zero, pairs), (sum[0] + sum[2]) + (sum[1] + sum[3]))
+        (S::dot_seed(self.wide, self.zero, pairs), s.total(sum))
     }
 }
 
@@ -224,13 +223,4 @@ fn every_other(mut quads: [u32; 4], first: u32) -> [u32; 4] {
         *half = ((*half << (8 - 8 * first)) as i16 >> 8) as u16;
     }
     quads
-}
-
-#[inline(always)]
-fn fold_to_four<T: Copy>(lanes: [T; LANES], add: impl Fn(T, T) -> T) -> [T; 4] {
-    let mut four = [lanes[0]; 4];
-    for i in 0..4 {
-        four[i] = add(add(lanes[i], lanes[i + 8]), add(lanes[i + 4], lanes[i + 12]));
-    }
-    four
 }

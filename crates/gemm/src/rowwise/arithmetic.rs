@@ -1,9 +1,9 @@
-//! Each row operation, on one row in f32. The row's last line is padded with zeros.
+//! Each row operation, on one row in f32.
 
-use crate::element::Floats;
+use crate::activation::Activation;
 use crate::isa::Simd;
-use crate::line::{LANES, Line, cast_mut};
-use crate::math::{falling_exp, largest, load, total};
+use crate::line::LANES;
+use crate::row::{Row, Vector};
 
 /// Which of a head's elements [`RowOp::rotary`](crate::RowOp::rotary) turns together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -14,85 +14,132 @@ pub enum Pairing {
     Halves,
 }
 
-/// The padding is −∞.
+/// Any padding is −∞.
 #[inline(always)]
-pub(super) fn softmax<S: Simd>(s: S, row: &mut [Line]) {
-    let (mut most, mut sum) = (s.splat(f32::MIN), s.splat(0.0));
-    for line in &*row {
-        most = s.if_less(most, load(s, line), load(s, line), most);
-    }
-    let most = s.splat(largest(s, most));
-    for line in &mut *row {
-        let weight = falling_exp(s, s.sub(load(s, line), most));
-        (*line, sum) = (s.to_line(weight), s.add(sum, weight));
-    }
-    let sum = total(s, sum);
+pub(super) fn softmax<S: Simd>(s: S, mut row: Row<'_>) {
+    let sum = s.total(row.weigh(s).1);
     let factor = s.splat(if sum == 0.0 { 0.0 } else { sum.recip() });
-    for line in row {
-        *line = s.to_line(s.mul(load(s, line), factor));
+    row.map(
+        s,
+        #[inline(always)]
+        |_, weight| s.mul(weight, factor),
+    );
+}
+
+/// Any padding is zeros.
+#[inline(always)]
+pub(super) fn mean<S: Simd>(s: S, row: &Row<'_>, columns: usize) -> f32 {
+    total(
+        s,
+        row.fold(
+            s,
+            0.0,
+            #[inline(always)]
+            |sum, v| s.add(sum, v),
+        ),
+    ) / columns as f32
+}
+
+pub(super) struct Norm<'a> {
+    pub(super) columns: usize,
+    /// 0 for an RMS norm. Any padding is this too.
+    pub(super) mean: f32,
+    pub(super) epsilon: f32,
+    pub(super) weight: &'a [Vector],
+    pub(super) bias: Option<&'a [Vector]>,
+}
+
+impl Norm<'_> {
+    #[inline(always)]
+    pub(super) fn apply<S: Simd>(&self, s: S, mut row: Row<'_>) {
+        let (&Self { weight, bias, .. }, mean) = (self, s.splat(self.mean));
+        let squares = row.fold(
+            s,
+            0.0,
+            #[inline(always)]
+            |sum, v| s.mul_add(s.sub(v, mean), s.sub(v, mean), sum),
+        );
+        let factor =
+            s.splat((total(s, squares) / self.columns as f32 + self.epsilon).sqrt().recip());
+        row.map(
+            s,
+            #[inline(always)]
+            |index, v| {
+                let (scaled, weight) = (s.mul(s.sub(v, mean), factor), s.floats(&weight[index]));
+                match bias {
+                    Some(bias) => s.mul_add(scaled, weight, s.floats(&bias[index])),
+                    None => s.mul(scaled, weight),
+                }
+            },
+        );
     }
 }
 
-/// Subtracts the mean.
 #[inline(always)]
-pub(super) fn centre<S: Simd>(s: S, row: &mut [Line], columns: usize) {
-    let mean = s.splat(sum_of::<S, false>(s, row) / columns as f32);
-    for line in &mut *row {
-        *line = s.to_line(s.sub(load(s, line), mean));
-    }
-    cast_mut(row)[columns..].fill(0.0);
+fn total<S: Simd>(s: S, [a, b, c, d]: [S::F32; 4]) -> f32 {
+    s.total(s.add(s.add(a, b), s.add(c, d)))
 }
 
 #[inline(always)]
-pub(super) fn normalise<S: Simd>(
+pub(super) fn gate<S: Simd>(s: S, mut row: Row<'_>, activation: Activation, up: &[Vector]) {
+    row.map(
+        s,
+        #[inline(always)]
+        |index, v| s.mul(activation.apply(s, v), s.floats(&up[index])),
+    );
+}
+
+/// Turns `source`, or else `head` itself. The compiler vectorises the plain loops.
+#[inline(always)]
+pub(super) fn turn<S: Simd>(
     s: S,
-    row: &mut [Line],
-    weight: Floats<'_>,
-    bias: Option<Floats<'_>>,
-    epsilon: f32,
+    source: Option<&[f32]>,
+    head: &mut [f32],
+    [cos, sin]: [&[f32]; 2],
+    pairing: Pairing,
 ) {
-    let columns = weight.len();
-    let factor = s.splat((sum_of::<S, true>(s, row) / columns as f32 + epsilon).sqrt().recip());
-    for (index, line) in row.iter_mut().enumerate() {
-        let (start, count) = (index * LANES, LANES.min(columns - index * LANES));
-        let (scaled, weight) = (s.mul(load(s, line), factor), weight.load(s, start, count));
-        *line = s.to_line(match bias {
-            Some(bias) => s.mul_add(scaled, weight, bias.load(s, start, count)),
-            None => s.mul(scaled, weight),
-        });
+    const SIGNS: Vector = [-1., 1., -1., 1., -1., 1., -1., 1., -1., 1., -1., 1., -1., 1., -1., 1.];
+    let pairs = cos.len();
+    let ((turned, rest), sin) = (head.split_at_mut(2 * pairs), &sin[..pairs]);
+    let source = source.map(|source| source.split_at(2 * pairs));
+    if let Some((_, unturned)) = source.filter(|_| !rest.is_empty()) {
+        rest.copy_from_slice(unturned);
     }
-}
-
-/// Of the elements or of their squares. Even and odd lines are summed apart, to halve the waiting.
-#[inline(always)]
-fn sum_of<S: Simd, const SQUARES: bool>(s: S, row: &[Line]) -> f32 {
-    let mut sums = [s.splat(0.0); 2];
-    for pair in row.chunks(2) {
-        for (sum, line) in sums.iter_mut().zip(pair) {
-            *sum = if SQUARES {
-                s.mul_add(load(s, line), load(s, line), *sum)
-            } else {
-                s.add(load(s, line), *sum)
-            };
-        }
-    }
-    total(s, s.add(sums[0], sums[1]))
-}
-
-/// Plain loops, which the compiler vectorises.
-#[inline(always)]
-pub(super) fn turn(head: &mut [f32], cos: &[f32], sin: &[f32], pairing: Pairing) {
-    let angles = cos.iter().zip(sin);
+    let rotate = |[a, b]: [f32; 2], i: usize| [a * cos[i] - b * sin[i], b * cos[i] + a * sin[i]];
     match pairing {
         Pairing::Adjacent => {
-            for ([a, b], (cos, sin)) in head.as_chunks_mut().0.iter_mut().zip(angles) {
-                (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
+            let ((whole, rest), source) =
+                (turned.as_chunks_mut::<LANES>(), source.map(|(x, _)| x.as_chunks::<LANES>()));
+            let angles =
+                cos.as_chunks::<{ LANES / 2 }>().0.iter().zip(sin.as_chunks::<{ LANES / 2 }>().0);
+            for (index, (out, (cos, sin))) in whole.iter_mut().zip(angles).enumerate() {
+                let x = source.map_or(*out, |(x, _)| x[index]);
+                let (mut swapped, mut cosines, mut sines) = (x, x, x);
+                for lane in 0..LANES {
+                    (swapped[lane], cosines[lane], sines[lane]) =
+                        (x[lane ^ 1], cos[lane / 2], sin[lane / 2]);
+                }
+                let [swapped, cosines, sines] =
+                    [swapped, cosines, sines].map(|lanes| s.floats(&lanes));
+                *out = s.to_array(s.mul_add(
+                    s.mul(swapped, sines),
+                    s.floats(&SIGNS),
+                    s.mul(s.floats(&x), cosines),
+                ));
+            }
+            for (i, out) in rest.as_chunks_mut().0.iter_mut().enumerate() {
+                *out = rotate(
+                    source.map_or(*out, |(_, x)| [x[2 * i], x[2 * i + 1]]),
+                    whole.len() * LANES / 2 + i,
+                );
             }
         }
         Pairing::Halves => {
-            let (first, second) = head.split_at_mut(cos.len());
-            for ((a, b), (cos, sin)) in first.iter_mut().zip(second).zip(angles) {
-                (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
+            let ((first, second), source) =
+                (turned.split_at_mut(pairs), source.map(|(x, _)| x.split_at(pairs)));
+            for i in 0..pairs {
+                [first[i], second[i]] =
+                    rotate(source.map_or([first[i], second[i]], |(a, b)| [a[i], b[i]]), i);
             }
         }
     }

@@ -1,23 +1,17 @@
 //! The operations between a transformer's products, each on one row at a time.
 
 mod arithmetic;
+mod tasks;
 
 pub use arithmetic::Pairing;
-use arithmetic::{centre, normalise, softmax, turn};
-use spinpark_pool::{Executor, FloatMode, Serial};
+use spinpark_pool::Executor;
 
 use crate::activation::Activation;
-use crate::driver::{Output, Workspace};
-use crate::element::{Element, Float, Floats, FloatsMut, typed};
+use crate::driver::Output;
+use crate::element::{Element, Floats, FloatsMut};
 use crate::error::Error;
-use crate::isa::{Cpu, Extensions, Isa, Simd, vectorised};
-use crate::layout::widen_row;
-use crate::line::{LANES, Line, cast_mut};
-use crate::math::load;
+use crate::isa::{Extensions, Isa};
 use crate::shape::Matrix;
-
-/// A task has about this many elements, which take some microseconds.
-const TASK_ELEMENTS: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug)]
 enum Kind<'a> {
@@ -170,58 +164,10 @@ impl<'a> RowOp<'a> {
         y: FloatsMut<'_>,
     ) -> Result<(), Error> {
         self.check(x, y_len)?;
-        let (Self { rows, columns, .. }, cpu) = (*self, Isa::chosen(self.isa, Extensions::None)?.1);
+        let (columns, cpu) = (self.columns, Isa::chosen(self.isa, Extensions::None)?.1);
         if y_len == 0 {
             return Ok(());
         }
-        let (task_rows, lines) = (TASK_ELEMENTS.div_ceil(columns), columns.div_ceil(LANES));
-        let executor: &dyn Executor = if rows <= task_rows { &Serial } else { executor };
-        let (y, mode) = (Output::new(y, columns), FloatMode::current());
-        Workspace::with(|Workspace { scratch, .. }| {
-            scratch.try_reserve(executor.threads(), lines)?;
-            scratch.run(executor, rows.div_ceil(task_rows), lines, |task, lines| {
-                mode.run(|| {
-                    for row in task * task_rows..rows.min((task + 1) * task_rows) {
-                        typed!(Output(y) = &y => {
-                            // SAFETY: each row is in one task.
-                            let y = unsafe { y.part(row, 0..columns) };
-                            let x = x.map(|x| x.slice(row * columns..(row + 1) * columns));
-                            widen_row(cpu, x.unwrap_or(Float::erased(y)), lines);
-                            self.apply(cpu, row, lines);
-                            Float::narrow_row(cpu, lines, y);
-                        });
-                    }
-                })
-            });
-            Ok(())
-        })
-    }
-
-    fn apply(&self, cpu: Cpu, row: usize, lines: &mut [Line]) {
-        let columns = self.columns;
-        match self.kind {
-            Kind::Softmax => {
-                cast_mut(lines)[columns..].fill(f32::NEG_INFINITY);
-                vectorised!(s = cpu => softmax(s, lines));
-            }
-            Kind::Norm { weight, centred, bias, epsilon } => vectorised!(s = cpu => {
-                if centred {
-                    centre(s, lines, columns);
-                }
-                normalise(s, lines, weight, bias, epsilon);
-            }),
-            Kind::Rotary { cos, sin, pairs, head_size, pairing } => {
-                let (cos, sin) = (&cos[row * pairs..][..pairs], &sin[row * pairs..][..pairs]);
-                vectorised!(s = cpu => for head in cast_mut(lines)[..columns].chunks_exact_mut(head_size) {
-                    turn(head, cos, sin, pairing);
-                });
-            }
-            Kind::Gated { up, activation } => {
-                vectorised!(s = cpu => for (index, line) in lines.iter_mut().enumerate() {
-                    let up = up.load(s, row * columns + index * LANES, LANES.min(columns - index * LANES));
-                    *line = s.to_line(s.mul(activation.apply(s, load(s, line)), up));
-                })
-            }
-        }
+        self.run_tasks(cpu, executor, x, Output::new(y, columns))
     }
 }

@@ -4,7 +4,7 @@ use std::iter::repeat_n;
 use std::sync::Arc;
 
 use spinpark_gemm::half::{bf16, f16};
-use spinpark_gemm::{Dtype, Element, Gemm, Precision, Weights};
+use spinpark_gemm::{Dtype, Element, Format, Gemm, Precision, Weights};
 use spinpark_pool::Executor;
 
 use super::{Node, Op, Workspace};
@@ -61,9 +61,13 @@ fn multiply<T: Element + Plain>(
             Gemm::new(&copy, x.rows(), &packed)
         }
     };
-    if weights.block_type().is_some() && !node.wide_activations {
-        gemm = gemm.precision(Precision::Int8);
-    }
+    gemm = gemm.precision(match packed.format() {
+        _ if node.wide_activations => Precision::F32,
+        Format::Blocks(_) => Precision::Int8,
+        // ggml rounds these activations too, but it pays only with the instruction.
+        Format::Bf16 if packed.kernels().ends_with("+bf16") => Precision::Bf16,
+        _ => Precision::F32,
+    });
 
     ids.clear();
     let mut has_empty_slots = false;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use spinpark_gemm::half::f16;
-use spinpark_gemm::{Attention, Heads, KvCache};
+use spinpark_gemm::{Attention, Dtype, Heads, KvCache};
 use spinpark_pool::Pool;
 
 use super::inputs::{Inputs, Shape};
@@ -24,14 +24,14 @@ pub fn in_kv_cache<'a>(
     layers: usize,
 ) -> Result<impl Call + 'a> {
     let Shape { queries, keys, heads, kv_heads, size } = inputs.shape;
-    let append_from = move |cache: &mut KvCache<f16>, first: usize| {
+    let append_from = move |cache: &mut KvCache, first: usize| {
         let [k, v] = [&inputs.k, &inputs.v].map(|array| {
             Heads::new(&array[first * kv_heads * size..], keys - first, kv_heads, size)
         });
         cache.truncate(first);
         cache.append(k, v)
     };
-    let mut caches = vec![KvCache::new(kv_heads, size, size); layers];
+    let mut caches = vec![KvCache::new(Dtype::F16, kv_heads, size, size); layers];
     caches.iter_mut().try_for_each(|cache| append_from(cache, 0))?;
     let q = Heads::new(&inputs.q, queries, heads, size);
     let run = move |y: &mut [f32]| {

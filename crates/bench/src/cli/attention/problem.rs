@@ -44,6 +44,13 @@ impl Problem {
         2.0 * self.head_size as f64 * (bytes(io) + bytes(cache))
     }
 
+    /// A cache has room for whole blocks of keys, and for whole vectors.
+    fn held_bytes(&self) -> f64 {
+        let padded = |size: usize, unit: usize| size.checked_next_multiple_of(unit).unwrap_or(size);
+        Self { head_size: padded(self.head_size, 16), ..*self }
+            .bytes_with(padded(self.keys, reference::BLOCK), self.element_bytes())
+    }
+
     fn element_bytes(&self) -> [usize; 2] {
         [self.io_dtype.bytes(), self.dtype.bytes()]
     }
@@ -68,18 +75,19 @@ impl Workload for Problem {
         let copies = Trial::copies(self.bytes(), method.rotated_bytes()) as f64;
         // The reference reads f32 copies.
         let widened = if method.verify { self.bytes_with(self.keys, [4, 4]) } else { 0.0 };
-        budget.admit_estimate(copies * self.bytes_with(self.keys, self.element_bytes()) + widened)
+        let arrays = self.bytes_with(self.keys, self.element_bytes());
+        budget.admit_estimate(copies * self.held_bytes() + arrays + widened)
     }
 
     fn verify(&self, executor: &dyn Executor, method: &Method) -> Result<()> {
-        let mut operands = Operands::new(self);
+        let mut operands = Operands::new(self)?;
         operands.run(executor, self, method.isa)?;
-        Ok(reference::check(executor, self, &operands.widened())?)
+        Ok(reference::check(executor, self, &operands.widened(self))?)
     }
 
     fn prepare<'a>(&'a self, executor: &'a dyn Executor, method: &Method) -> Result<Run<'a>> {
         let mut copies =
-            vec![Operands::new(self); Trial::copies(self.bytes(), method.rotated_bytes())];
+            vec![Operands::new(self)?; Trial::copies(self.bytes(), method.rotated_bytes())];
         let (mut turn, isa) = (0, method.isa);
         Ok(Box::new(move || {
             turn = (turn + 1) % copies.len();

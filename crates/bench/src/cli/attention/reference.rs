@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use spinpark_pool::Executor;
 
-use super::operands::Operands;
+use super::operands::Widened;
 use super::problem::Problem;
 use crate::VerifyError;
 use crate::cli::runner::Workload;
@@ -14,7 +14,7 @@ use crate::verify::{Estimate, ROUNDING};
 const OPERATIONS: f64 = 1e9;
 
 /// The kernels sum so many keys at a time, and then merge the sums.
-const BLOCK: usize = 128;
+pub(super) const BLOCK: usize = 256;
 
 /// What an `exp`, with the product and the sum that use it, is off by at most.
 const ROUNDINGS_IN_EXP: usize = 8;
@@ -22,7 +22,7 @@ const ROUNDINGS_IN_EXP: usize = 8;
 pub(super) fn check(
     executor: &dyn Executor,
     problem: &Problem,
-    data: &Operands<Vec<f32>>,
+    data: &Widened,
 ) -> Result<(), VerifyError> {
     let step = (problem.operations() / OPERATIONS).ceil() as usize;
     check_one_row_in(step, executor, problem, data)
@@ -33,7 +33,7 @@ fn check_one_row_in(
     step: usize,
     executor: &dyn Executor,
     problem: &Problem,
-    data: &Operands<Vec<f32>>,
+    data: &Widened,
 ) -> Result<(), VerifyError> {
     let Problem { queries, heads, head_size, io_dtype, .. } = *problem;
     let step = step.clamp(1, queries.min(heads));
@@ -56,7 +56,7 @@ fn check_one_row_in(
     wrong.into_inner().map_or(Ok(()), Err)
 }
 
-fn estimates(problem: &Problem, data: &Operands<Vec<f32>>, row: usize) -> Vec<Estimate> {
+fn estimates(problem: &Problem, data: &Widened, row: usize) -> Vec<Estimate> {
     let Problem { keys, heads, kv_heads, head_size: size, .. } = *problem;
     let (seen, first) = (problem.seen(row / heads), row % heads / (heads / kv_heads) * keys);
     let cached = (first + seen.start) * size..(first + seen.end) * size;
@@ -107,15 +107,15 @@ mod tests {
         window: Some(200),
     };
 
-    fn result_of(problem: Problem) -> Operands<Vec<f32>> {
-        let mut operands = Operands::new(&problem);
+    fn result_of(problem: Problem) -> Widened {
+        let mut operands = super::super::operands::Operands::new(&problem).unwrap();
         operands.run(&Serial, &problem, None).unwrap();
-        operands.widened()
+        operands.widened(&problem)
     }
 
     #[test]
     fn one_key_too_many_or_one_wrong_output_fails() {
-        let passes = |data: &Operands<Vec<f32>>| check(&Serial, &PROBLEM, data).is_ok();
+        let passes = |data: &Widened| check(&Serial, &PROBLEM, data).is_ok();
         let mut data = result_of(PROBLEM);
         assert!(passes(&data));
         assert!(!passes(&result_of(Problem { window: Some(201), ..PROBLEM })));

@@ -30,7 +30,7 @@ pub(super) struct Model {
     /// The numbers of tokens in a step: 1 is decoding, and many a prompt
     #[arg(long, value_delimiter = ',', default_value = "1,128")]
     rows: Vec<NonZero<usize>>,
-    /// For the quantized layers
+    /// For the layers that take it
     #[arg(long, default_value = "f32", ignore_case = true)]
     precision: PrecisionName,
     /// Experts for each token [default: the model's own number]
@@ -99,7 +99,7 @@ impl Model {
         for rows in self.rows.iter().map(|rows| rows.get()) {
             let mut total = 0.0;
             for Kind { first, matrix, top_k, uses } in &kinds {
-                let precision = if matrix.format.dtype().is_some() {
+                let precision = if self.precision.misses(matrix.format).is_some() {
                     Precision::F32
                 } else {
                     self.precision.into()

@@ -1,0 +1,204 @@
+//! A block's two products on the float tiles. Its keys and values are a cache's panels, or are packed once.
+
+use std::ops::Range;
+
+use super::Attention;
+use super::block::BLOCK;
+use super::cache::block_lines;
+use super::heads::{Heads, Role};
+use crate::element::Dtype;
+use crate::isa::Cpu;
+use crate::layout::{Block, XRows, dense_to_floats, pack_columns, pack_rows};
+use crate::line::{LANES, Line, SPAN, Strided};
+use crate::ranges::ranges;
+use crate::tile::{Fetch, Strip, Sums};
+
+/// One head's keys and values, from the token `first` on.
+pub(super) struct Packed<'a> {
+    cpu: Cpu,
+    first: usize,
+    key_size: usize,
+    value_size: usize,
+    keys: Panels<'a>,
+    values: Panels<'a>,
+}
+
+#[derive(Clone, Copy)]
+struct Panels<'a> {
+    dtype: Dtype,
+    lines: Strided<'a, Line>,
+    /// The same panels of the next block, if those are worth prefetching.
+    next: Fetch,
+}
+
+impl Attention<'_> {
+    /// The lines of a panel of keys and of all panels, and the same for values.
+    fn panel_lines(&self) -> [(usize, usize); 2] {
+        let (keys, values) = (self.keys.size.next_multiple_of(2) | 1, BLOCK | 1);
+        [(keys, keys * BLOCK / LANES), (values, values * self.values.size.div_ceil(LANES))]
+    }
+
+    /// What `pack` needs: the keys, the values, and a copy to widen from.
+    pub(super) fn packed_lines(&self) -> usize {
+        let [(_, keys), (_, values)] = self.panel_lines();
+        keys + values + keys.max(values)
+    }
+
+    /// Packs `tokens` of one head, and widens halves if that pays for so many `rows`.
+    pub(super) fn pack<'a>(
+        &'a self,
+        cpu: Cpu,
+        (head, rows): (usize, usize),
+        tokens: Range<usize>,
+        room: &'a mut [Line],
+    ) -> Packed<'a> {
+        let [(key_stride, key_lines), (value_stride, value_lines)] = self.panel_lines();
+        let (key_room, room) = room.split_at_mut(key_lines);
+        let (value_room, halves) = room.split_at_mut(value_lines);
+        let widens = rows > cpu.tuning().max_widening_rows;
+        let mut packing = Packing { cpu, head, tokens: tokens.clone(), widens, halves };
+        Packed {
+            cpu,
+            first: tokens.start,
+            key_size: self.keys.size,
+            value_size: self.values.size,
+            keys: packing.panels(&self.keys, Role::Keys, key_room, key_stride),
+            values: packing.panels(&self.values, Role::Values, value_room, value_stride),
+        }
+    }
+}
+
+struct Packing<'a> {
+    cpu: Cpu,
+    head: usize,
+    /// From the start of a panel.
+    tokens: Range<usize>,
+    widens: bool,
+    halves: &'a mut [Line],
+}
+
+impl Packing<'_> {
+    /// What must be packed or widened goes to `room`, in panels that are `stride` apart.
+    fn panels<'a>(
+        &mut self,
+        heads: &Heads<'a>,
+        role: Role,
+        room: &'a mut [Line],
+        stride: usize,
+    ) -> Panels<'a> {
+        let dtype = heads.data.dtype();
+        let (columns, depth) = match role {
+            Role::Keys => (self.tokens.len(), heads.size),
+            Role::Values => (heads.size, self.tokens.len()),
+        };
+        let cached = self.cached(heads, role);
+        let next =
+            cached.map_or(Fetch { start: room.as_ptr(), panel_stride: 0, lines: 0 }, |lines| {
+                Fetch {
+                    start: lines.data.as_ptr().wrapping_add(block_lines(dtype, heads.size)),
+                    panel_stride: lines.stride,
+                    lines: lines.stride,
+                }
+            });
+        let widens = self.widens && dtype != Dtype::F32;
+        if cached.is_none() {
+            let (all, token_stride) =
+                (heads.starting_at(self.tokens.start, self.head), heads.token_stride());
+            let panels = if widens { &mut *self.halves } else { &mut *room }.chunks_mut(stride);
+            for (columns, out) in ranges(0..columns, LANES).zip(panels) {
+                let (first, size) = (columns.start, (columns.len(), depth));
+                match role {
+                    Role::Keys => {
+                        pack_rows(self.cpu, all.skip(first * token_stride), token_stride, size, out)
+                    }
+                    Role::Values => {
+                        pack_columns(self.cpu, all.skip(first), token_stride, size, out)
+                    }
+                }
+            }
+        }
+        if !widens {
+            return Panels { dtype, lines: cached.unwrap_or(Strided { data: room, stride }), next };
+        }
+        let weights = cached.unwrap_or(Strided { data: self.halves, stride });
+        let block = Block { weights, panels: columns.div_ceil(LANES) };
+        dense_to_floats(self.cpu, dtype, block, 0..depth, room, stride);
+        Panels { dtype: Dtype::F32, lines: Strided { data: room, stride }, next }
+    }
+
+    fn cached<'a>(&self, heads: &Heads<'a>, role: Role) -> Option<Strided<'a, Line>> {
+        let square_lines = LANES * heads.data.dtype().bytes() / 4;
+        let at = |token, index| role.square(heads.size, token, index) * square_lines;
+        let stride = if role == Role::Keys { at(LANES, 0) } else { at(0, LANES) };
+        Some(Strided { data: &heads.panels(self.head)?[at(self.tokens.start, 0)..], stride })
+    }
+}
+
+impl Packed<'_> {
+    /// Writes each row's scores with `keys`, which start at a panel, to a run of lines.
+    pub(super) fn scores(
+        &self,
+        queries: Strided<'_, u32>,
+        rows: usize,
+        keys: Range<usize>,
+        out: (&mut [Line], usize),
+    ) {
+        let lines = self.keys.lines.skip((keys.start - self.first) / LANES, 0);
+        self.multiply(
+            queries,
+            rows,
+            Panels { lines, ..self.keys },
+            (keys.len(), self.key_size),
+            out,
+        );
+    }
+
+    /// Writes each row's weighted sum of the values of `keys`.
+    pub(super) fn values(
+        &self,
+        weights: Strided<'_, u32>,
+        rows: usize,
+        keys: Range<usize>,
+        out: (&mut [Line], usize),
+    ) {
+        let lines =
+            self.values.lines.skip(0, (keys.start - self.first) * self.values.dtype.bytes() / 4);
+        self.multiply(
+            weights,
+            rows,
+            Panels { lines, ..self.values },
+            (self.value_size, keys.len()),
+            out,
+        );
+    }
+
+    fn multiply(
+        &self,
+        x: Strided<'_, u32>,
+        rows: usize,
+        Panels { dtype, lines, next }: Panels<'_>,
+        (columns, depth): (usize, usize),
+        (out, stride): (&mut [Line], usize),
+    ) {
+        let panels = columns.div_ceil(LANES);
+        let tiles = self.cpu.float_tiles(dtype).suiting(rows, panels, dtype != Dtype::F32);
+        let out = Sums::in_matrix(out, rows, panels, stride);
+        for ks in ranges(0..depth, SPAN) {
+            let weights = lines.skip(0, ks.start * dtype.bytes() / 4);
+            Strip {
+                x: XRows { words: x.skip(0, ks.start), runs: None },
+                quantizing: None,
+                rows,
+                weights,
+                coded: None,
+                panels,
+                depth: ks.len(),
+                stream: None,
+                earlier: (ks.start > 0).then_some(&out),
+                out: &out,
+                fetch: next,
+            }
+            .multiply(&tiles);
+        }
+    }
+}
