@@ -86,6 +86,32 @@ trait Family: Simd {
         self.bytes::<K>()
     }
 
+    /// The tiles that read `codes` as they are packed.
+    fn packed(self, codes: Codes) -> TileSet {
+        match codes {
+            Codes::Bits(2) | Codes::Signs => self.simple_codes::<IntegerKernel<Bits<2>>>(),
+            Codes::Bits(3) => self.other_codes::<IntegerKernel<Bits<3>>>(),
+            Codes::Bits(4) => self.simple_codes::<IntegerKernel<Bits<4>>>(),
+            Codes::Bits(5) => self.other_codes::<IntegerKernel<Bits<5>>>(),
+            Codes::Bits(6) => self.other_codes::<IntegerKernel<Bits<6>>>(),
+            Codes::Bits(_) => self.of_bytes(true),
+            Codes::Table(_) if const { !Self::BYTES_ALIKE } && codes.is_wide() => {
+                self.other_codes::<IntegerKernel<Looked<true>>>()
+            }
+            Codes::Table(_) => self.other_codes::<IntegerKernel<Looked<false>>>(),
+        }
+    }
+
+    fn of_bytes(self, wide: bool) -> TileSet {
+        if const { Self::BYTES_ALIKE } {
+            self.bytes::<IntegerKernel<NarrowBytes>>()
+        } else if wide {
+            self.bytes::<IntegerKernel<WideBytes>>()
+        } else {
+            self.unpacked::<IntegerKernel<NarrowBytes>>()
+        }
+    }
+
     /// For the codes that unpack in a step or two.
     fn simple_codes<K: Kernel<Self>>(self) -> TileSet {
         self.bytes::<K>()
@@ -240,28 +266,19 @@ impl Cpu {
         if self.multiplies_matrices() && rows >= MIN_MATRIX_ROWS {
             return None;
         }
-        let tiles = with_simd!(s = self => match codes {
-            Codes::Bits(2) | Codes::Signs => s.simple_codes::<IntegerKernel<Bits<2>>>(),
-            Codes::Bits(3) => s.other_codes::<IntegerKernel<Bits<3>>>(),
-            Codes::Bits(4) => s.simple_codes::<IntegerKernel<Bits<4>>>(),
-            Codes::Bits(5) => s.other_codes::<IntegerKernel<Bits<5>>>(),
-            Codes::Bits(6) => s.other_codes::<IntegerKernel<Bits<6>>>(),
-            Codes::Bits(_) => return Some(s.bytes::<IntegerKernel<WideBytes>>()),
-            Codes::Table(_) if codes.is_wide() => s.other_codes::<IntegerKernel<Looked<true>>>(),
-            Codes::Table(_) => s.other_codes::<IntegerKernel<Looked<false>>>(),
-        });
-        let is_simple = matches!(codes, Codes::Bits(2 | 4) | Codes::Signs) && tiles.max_rows() > 0;
-        (rows <= if is_simple { self.tuning().max_unpacking_rows } else { tiles.max_rows() })
-            .then_some(tiles)
+        let tiles = with_simd!(s = self => s.packed(codes));
+        let most = match codes {
+            Codes::Bits(8) => usize::MAX,
+            Codes::Bits(2 | 4) | Codes::Signs if tiles.max_rows() > 0 => {
+                self.tuning().max_unpacking_rows
+            }
+            _ => tiles.max_rows(),
+        };
+        (rows <= most).then_some(tiles)
     }
 
     /// The tiles that read codes once they are unpacked to bytes.
     pub(crate) fn byte_tiles(self, wide: bool) -> TileSet {
-        self.matrix_tiles().unwrap_or_else(|| {
-            with_simd!(s = self => match wide {
-                true => s.bytes::<IntegerKernel<WideBytes>>(),
-                false => s.unpacked::<IntegerKernel<NarrowBytes>>(),
-            })
-        })
+        self.matrix_tiles().unwrap_or_else(|| with_simd!(s = self => s.of_bytes(wide)))
     }
 }

@@ -25,6 +25,22 @@ macro_rules! unroll {
 }
 pub(crate) use unroll;
 
+/// `for $index in 0..$count`, for a constant that is at least 1. Tiles have thousands of these, and
+/// a range's iterator would be much of their compiling.
+macro_rules! each {
+    ($index:ident in $count:ident => $body:block) => {{
+        #[allow(unused_mut)]
+        let mut $index = 0;
+        if const { $count == 1 } $body else {
+            while $index < $count {
+                $body
+                $index += 1;
+            }
+        }
+    }};
+}
+pub(crate) use each;
+
 /// Lets a closure that is bound to a name have `#[inline(always)]`, which only an argument can.
 #[inline(always)]
 pub(crate) fn inlined<F>(closure: F) -> F {

@@ -133,8 +133,15 @@ mod tests {
         use Activation::*;
         let affine = |bits, group| Format::Affine { bits, group };
         let dense = [Format::F32, Format::F16, Format::Bf16].map(|format| (format, Precision::F32));
-        let coded = [affine(2, 64), affine(4, 32), affine(5, 64), affine(6, 64), affine(8, 128), Format::Ternary]
-            .map(|format| [(format, Precision::F32), (format, Precision::Int8)]);
+        let coded = [
+            affine(2, 64),
+            affine(4, 32),
+            affine(5, 64),
+            affine(6, 64),
+            affine(8, 128),
+            Format::Ternary,
+        ]
+        .map(|format| [(format, Precision::F32), (format, Precision::Int8)]);
         dense
             .into_iter()
             .chain(coded.concat())

@@ -11,6 +11,9 @@ use super::simd::{PairSums, Simd, WHOLE, partwise};
 use crate::line::{LANES, Line};
 use crate::unroll::unroll;
 
+type F32 = [__m256; 2];
+type I32 = [__m256i; 2];
+
 #[derive(Clone, Copy)]
 pub(crate) struct Avx2<const VNNI: bool>(());
 
@@ -26,12 +29,13 @@ impl<const VNNI: bool> Avx2<VNNI> {
 
 // SAFETY: both types are two registers of 8 lanes.
 unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
-    type F32 = [__m256; 2];
-    type I32 = [__m256i; 2];
+    type F32 = F32;
+    type I32 = I32;
     type Base = Avx2<false>;
 
     const VECTORS: usize = 8;
     const WIDENS_BYTES: bool = !VNNI;
+    const BYTES_ALIKE: bool = VNNI;
 
     unsafe fn assume() -> Self {
         Self(())
@@ -74,61 +78,55 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
         unsafe { [pin(lower), _mm256_setzero_si256()] }
     }
 
-    partwise! { [0 1]
-        fn pin(sum: I32) -> I32 { pin(sum) }
-        fn add(a: F32, b: F32) -> F32 { _mm256_add_ps(a, b) }
-        fn sub(a: F32, b: F32) -> F32 { _mm256_sub_ps(a, b) }
-        fn mul(a: F32, b: F32) -> F32 { _mm256_mul_ps(a, b) }
-        fn div(a: F32, b: F32) -> F32 { _mm256_div_ps(a, b) }
-        fn mul_add(a: F32, b: F32, c: F32) -> F32 { _mm256_fmadd_ps(a, b, c) }
-        fn if_less(a: F32, b: F32, yes: F32, no: F32) -> F32 {
-            _mm256_blendv_ps(no, yes, _mm256_cmp_ps::<_CMP_LT_OQ>(a, b))
-        }
-        fn max(a: F32, b: F32) -> F32 { _mm256_max_ps(a, b) }
-        fn splat_word(; word: u32) -> I32 { _mm256_set1_epi32(word as i32) }
-        fn add_words(a: I32, b: I32) -> I32 { _mm256_add_epi32(a, b) }
-        fn and(a: I32, b: I32) -> I32 { _mm256_and_si256(a, b) }
-        fn or(a: I32, b: I32) -> I32 { _mm256_or_si256(a, b) }
-        fn shift_left(a: I32; bits: u32) -> I32 { _mm256_sllv_epi32(a, _mm256_set1_epi32(bits as i32)) }
-        fn shift_right(a: I32; bits: u32) -> I32 { _mm256_srlv_epi32(a, _mm256_set1_epi32(bits as i32)) }
-        fn zip_low(a: I32, b: I32) -> I32 { _mm256_unpacklo_epi32(a, b) }
-        fn zip_high(a: I32, b: I32) -> I32 { _mm256_unpackhi_epi32(a, b) }
-        fn max_word(a: I32, b: I32) -> I32 { _mm256_max_epu32(a, b) }
-        fn to_float(a: I32) -> F32 { _mm256_cvtepi32_ps(a) }
-        fn pick(four: F32, index: I32) -> F32 { _mm256_permutevar_ps(four, index) }
-        fn look_up(bytes: I32; table: [u8; 16]) -> I32 {
-            _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(table.as_ptr().cast())), bytes)
-        }
+    partwise! { "avx2,fma" [0 1]
+    fn pin(sum: I32) -> I32 { pin(sum) }
+    fn add(a: F32, b: F32) -> F32 { _mm256_add_ps(a, b) }
+    fn sub(a: F32, b: F32) -> F32 { _mm256_sub_ps(a, b) }
+    fn mul(a: F32, b: F32) -> F32 { _mm256_mul_ps(a, b) }
+    fn div(a: F32, b: F32) -> F32 { _mm256_div_ps(a, b) }
+    fn mul_add(a: F32, b: F32, c: F32) -> F32 { _mm256_fmadd_ps(a, b, c) }
+    fn if_less(a: F32, b: F32, yes: F32, no: F32) -> F32 {
+        _mm256_blendv_ps(no, yes, _mm256_cmp_ps::<_CMP_LT_OQ>(a, b))
+    }
+    fn max(a: F32, b: F32) -> F32 { _mm256_max_ps(a, b) }
+    fn splat_word(; word: u32) -> I32 { _mm256_set1_epi32(word as i32) }
+    fn add_words(a: I32, b: I32) -> I32 { _mm256_add_epi32(a, b) }
+    fn and(a: I32, b: I32) -> I32 { _mm256_and_si256(a, b) }
+    fn or(a: I32, b: I32) -> I32 { _mm256_or_si256(a, b) }
+    fn shift_left(a: I32; bits: u32) -> I32 { _mm256_sllv_epi32(a, _mm256_set1_epi32(bits as i32)) }
+    fn shift_right(a: I32; bits: u32) -> I32 { _mm256_srlv_epi32(a, _mm256_set1_epi32(bits as i32)) }
+    fn zip_low(a: I32, b: I32) -> I32 { _mm256_unpacklo_epi32(a, b) }
+    fn zip_high(a: I32, b: I32) -> I32 { _mm256_unpackhi_epi32(a, b) }
+    fn max_word(a: I32, b: I32) -> I32 { _mm256_max_epu32(a, b) }
+    fn to_float(a: I32) -> F32 { _mm256_cvtepi32_ps(a) }
+    fn pick(four: F32, index: I32) -> F32 { _mm256_permutevar_ps(four, index) }
+    fn look_up(bytes: I32; table: [u8; 16]) -> I32 {
+        _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(table.as_ptr().cast())), bytes)
+    }
 
-        fn dot_total<const WIDE>(sum: I32) -> F32 {
+    }
+
+    #[inline(always)]
+    fn dot<const WIDE: bool>(self, sum: I32, bytes: I32, x: [u32; 2]) -> I32 {
+        // SAFETY: the token proves that the CPU has the instructions.
+        unsafe {
             if const { VNNI } {
-                _mm256_sub_ps(_mm256_castsi256_ps(sum), _mm256_set1_ps(WHOLE))
+                dot_vnni(sum, bytes, x[0])
+            } else if const { WIDE } {
+                dot_wide(sum, bytes, x)
             } else {
-                _mm256_cvtepi32_ps(if const { WIDE } { sum } else { _mm256_madd_epi16(sum, _mm256_set1_epi16(1)) })
+                dot_narrow(sum, bytes, x[0])
             }
         }
     }
 
     #[inline(always)]
-    fn dot<const WIDE: bool>(self, sum: Self::I32, bytes: Self::I32, x: [u32; 2]) -> Self::I32 {
-        // SAFETY: the token proves that the CPU has the instructions.
-        unsafe {
-            let (x, odd_x) = (_mm256_set1_epi32(x[0] as i32), _mm256_set1_epi32(x[1] as i32));
-            if const { VNNI } {
-                return [
-                    _mm256_dpbusd_avx_epi32(sum[0], bytes[0], x),
-                    _mm256_dpbusd_avx_epi32(sum[1], bytes[1], x),
-                ];
-            }
-            if const { WIDE } {
-                return [
-                    dot_wide(sum[0], bytes[0], x, odd_x),
-                    dot_wide(sum[1], bytes[1], x, odd_x),
-                ];
-            }
-            let [low, high] =
-                together([_mm256_maddubs_epi16(bytes[0], x), _mm256_maddubs_epi16(bytes[1], x)]);
-            [_mm256_add_epi16(sum[0], low), _mm256_add_epi16(sum[1], high)]
+    fn dot_total<const WIDE: bool>(self, sum: I32) -> F32 {
+        if const { VNNI } {
+            self.sub(self.as_float(sum), self.splat(WHOLE))
+        } else {
+            // SAFETY: the token proves that the CPU has the instructions.
+            self.to_float(if const { WIDE } { sum } else { unsafe { add_pairs(sum) } })
         }
     }
 
@@ -254,23 +252,42 @@ fn pin(mut sum: __m256i) -> __m256i {
     sum
 }
 
-/// Keeps two multiplications next to each other, so that they go to different pipes.
+#[inline]
+#[target_feature(enable = "avx2,avxvnni")]
+fn dot_vnni(sum: I32, bytes: I32, x: u32) -> I32 {
+    let x = _mm256_set1_epi32(x as i32);
+    [_mm256_dpbusd_avx_epi32(sum[0], bytes[0], x), _mm256_dpbusd_avx_epi32(sum[1], bytes[1], x)]
+}
+
 #[inline]
 #[target_feature(enable = "avx2")]
-fn together([mut low, mut high]: [__m256i; 2]) -> [__m256i; 2] {
-    // SAFETY: the assembly is a comment.
+fn dot_narrow(sum: I32, bytes: I32, x: u32) -> I32 {
+    let x = _mm256_set1_epi32(x as i32);
+    let (mut low, mut high) =
+        (_mm256_maddubs_epi16(bytes[0], x), _mm256_maddubs_epi16(bytes[1], x));
+    // SAFETY: the assembly is a comment. It keeps the multiplications together, for different pipes.
     unsafe {
         asm!("/* {0} {1} */", inout(ymm_reg) low, inout(ymm_reg) high, options(pure, nomem, nostack, preserves_flags));
     }
-    [low, high]
+    [_mm256_add_epi16(sum[0], low), _mm256_add_epi16(sum[1], high)]
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn add_pairs([low, high]: I32) -> I32 {
+    [_mm256_madd_epi16(low, _mm256_set1_epi16(1)), _mm256_madd_epi16(high, _mm256_set1_epi16(1))]
 }
 
 /// Two products of wide bytes could saturate `maddubs`. Moving their signs to `x` would prevent
 /// that in as many instructions, but on AMD's cores more of those share the multiplier's pipes.
 #[inline]
 #[target_feature(enable = "avx2")]
-fn dot_wide(sum: __m256i, bytes: __m256i, even_x: __m256i, odd_x: __m256i) -> __m256i {
-    let even = _mm256_madd_epi16(_mm256_and_si256(bytes, _mm256_set1_epi16(0xff)), even_x);
-    let odd = _mm256_madd_epi16(_mm256_srli_epi16::<8>(bytes), odd_x);
-    _mm256_add_epi32(pin(_mm256_add_epi32(sum, even)), odd)
+fn dot_wide(sum: I32, bytes: I32, [even_x, odd_x]: [u32; 2]) -> I32 {
+    let (even_x, odd_x) = (_mm256_set1_epi32(even_x as i32), _mm256_set1_epi32(odd_x as i32));
+    let half = |sum, bytes| {
+        let even = _mm256_madd_epi16(_mm256_and_si256(bytes, _mm256_set1_epi16(0xff)), even_x);
+        let odd = _mm256_madd_epi16(_mm256_srli_epi16::<8>(bytes), odd_x);
+        _mm256_add_epi32(pin(_mm256_add_epi32(sum, even)), odd)
+    };
+    [half(sum[0], bytes[0]), half(sum[1], bytes[1])]
 }

@@ -11,6 +11,9 @@ use super::avx2::{Avx2, align_stack, prefetch_to_write};
 use super::simd::{PairSums, Simd, partwise};
 use crate::line::LANES;
 
+type F32 = [__m512; 1];
+type I32 = [__m512i; 1];
+
 #[derive(Clone, Copy)]
 pub(crate) struct Avx512<const VNNI: bool>(());
 
@@ -34,13 +37,14 @@ pub(super) fn uses_bf16(extensions: Extensions) -> bool {
 
 // SAFETY: both types are one register of 16 lanes.
 unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
-    type F32 = [__m512; 1];
-    type I32 = [__m512i; 1];
+    type F32 = F32;
+    type I32 = I32;
     type Base = Avx512<false>;
 
     const VECTORS: usize = 32;
     const MASKS_STORES: bool = true;
     const WIDENS_BYTES: bool = !VNNI;
+    const BYTES_ALIKE: bool = VNNI;
 
     unsafe fn assume() -> Self {
         Self(())
@@ -92,47 +96,56 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
         }
     }
 
-    partwise! { [0]
-        fn pin(sum: I32) -> I32 { pin(sum) }
-        fn add(a: F32, b: F32) -> F32 { _mm512_add_ps(a, b) }
-        fn sub(a: F32, b: F32) -> F32 { _mm512_sub_ps(a, b) }
-        fn mul(a: F32, b: F32) -> F32 { _mm512_mul_ps(a, b) }
-        fn div(a: F32, b: F32) -> F32 { _mm512_div_ps(a, b) }
-        fn mul_add(a: F32, b: F32, c: F32) -> F32 { _mm512_fmadd_ps(a, b, c) }
-        fn if_less(a: F32, b: F32, yes: F32, no: F32) -> F32 {
-            _mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_LT_OQ>(a, b), no, yes)
-        }
-        fn max(a: F32, b: F32) -> F32 { _mm512_max_ps(a, b) }
-        fn splat_word(; word: u32) -> I32 { _mm512_set1_epi32(word as i32) }
-        fn add_words(a: I32, b: I32) -> I32 { _mm512_add_epi32(a, b) }
-        fn and(a: I32, b: I32) -> I32 { _mm512_and_si512(a, b) }
-        fn or(a: I32, b: I32) -> I32 { _mm512_or_si512(a, b) }
-        fn shift_left(a: I32; bits: u32) -> I32 { _mm512_sllv_epi32(a, _mm512_set1_epi32(bits as i32)) }
-        fn shift_right(a: I32; bits: u32) -> I32 { _mm512_srlv_epi32(a, _mm512_set1_epi32(bits as i32)) }
-        fn zip_low(a: I32, b: I32) -> I32 { _mm512_unpacklo_epi32(a, b) }
-        fn zip_high(a: I32, b: I32) -> I32 { _mm512_unpackhi_epi32(a, b) }
-        fn max_word(a: I32, b: I32) -> I32 { _mm512_max_epu32(a, b) }
-        fn to_float(a: I32) -> F32 { _mm512_cvtepi32_ps(a) }
-        fn pick(four: F32, index: I32) -> F32 { _mm512_permutevar_ps(four, index) }
-        fn look_up(bytes: I32; table: [u8; 16]) -> I32 {
-            _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(table.as_ptr().cast())), bytes)
-        }
+    partwise! { "avx512f,avx512bw" [0]
+    fn pin(sum: I32) -> I32 { pin(sum) }
+    fn add(a: F32, b: F32) -> F32 { _mm512_add_ps(a, b) }
+    fn sub(a: F32, b: F32) -> F32 { _mm512_sub_ps(a, b) }
+    fn mul(a: F32, b: F32) -> F32 { _mm512_mul_ps(a, b) }
+    fn div(a: F32, b: F32) -> F32 { _mm512_div_ps(a, b) }
+    fn mul_add(a: F32, b: F32, c: F32) -> F32 { _mm512_fmadd_ps(a, b, c) }
+    fn if_less(a: F32, b: F32, yes: F32, no: F32) -> F32 {
+        _mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_LT_OQ>(a, b), no, yes)
+    }
+    fn max(a: F32, b: F32) -> F32 { _mm512_max_ps(a, b) }
+    fn splat_word(; word: u32) -> I32 { _mm512_set1_epi32(word as i32) }
+    fn add_words(a: I32, b: I32) -> I32 { _mm512_add_epi32(a, b) }
+    fn and(a: I32, b: I32) -> I32 { _mm512_and_si512(a, b) }
+    fn or(a: I32, b: I32) -> I32 { _mm512_or_si512(a, b) }
+    fn shift_left(a: I32; bits: u32) -> I32 { _mm512_sllv_epi32(a, _mm512_set1_epi32(bits as i32)) }
+    fn shift_right(a: I32; bits: u32) -> I32 { _mm512_srlv_epi32(a, _mm512_set1_epi32(bits as i32)) }
+    fn zip_low(a: I32, b: I32) -> I32 { _mm512_unpacklo_epi32(a, b) }
+    fn zip_high(a: I32, b: I32) -> I32 { _mm512_unpackhi_epi32(a, b) }
+    fn max_word(a: I32, b: I32) -> I32 { _mm512_max_epu32(a, b) }
+    fn to_float(a: I32) -> F32 { _mm512_cvtepi32_ps(a) }
+    fn pick(four: F32, index: I32) -> F32 { _mm512_permutevar_ps(four, index) }
+    fn look_up(bytes: I32; table: [u8; 16]) -> I32 {
+        _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(table.as_ptr().cast())), bytes)
+    }
 
-        fn dot<const WIDE>(sum: I32, bytes: I32; x: [u32; 2]) -> I32 {
-            let (x, odd_x) = (_mm512_set1_epi32(x[0] as i32), _mm512_set1_epi32(x[1] as i32));
+    }
+
+    #[inline(always)]
+    fn dot<const WIDE: bool>(self, [sum]: I32, [bytes]: I32, x: [u32; 2]) -> I32 {
+        // SAFETY: the token proves that the CPU has the instructions.
+        [unsafe {
             if const { VNNI } {
-                _mm512_dpbusd_epi32(sum, bytes, x)
+                dot_vnni(sum, bytes, x[0])
             } else if const { WIDE } {
-                let even = _mm512_madd_epi16(_mm512_and_si512(bytes, _mm512_set1_epi16(0xff)), x);
-                let odd = _mm512_madd_epi16(_mm512_srli_epi16::<8>(bytes), odd_x);
-                _mm512_add_epi32(_mm512_add_epi32(sum, even), odd)
+                dot_wide(sum, bytes, x)
             } else {
-                _mm512_add_epi16(sum, _mm512_maddubs_epi16(bytes, x))
+                dot_narrow(sum, bytes, x[0])
             }
-        }
-        fn dot_total<const WIDE>(sum: I32) -> F32 {
-            _mm512_cvtepi32_ps(if const { VNNI || WIDE } { sum } else { _mm512_madd_epi16(sum, _mm512_set1_epi16(1)) })
-        }
+        }]
+    }
+
+    #[inline(always)]
+    fn dot_total<const WIDE: bool>(self, sum: I32) -> F32 {
+        // SAFETY: the token proves that the CPU has the instructions.
+        self.to_float(if const { VNNI || WIDE } {
+            sum
+        } else {
+            unsafe { [_mm512_madd_epi16(sum[0], _mm512_set1_epi16(1))] }
+        })
     }
 
     #[inline(always)]
@@ -188,4 +201,27 @@ fn pin(mut sum: __m512i) -> __m512i {
     // SAFETY: the assembly is a comment.
     unsafe { asm!("/* {0} */", inout(zmm_reg) sum, options(nostack, preserves_flags)) };
     sum
+}
+
+#[inline]
+#[target_feature(enable = "avx512vnni")]
+fn dot_vnni(sum: __m512i, bytes: __m512i, x: u32) -> __m512i {
+    _mm512_dpbusd_epi32(sum, bytes, _mm512_set1_epi32(x as i32))
+}
+
+#[inline]
+#[target_feature(enable = "avx512bw")]
+fn dot_narrow(sum: __m512i, bytes: __m512i, x: u32) -> __m512i {
+    _mm512_add_epi16(sum, _mm512_maddubs_epi16(bytes, _mm512_set1_epi32(x as i32)))
+}
+
+#[inline]
+#[target_feature(enable = "avx512bw")]
+fn dot_wide(sum: __m512i, bytes: __m512i, [even_x, odd_x]: [u32; 2]) -> __m512i {
+    let even = _mm512_madd_epi16(
+        _mm512_and_si512(bytes, _mm512_set1_epi16(0xff)),
+        _mm512_set1_epi32(even_x as i32),
+    );
+    let odd = _mm512_madd_epi16(_mm512_srli_epi16::<8>(bytes), _mm512_set1_epi32(odd_x as i32));
+    _mm512_add_epi32(_mm512_add_epi32(sum, even), odd)
 }

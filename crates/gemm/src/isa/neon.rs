@@ -10,6 +10,9 @@ use super::simd::{PairSums, Simd, WHOLE, partwise};
 use crate::line::LANES;
 use crate::unroll::unroll;
 
+type F32 = [float32x4_t; 4];
+type I32 = [uint32x4_t; 4];
+
 #[derive(Clone, Copy)]
 pub(crate) struct Neon<const DOT: bool>(());
 
@@ -28,8 +31,8 @@ pub(super) fn has_i8mm() -> bool {
 
 // SAFETY: both types are four registers of 4 lanes.
 unsafe impl<const DOT: bool> Simd for Neon<DOT> {
-    type F32 = [float32x4_t; 4];
-    type I32 = [uint32x4_t; 4];
+    type F32 = F32;
+    type I32 = I32;
     type Base = Neon<false>;
 
     const VECTORS: usize = 8;
@@ -64,53 +67,56 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
         }
     }
 
-    partwise! { [0 1 2 3]
-        fn pin(sum: I32) -> I32 {
-            let mut sum = sum;
-            asm!("/* {0:v} */", inout(vreg) sum, options(nostack, preserves_flags));
-            sum
-        }
-        fn add(a: F32, b: F32) -> F32 { vaddq_f32(a, b) }
-        fn sub(a: F32, b: F32) -> F32 { vsubq_f32(a, b) }
-        fn mul(a: F32, b: F32) -> F32 { vmulq_f32(a, b) }
-        fn div(a: F32, b: F32) -> F32 { vdivq_f32(a, b) }
-        fn mul_add(a: F32, b: F32, c: F32) -> F32 { vfmaq_f32(c, a, b) }
-        fn if_less(a: F32, b: F32, yes: F32, no: F32) -> F32 { vbslq_f32(vcltq_f32(a, b), yes, no) }
-        fn splat_word(; word: u32) -> I32 { vdupq_n_u32(word) }
-        fn add_words(a: I32, b: I32) -> I32 { vaddq_u32(a, b) }
-        fn and(a: I32, b: I32) -> I32 { vandq_u32(a, b) }
-        fn or(a: I32, b: I32) -> I32 { vorrq_u32(a, b) }
-        fn shift_left(a: I32; bits: u32) -> I32 { vshlq_u32(a, vdupq_n_s32(bits as i32)) }
-        fn shift_right(a: I32; bits: u32) -> I32 { vshlq_u32(a, vdupq_n_s32(-(bits as i32))) }
-        fn shift_bytes_right(a: I32; bits: u32) -> I32 {
-            vreinterpretq_u32_u8(vshlq_u8(vreinterpretq_u8_u32(a), vdupq_n_s8(-(bits as i8))))
-        }
-        fn flip_wide(bytes: I32) -> I32 { veorq_u32(bytes, vdupq_n_u32(0x8080_8080)) }
-        fn zip_low(a: I32, b: I32) -> I32 { vzip1q_u32(a, b) }
-        fn zip_high(a: I32, b: I32) -> I32 { vzip2q_u32(a, b) }
-        fn max_word(a: I32, b: I32) -> I32 { vmaxq_u32(a, b) }
-        fn to_float(a: I32) -> F32 { vcvtq_f32_s32(vreinterpretq_s32_u32(a)) }
-        fn pick(four: F32, index: I32) -> F32 {
-            let entry = vandq_u32(index, vdupq_n_u32(3));
-            let bytes = vmlaq_n_u32(vdupq_n_u32(0x0302_0100), entry, 0x0404_0404);
-            vreinterpretq_f32_u8(vqtbl1q_u8(vreinterpretq_u8_f32(four), vreinterpretq_u8_u32(bytes)))
-        }
-        fn look_up(bytes: I32; table: [u8; 16]) -> I32 {
-            vreinterpretq_u32_u8(vqtbl1q_u8(vld1q_u8(table.as_ptr()), vreinterpretq_u8_u32(bytes)))
-        }
+    partwise! { "neon" [0 1 2 3]
+    fn pin(sum: I32) -> I32 {
+        let mut sum = sum;
+        asm!("/* {0:v} */", inout(vreg) sum, options(nostack, preserves_flags));
+        sum
+    }
+    fn add(a: F32, b: F32) -> F32 { vaddq_f32(a, b) }
+    fn sub(a: F32, b: F32) -> F32 { vsubq_f32(a, b) }
+    fn mul(a: F32, b: F32) -> F32 { vmulq_f32(a, b) }
+    fn div(a: F32, b: F32) -> F32 { vdivq_f32(a, b) }
+    fn mul_add(a: F32, b: F32, c: F32) -> F32 { vfmaq_f32(c, a, b) }
+    fn if_less(a: F32, b: F32, yes: F32, no: F32) -> F32 { vbslq_f32(vcltq_f32(a, b), yes, no) }
+    fn splat_word(; word: u32) -> I32 { vdupq_n_u32(word) }
+    fn add_words(a: I32, b: I32) -> I32 { vaddq_u32(a, b) }
+    fn and(a: I32, b: I32) -> I32 { vandq_u32(a, b) }
+    fn or(a: I32, b: I32) -> I32 { vorrq_u32(a, b) }
+    fn shift_left(a: I32; bits: u32) -> I32 { vshlq_u32(a, vdupq_n_s32(bits as i32)) }
+    fn shift_right(a: I32; bits: u32) -> I32 { vshlq_u32(a, vdupq_n_s32(-(bits as i32))) }
+    fn shift_bytes_right(a: I32; bits: u32) -> I32 {
+        vreinterpretq_u32_u8(vshlq_u8(vreinterpretq_u8_u32(a), vdupq_n_s8(-(bits as i8))))
+    }
+    fn flip_wide(bytes: I32) -> I32 { veorq_u32(bytes, vdupq_n_u32(0x8080_8080)) }
+    fn zip_low(a: I32, b: I32) -> I32 { vzip1q_u32(a, b) }
+    fn zip_high(a: I32, b: I32) -> I32 { vzip2q_u32(a, b) }
+    fn max_word(a: I32, b: I32) -> I32 { vmaxq_u32(a, b) }
+    fn to_float(a: I32) -> F32 { vcvtq_f32_s32(vreinterpretq_s32_u32(a)) }
+    fn pick(four: F32, index: I32) -> F32 {
+        let entry = vandq_u32(index, vdupq_n_u32(3));
+        let bytes = vmlaq_n_u32(vdupq_n_u32(0x0302_0100), entry, 0x0404_0404);
+        vreinterpretq_f32_u8(vqtbl1q_u8(vreinterpretq_u8_f32(four), vreinterpretq_u8_u32(bytes)))
+    }
+    fn look_up(bytes: I32; table: [u8; 16]) -> I32 {
+        vreinterpretq_u32_u8(vqtbl1q_u8(vld1q_u8(table.as_ptr()), vreinterpretq_u8_u32(bytes)))
+    }
 
-        fn dot_total<const WIDE>(sum: I32) -> F32 { vsubq_f32(vreinterpretq_f32_u32(sum), vdupq_n_f32(WHOLE)) }
-        fn dot<const WIDE>(sum: I32, bytes: I32; x: [u32; 2]) -> I32 {
-            // Both sides are signed here. Narrow bytes already fit, and wide ones do once centred.
-            let codes = vreinterpretq_s8_u32(veorq_u32(bytes, vdupq_n_u32(if WIDE { 0x8080_8080 } else { 0 })));
-            if const { DOT } {
-                sdot(sum, codes, f32::from_bits(x[0]))
-            } else {
-                let x = vreinterpretq_s8_u32(vdupq_n_u32(x[0]));
-                let pairs = vpaddq_s16(vmull_s8(vget_low_s8(codes), vget_low_s8(x)), vmull_high_s8(codes, x));
-                vreinterpretq_u32_s32(vpadalq_s16(vreinterpretq_s32_u32(sum), pairs))
-            }
+    }
+
+    #[inline(always)]
+    fn dot<const WIDE: bool>(self, sum: I32, bytes: I32, [x, _]: [u32; 2]) -> I32 {
+        // Both sides are signed here. Narrow bytes already fit, and wide ones do once centred.
+        let codes = if const { WIDE } { self.flip_wide(bytes) } else { bytes };
+        // SAFETY: the token proves that the CPU has the instructions.
+        unsafe {
+            if const { DOT } { sdot(sum, codes, x) } else { multiply_and_add_pairs(sum, codes, x) }
         }
+    }
+
+    #[inline(always)]
+    fn dot_total<const WIDE: bool>(self, sum: I32) -> F32 {
+        self.sub(self.as_float(sum), self.splat(WHOLE))
     }
 
     #[inline(always)]
@@ -179,13 +185,39 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
     }
 }
 
-/// The intrinsic is not stable yet. `b` is four bytes in one lane: repeating them would take a vector pipe.
+/// The intrinsic is not stable yet. `x` stays in one lane: repeating it would take a vector pipe.
 #[inline]
 #[target_feature(enable = "dotprod")]
-fn sdot(mut sum: uint32x4_t, a: int8x16_t, b: f32) -> uint32x4_t {
-    // SAFETY: one instruction on registers, which the enabled feature provides.
-    unsafe {
-        asm!("sdot {0:v}.4s, {1:v}.16b, {2:v}.4b[0]", inout(vreg) sum, in(vreg) a, in(vreg) b, options(pure, nomem, nostack, preserves_flags));
-    }
-    sum
+fn sdot(sum: I32, codes: I32, x: u32) -> I32 {
+    let quarter = |mut sum: uint32x4_t, codes: uint32x4_t| {
+        // SAFETY: one instruction on registers, which the enabled feature provides.
+        unsafe {
+            asm!("sdot {0:v}.4s, {1:v}.16b, {2:v}.4b[0]", inout(vreg) sum, in(vreg) codes, in(vreg) f32::from_bits(x), options(pure, nomem, nostack, preserves_flags));
+        }
+        sum
+    };
+    [
+        quarter(sum[0], codes[0]),
+        quarter(sum[1], codes[1]),
+        quarter(sum[2], codes[2]),
+        quarter(sum[3], codes[3]),
+    ]
+}
+
+#[inline]
+#[target_feature(enable = "neon")]
+fn multiply_and_add_pairs(sum: I32, codes: I32, x: u32) -> I32 {
+    let x = vreinterpretq_s8_u32(vdupq_n_u32(x));
+    let quarter = |sum, codes| {
+        let codes = vreinterpretq_s8_u32(codes);
+        let pairs =
+            vpaddq_s16(vmull_s8(vget_low_s8(codes), vget_low_s8(x)), vmull_high_s8(codes, x));
+        vreinterpretq_u32_s32(vpadalq_s16(vreinterpretq_s32_u32(sum), pairs))
+    };
+    [
+        quarter(sum[0], codes[0]),
+        quarter(sum[1], codes[1]),
+        quarter(sum[2], codes[2]),
+        quarter(sum[3], codes[3]),
+    ]
 }

@@ -17,6 +17,8 @@ macro_rules! lanewise {
             -> $result:ident $body:block
     )*) => {$(
         #[allow(unused_variables)]
+        // Where there are vector paths this one is seldom used, and inlining would be most of its cost.
+        #[cfg_attr(any(target_arch = "x86_64", target_arch = "aarch64"), inline(never))]
         fn $name(self, $($vector: Self::$type,)* $($scalar: $scalar_type)?) -> Self::$result {
             from_fn(|lane| {
                 $(let $vector = $vector[lane];)*
@@ -60,6 +62,7 @@ unsafe impl Simd for Portable {
         fn sub(a: F32, b: F32) -> F32 { a - b }
         fn mul(a: F32, b: F32) -> F32 { a * b }
         fn div(a: F32, b: F32) -> F32 { a / b }
+        fn mul_add(a: F32, b: F32, c: F32) -> F32 { a.mul_add(b, c) }
         fn if_less(a: F32, b: F32, yes: F32, no: F32) -> F32 { if a < b { yes } else { no } }
         fn splat_word(; word: u32) -> I32 { word }
         fn add_words(a: I32, b: I32) -> I32 { a.wrapping_add(b) }
@@ -71,32 +74,32 @@ unsafe impl Simd for Portable {
         fn to_float(a: I32) -> F32 { a as i32 as f32 }
     }
 
-    // On x86 each lane is a call, and a copy of the 16 in every kernel would be a tenth of the crate.
-    #[cfg_attr(target_arch = "x86_64", inline(never))]
-    fn mul_add(self, a: Self::F32, b: Self::F32, c: Self::F32) -> Self::F32 {
-        from_fn(|lane| a[lane].mul_add(b[lane], c[lane]))
-    }
-
+    #[inline(never)]
     fn zip_low(self, a: Self::I32, b: Self::I32) -> Self::I32 {
         from_fn(|lane| [a, b][lane % 2][lane / 4 * 4 + lane % 4 / 2])
     }
 
+    #[inline(never)]
     fn zip_high(self, a: Self::I32, b: Self::I32) -> Self::I32 {
         from_fn(|lane| [a, b][lane % 2][lane / 4 * 4 + lane % 4 / 2 + 2])
     }
 
+    #[inline(never)]
     fn pick(self, four: Self::F32, index: Self::I32) -> Self::F32 {
         index.map(|index| four[index as usize % 4])
     }
 
+    #[inline(never)]
     fn low_bytes(self, a: Self::I32) -> [u32; LANES / 4] {
         from_fn(|word| u32::from_le_bytes(from_fn(|byte| a[4 * word + byte] as u8)))
     }
 
+    #[inline(never)]
     fn largest_float(self, a: Self::F32) -> f32 {
         a.into_iter().fold(f32::NEG_INFINITY, f32::max)
     }
 
+    #[inline(never)]
     fn largest_lane(self, a: Self::I32) -> u32 {
         a.into_iter().fold(0, u32::max)
     }
@@ -116,6 +119,7 @@ unsafe impl Simd for Portable {
         a.map(f16::from_f32_const)
     }
 
+    #[inline(never)]
     unsafe fn transpose_halves(
         self,
         rows: *const u16,

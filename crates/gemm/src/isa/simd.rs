@@ -33,6 +33,9 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync + 'static {
     /// Whether `dot` multiplies wide bytes as 16-bit numbers, and so takes `x` in that form.
     const WIDENS_BYTES: bool = false;
 
+    /// Whether `dot` treats wide and narrow bytes alike, so that one kernel serves both.
+    const BYTES_ALIKE: bool = false;
+
     /// # Safety
     /// The CPU has the instruction set.
     unsafe fn assume() -> Self;
@@ -282,18 +285,22 @@ impl PairSums {
 /// Defines operations that do the same to each of a vector's `$parts`, which are registers.
 /// Inside a body, the vector arguments before the `;` stand for one part.
 macro_rules! partwise {
-    ($parts:tt $(
-        fn $name:ident $(<const $flag:ident>)?
-            ($($vector:ident: $type:ident),* $(; $($scalar:ident: $scalar_type:ty),*)?)
+    ($features:literal $parts:tt $(
+        fn $name:ident($($vector:ident: $type:ident),* $(; $($scalar:ident: $scalar_type:ty),*)?)
             -> $result:ident $body:block
     )*) => {$(
         #[inline(always)]
-        #[allow(unused_unsafe)]
-        fn $name $(<const $flag: bool>)?
-            (self, $($vector: Self::$type,)* $($($scalar: $scalar_type),*)?) -> Self::$result
-        {
+        fn $name(self, $($vector: $type,)* $($($scalar: $scalar_type),*)?) -> $result {
+            // A function of its own is simplified once, and not again in each tile.
+            #[inline]
+            #[target_feature(enable = $features)]
+            #[allow(unused_unsafe)]
+            fn whole($($vector: $type,)* $($($scalar: $scalar_type),*)?) -> $result {
+                // SAFETY: the bodies touch only their arguments.
+                unsafe { partwise!(@each $parts [$($vector)*] $body) }
+            }
             // SAFETY: the token proves that the CPU has the instructions.
-            unsafe { partwise!(@each $parts [$($vector)*] $body) }
+            unsafe { whole($($vector,)* $($($scalar),*)?) }
         }
     )*};
     (@each [$($part:literal)*] $vectors:tt $body:block) => {

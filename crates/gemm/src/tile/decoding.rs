@@ -57,7 +57,7 @@ impl<C: CodeLayout> DecodingKernel<C> {
                     });
                     groups.advance(coded.scales.layout.group_bytes());
                 }
-                prefetch.turn(s, P, (C::BITS + 2) / 2);
+                prefetch.turn::<S, P>(s, (C::BITS + 2) / 2);
                 let position = (&rows.all()[..], &panels.all()[..], &factors);
                 if const { 4 * C::QUADS > TURN } && k % (2 * TURN) == 0 {
                     Self::turn(s, &mut sums, position, 0);
@@ -91,12 +91,11 @@ impl<C: CodeLayout> DecodingKernel<C> {
                     codes[p] = C::read(s, panels[p], first_quad + quad, &[0; 16]);
                 });
                 unroll!(byte in 4 => {
-                    accumulate(
-                        s, false, sums,
-                        #[inline(always)] |p| C::weights(s, codes[p], byte, factors[p]),
+                    accumulate::<S, false, R, P>(s, sums,
+                        #[inline(always)] |p| s.as_words(C::weights(s, codes[p], byte, factors[p])),
                         #[inline(always)] |sum, weights, r| {
                             let x = s.splat(*rows[r].add(4 * quad + byte).cast());
-                            s.as_words(s.mul_add(x, weights, s.as_float(sum)))
+                            s.as_words(s.mul_add(x, s.as_float(weights), s.as_float(sum)))
                         },
                     );
                 });

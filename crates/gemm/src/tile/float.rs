@@ -47,7 +47,7 @@ impl<T: DenseLayout, const TRIMMED: bool> FloatKernel<T, TRIMMED> {
         // SAFETY: the loops walk no further than `depth`.
         unsafe {
             for _ in 0..opaque(depth / TURN) {
-                prefetch.turn(s, P, TURN / T::PER_LINE);
+                prefetch.turn::<S, P>(s, TURN / T::PER_LINE);
                 let position = ([upper.all(), lower.all()], panels.all());
                 unroll!(k in 4 below TURN => { Self::add::<S, R, P>(s, &mut sums, &position, k); });
                 upper.advance(TURN);
@@ -75,16 +75,15 @@ impl<T: DenseLayout, const TRIMMED: bool> FloatKernel<T, TRIMMED> {
     ) {
         // SAFETY: as the caller promises.
         unsafe {
-            accumulate(
+            accumulate::<S, TRIMMED, R, P>(
                 s,
-                TRIMMED,
                 sums,
                 #[inline(always)]
-                |p| T::read(s, panels[p], k),
+                |p| s.as_words(T::read(s, panels[p], k)),
                 #[inline(always)]
                 |sum, weights, r| {
                     let x = s.splat(*rows[r / MAX_RUNS][r % MAX_RUNS].add(k).cast());
-                    s.as_words(s.mul_add(x, weights, s.as_float(sum)))
+                    s.as_words(s.mul_add(x, s.as_float(weights), s.as_float(sum)))
                 },
             );
         }

@@ -10,7 +10,7 @@ use crate::element::Dtype;
 use crate::isa::Simd;
 use crate::layout::{CODE_RUN, CodeLayout, Coded, Quantizing, ScaleLayout, XHeader};
 use crate::line::{Line, SPAN};
-use crate::unroll::{inlined, unroll};
+use crate::unroll::{each, inlined, unroll};
 
 /// A turn of the inner loop takes a run of codes, in two halves. A half is the shortest block.
 const HALF: usize = CODE_RUN / 2;
@@ -42,10 +42,12 @@ impl<S: Simd, C: CodeLayout> Kernel<S> for IntegerKernel<C> {
                         unsafe { Self::sum::<S, R, P>(s, strip, (coded, quantizing), &pass) }
                     },
                 );
-                // One row is so short of instruction slots that it gets a loop for each type of scale.
+                // On narrow registers one row is so short of instruction slots that it gets a loop for each type of scale.
                 let sums = match coded.scales.layout.dtype {
-                    Dtype::F16 if const { R == 1 && P > 1 } => sum(Dtype::F16),
-                    Dtype::Bf16 if const { R == 1 && P > 1 } => sum(Dtype::Bf16),
+                    Dtype::F16 if const { R == 1 && P > 1 && S::VECTORS < 16 } => sum(Dtype::F16),
+                    Dtype::Bf16 if const { R == 1 && P > 1 && S::VECTORS < 16 && !C::LOOKS_UP } => {
+                        sum(Dtype::Bf16)
+                    }
                     dtype => sum(dtype),
                 };
                 // SAFETY: as above.
@@ -112,7 +114,7 @@ impl<C: CodeLayout> IntegerKernel<C> {
                 let mut dots = Self::start_block(s, &mut rows);
                 loop {
                     // One more line, for the scales.
-                    prefetch.turn(s, P, C::BITS + 1);
+                    prefetch.turn::<S, P>(s, C::BITS + 1);
                     Self::add_half(s, &mut dots, &mut rows, &panels.all(), 0, &table);
                     if const { *C::BLOCKS.start() == HALF } && is_short {
                         Self::fold(s, totals, dots, &rows, (layout, zero), &groups.all());
@@ -141,10 +143,8 @@ impl<C: CodeLayout> IntegerKernel<C> {
         rows: &mut Rows<R>,
     ) -> [[S::I32; P]; R] {
         let mut dots = zeros::<S, R, P>(s);
-        for r in 0..R {
-            // SAFETY: as the caller promises.
-            dots[r] = [s.splat_word(unsafe { *rows.starts[r].add(rows.word) }); P];
-        }
+        // SAFETY: as the caller promises.
+        each!(r in R => { dots[r] = [s.splat_word(unsafe { *rows.starts[r].add(rows.word) }); P]; });
         rows.pass_header();
         dots
     }
@@ -185,13 +185,10 @@ impl<C: CodeLayout> IntegerKernel<C> {
                         dots[0][p] = add(dots[0][p], bytes, 0, quad);
                     });
                 });
-                for p in 0..P {
-                    dots[0][p] = s.pin(dots[0][p]);
-                }
+                each!(p in P => { dots[0][p] = s.pin(dots[0][p]); });
             } else {
                 unroll!(quad in 4 below HALF_QUADS => {
-                    accumulate(
-                        s, false, dots,
+                    accumulate::<S, false, R, P>(s, dots,
                         #[inline(always)] |p| C::read(s, panels[p].add(line), first_quad + quad, table),
                         #[inline(always)] |dot, bytes, r| add(dot, bytes, r, quad),
                     );
@@ -229,13 +226,9 @@ impl<C: CodeLayout> IntegerKernel<C> {
                 });
                 if const { !C::LOOKS_UP } && layout.biased {
                     let centre = s.mul_add(scale, s.splat(zero.into()), layout.read(s, groups[p], 1));
-                    for r in 0..R {
-                        totals[r][p] = add(r, s.mul_add(centre, s.splat(x(r).sum), totals[r][p]));
-                    }
+                    each!(r in R => { totals[r][p] = add(r, s.mul_add(centre, s.splat(x(r).sum), totals[r][p])); });
                 } else {
-                    for r in 0..R {
-                        totals[r][p] = add(r, totals[r][p]);
-                    }
+                    each!(r in R => { totals[r][p] = add(r, totals[r][p]); });
                 }
             });
         }

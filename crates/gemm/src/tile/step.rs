@@ -2,50 +2,38 @@
 
 use crate::isa::Simd;
 use crate::line::LINE_BYTES;
+use crate::unroll::each;
 
 /// Updates every sum once: `sums[r][p] = add(sums[r][p], weights(p), r)`, where `add` loads the
-/// row's activation. The order is the one that needs the fewest registers. If `trimmed`, the
+/// row's activation. The order is the one that needs the fewest registers. If `TRIMMED`, the
 /// last panel's upper half is not needed.
 #[inline(always)]
-pub(super) fn accumulate<S: Simd, W: Copy, const R: usize, const P: usize>(
+pub(super) fn accumulate<S: Simd, const TRIMMED: bool, const R: usize, const P: usize>(
     s: S,
-    trimmed: bool,
     sums: &mut [[S::I32; P]; R],
-    weights: impl Fn(usize) -> W,
-    add: impl Fn(S::I32, W, usize) -> S::I32,
+    weights: impl Fn(usize) -> S::I32,
+    add: impl Fn(S::I32, S::I32, usize) -> S::I32,
 ) {
-    if trimmed || const { R > P && R * P + P < S::VECTORS } {
-        let mut panels = [weights(0); P];
-        for p in 1..P {
-            panels[p] = weights(p);
-        }
-        for r in 0..R {
-            for p in 0..P {
-                sums[r][p] = add(sums[r][p], panels[p], r);
-            }
-            for p in 0..P {
-                sums[r][p] =
-                    if trimmed && p == P - 1 { s.pin_lower(sums[r][p]) } else { s.pin(sums[r][p]) };
-            }
-        }
+    if const { TRIMMED || R > P && R * P + P < S::VECTORS } {
+        let [mut panels] = zeros::<S, 1, P>(s);
+        each!(p in P => { panels[p] = weights(p); });
+        each!(r in R => {
+            let row = &mut sums[r];
+            each!(p in P => { row[p] = add(row[p], panels[p], r); });
+            each!(p in P => {
+                row[p] = if const { TRIMMED } && p == P - 1 { s.pin_lower(row[p]) } else { s.pin(row[p]) };
+            });
+        });
     } else {
-        for p in 0..P {
+        each!(p in P => {
             let panel = weights(p);
-            for r in 0..R {
-                sums[r][p] = add(sums[r][p], panel, r);
-            }
+            each!(r in R => { sums[r][p] = add(sums[r][p], panel, r); });
             // Without room to keep the activations for the next panel, have them loaded again.
             if const { R > P } {
-                for r in 0..R {
-                    sums[r][p] = s.pin(sums[r][p]);
-                }
+                each!(r in R => { sums[r][p] = s.pin(sums[r][p]); });
             }
-        }
-        for r in 0..R {
-            for p in 0..P {
-                sums[r][p] = s.pin(sums[r][p]);
-            }
-        }
+        });
+        each!(r in R => { each!(p in P => { sums[r][p] = s.pin(sums[r][p]); }); });
     }
 }
 
@@ -89,13 +77,14 @@ impl<T> Runs<T> {
     #[inline(always)]
     pub(super) fn all(&self) -> [*const T; MAX_RUNS] {
         let Self { first, one, three, five } = *self;
+        let bytes = first.cast::<u8>();
         [
             first,
-            first.wrapping_byte_add(one),
+            bytes.wrapping_add(one).cast(),
             first.cast::<[u8; 2]>().wrapping_add(one).cast(),
-            first.wrapping_byte_add(three),
+            bytes.wrapping_add(three).cast(),
             first.cast::<[u8; 4]>().wrapping_add(one).cast(),
-            first.wrapping_byte_add(five),
+            bytes.wrapping_add(five).cast(),
         ]
     }
 
@@ -118,18 +107,18 @@ impl Prefetch {
     /// Call once in each turn of a loop, which never has more than `lines` to ask for. Where many
     /// tiles share the work it has one: a core that runs two threads is short of instruction slots.
     #[inline(always)]
-    pub(super) fn turn<S: Simd>(&mut self, s: S, panels: usize, lines: usize) {
+    pub(super) fn turn<S: Simd, const P: usize>(&mut self, s: S, lines: usize) {
         let next = Runs::new(self.next, self.panel_bytes).all();
-        for p in 0..panels {
-            s.prefetch(next[p]);
-        }
+        each!(p in P => { s.prefetch(next[p]); });
         self.next = self.next.wrapping_add(self.bytes_per_turn).map_addr(opaque);
         if lines > 1 && self.bytes_per_turn > LINE_BYTES {
-            for p in 0..panels {
-                for line in 1..lines {
+            each!(p in P => {
+                let mut line = 1;
+                while line < lines {
                     s.prefetch(next[p].wrapping_add(line * LINE_BYTES));
+                    line += 1;
                 }
-            }
+            });
         }
     }
 }

@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 use super::step::opaque;
 use crate::isa::Simd;
 use crate::line::{LANES, Line};
+use crate::unroll::each;
 
 /// Where a tile lies in its strip.
 #[derive(Clone, Copy)]
@@ -115,13 +116,11 @@ impl<'a> Sums<'a> {
         tile: &mut [[S::F32; P]; R],
     ) {
         let mut row = self.first_row(place);
-        for r in 0..R {
-            for p in 0..P {
-                // SAFETY: as the caller promises.
-                tile[r][p] = s.add(s.floats(unsafe { &*row.panel(p).cast() }), tile[r][p]);
-            }
+        each!(r in R => {
+            // SAFETY: as the caller promises.
+            each!(p in P => { tile[r][p] = s.add(s.floats(unsafe { &*row.panel(p).cast() }), tile[r][p]); });
             row.advance();
-        }
+        });
     }
 
     /// # Safety
@@ -139,21 +138,19 @@ impl<'a> Sums<'a> {
         unsafe {
             // Row by row: unaligned stores are faster if each goes on where the last ended.
             let mut row = first;
-            for r in 0..R {
-                for p in 0..P {
-                    if p + 1 == P && S::MASKS_STORES {
+            each!(r in R => {
+                each!(p in P => {
+                    if const { S::MASKS_STORES } && p + 1 == P {
                         s.store_short([tile[r][p]], row.panel(p), 0, lanes);
                     } else if p + 1 < P || lanes == LANES {
                         *row.panel(p).cast() = s.to_array(tile[r][p]);
                     }
-                }
+                });
                 row.advance();
-            }
-            if !S::MASKS_STORES && lanes < LANES {
+            });
+            if const { !S::MASKS_STORES } && lanes < LANES {
                 let mut rows = [tile[0][P - 1]; R];
-                for r in 1..R {
-                    rows[r] = tile[r][P - 1];
-                }
+                each!(r in R => { rows[r] = tile[r][P - 1]; });
                 s.store_short(rows, first.panel(P - 1), first.row_stride, lanes);
             }
         }

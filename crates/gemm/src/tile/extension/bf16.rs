@@ -48,7 +48,7 @@ unsafe fn multiply_span<const R: usize, const P: usize>(s: S, strip: &Strip<'_>,
     // SAFETY: the loops walk no further than `depth`.
     unsafe {
         for _ in 0..opaque(pairs / TURN) {
-            prefetch.turn(s, P, TURN);
+            prefetch.turn::<S, P>(s, TURN);
             unroll!(pair in 2 below TURN => { add(s, &mut sums, &rows.all(), &panels.all(), pair); });
             rows.advance(TURN);
             panels.advance(TURN);
@@ -72,9 +72,8 @@ unsafe fn add<const R: usize, const P: usize>(
 ) {
     // SAFETY: as the caller promises, and the CPU has the instruction.
     unsafe {
-        accumulate(
+        accumulate::<S, false, R, P>(
             s,
-            false,
             sums,
             #[inline(always)]
             |p| s.words(&*panels[p].add(pair)),

@@ -66,7 +66,7 @@ unsafe fn multiply_span<const R: usize>(
             let mut sums = [[s.splat_word(WHOLE.to_bits()); 2]; 2];
             rows.pass_header();
             loop {
-                prefetch.turn(s, 1, 1);
+                prefetch.turn::<S, 1>(s, 1);
                 add_turn(s, &mut sums, &rows, panels.all()[0]);
                 panels.advance(TURN / 4);
                 (rows.word, k) = (rows.word + TURN / 4, k + TURN);
