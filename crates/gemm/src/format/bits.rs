@@ -78,6 +78,15 @@ fn merge_fields<const BITS: usize, const RUN: usize>(
     }
 }
 
+/// As `fields::<2, 1>`, in a form that vectorises well.
+#[inline(always)]
+pub(super) fn fours(bytes: &[u8], codes: &mut [u8]) {
+    for (&byte, four) in bytes.iter().zip(codes[..4 * bytes.len()].as_chunks_mut().0) {
+        let pairs = u32::from(byte) | u32::from(byte) << 12;
+        *four = ((pairs | pairs << 6) & 0x0303_0303).to_le_bytes();
+    }
+}
+
 /// 32 codes: a word of their top bits, and then fields of four.
 #[inline(always)]
 pub(super) fn five_bits(bytes: &[u8], codes: &mut [u8]) {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::bits::{fields, five_bits, high_fields, signed, six_bit_pairs};
+use super::bits::{fields, five_bits, fours, high_fields, signed, six_bit_pairs};
 use crate::element::Dtype;
 use crate::encoding::{Coding, Scaling};
 use crate::error::Error;
@@ -174,7 +174,7 @@ block_types! {
     Q2_0: Descriptor {
         id: 42, len: 64, bytes: 18, floats: &[0],
         coding: Coding::new(Codes::Bits(2), 1, scales(64), 32),
-        read: |block, codes, _| fields::<2, 1>(&block[2..18], codes),
+        read: |block, codes, _| fours(&block[2..18], codes),
     },
 }
 
