@@ -63,6 +63,9 @@ const UNPACKING_ROWS: usize = 2;
 const MAX_DEEP_ROWS: usize = 12;
 const MAX_DEEP_PANELS: usize = 16;
 
+/// Smaller weights stay in the caches of the threads that read them.
+const MAX_NEAR_BYTES: usize = 1 << 20;
+
 /// A product's sizes and costs.
 pub(crate) struct Problem {
     pub(crate) threads: usize,
@@ -123,7 +126,11 @@ impl Problem {
                 0
             },
             near_cycles: panel_bytes / tuning.near_bytes_per_cycle,
-            far_cycles: panel_bytes / tuning.far_bytes_per_cycle,
+            far_cycles: panel_bytes
+                / match panel_bytes.saturating_mul(weights.panels * weights.shape.experts) {
+                    ..=MAX_NEAR_BYTES => tuning.near_bytes_per_cycle,
+                    _ => tuning.far_bytes_per_cycle,
+                },
         }
     }
 
