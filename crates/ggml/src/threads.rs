@@ -60,11 +60,20 @@ struct Team {
     threads: usize,
 }
 
+/// More threads than this have shares in common.
+const MAX_SHARES: usize = 16;
+
+/// How many of a run of tasks have been taken. A thread starts with its own run, because each task
+/// prefetches for the next.
+#[derive(Default)]
+#[repr(align(128))]
+struct Share(AtomicUsize);
+
 struct Job<'a> {
     openmp: OpenMp,
     task: &'a (dyn Fn(usize, usize) + Sync),
     tasks: usize,
-    next: AtomicUsize,
+    shares: &'a [Share],
     mode: FloatMode,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
@@ -75,8 +84,16 @@ unsafe extern "C" fn take_tasks(job: *mut c_void) {
     // SAFETY: the function's contract.
     let job = unsafe { &*job.cast::<Job>() };
     let worker = (job.openmp.thread_number)() as usize;
-    let claim = || Some(job.next.fetch_add(1, Relaxed)).filter(|&index| index < job.tasks);
-    let work = || std::iter::from_fn(claim).for_each(|index| (job.task)(index, worker));
+    let count = job.shares.len();
+    let work = || {
+        for share in (worker..worker + count).map(|turn| turn % count) {
+            let (first, end) = (share * job.tasks / count, (share + 1) * job.tasks / count);
+            let claim = || {
+                Some(first + job.shares[share].0.fetch_add(1, Relaxed)).filter(|&index| index < end)
+            };
+            std::iter::from_fn(claim).for_each(|index| (job.task)(index, worker));
+        }
+    };
     if let Err(panic) = catch_unwind(AssertUnwindSafe(|| job.mode.run(work)))
         && let Ok(mut slot) = job.panic.lock()
     {
@@ -84,7 +101,7 @@ unsafe extern "C" fn take_tasks(job: *mut c_void) {
     }
 }
 
-// SAFETY: the counter hands out each task once. A team has at most `threads` threads, each with its
+// SAFETY: the counters hand out each task once. A team has at most `threads` threads, each with its
 // own number, and a parallel region synchronises with the caller at both ends.
 unsafe impl Executor for Team {
     fn threads(&self) -> usize {
@@ -96,7 +113,8 @@ unsafe impl Executor for Team {
             return Serial.run(tasks, task);
         }
         let (openmp, mode) = (self.openmp, FloatMode::current());
-        let job = Job { openmp, task, tasks, next: 0.into(), mode, panic: None.into() };
+        let shares = &<[Share; MAX_SHARES]>::default()[..self.threads.min(MAX_SHARES)];
+        let job = Job { openmp, task, tasks, shares, mode, panic: None.into() };
         // Always the whole team: libgomp ends the threads that a smaller one leaves out.
         // SAFETY: the job outlives the region.
         unsafe {

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::Attention;
 use super::in_place::InPlace;
+use super::packed::Packed;
 use super::softmax::{HEAD_LINES, Shaping};
 use crate::isa::{Cpu, Simd, vectorised};
 use crate::line::{LANES, Line, Strided, cast, cast_mut};
@@ -31,7 +32,16 @@ pub(super) struct Rows<'a> {
     pub(super) queries: Strided<'a, u32>,
 }
 
+enum Block<'a> {
+    InPlace(InPlace<'a>),
+    Packed(Packed<'a>),
+}
+
 impl Attention<'_> {
+    pub(super) fn query_lines(&self) -> usize {
+        self.keys.size.div_ceil(LANES) | 1
+    }
+
     pub(super) fn summary_lines(&self) -> usize {
         HEAD_LINES + self.values.size.div_ceil(LANES)
     }
@@ -64,17 +74,26 @@ impl Rows<'_> {
         let (&Self { cpu, head, .. }, lines) = (self, attention.summary_lines());
         let (scores, spare) = spare.split_at_mut(CHUNK_ROWS * SCORE_LINES);
         let (summaries, spare) = spare.split_at_mut(CHUNK_ROWS * lines);
-        let in_place = InPlace { cpu, keys: &attention.keys, values: &attention.values, head };
-        let packed = (!in_place.suits(self.rows.len(), &keys))
-            .then(|| attention.pack(cpu, (head, self.rows.len()), keys, spare));
+        let mut block = match InPlace::suits(attention, self.rows.len(), &keys) {
+            true => Block::InPlace(InPlace {
+                cpu,
+                keys: &attention.keys,
+                values: &attention.values,
+                head,
+                room: spare,
+            }),
+            false => Block::Packed(attention.pack(cpu, (head, self.rows.len()), keys, spare)),
+        };
         for chunk in ranges(0..self.rows.len(), CHUNK_ROWS) {
             let Some(own) = union(&seen[chunk.clone()]) else { continue };
             let (queries, panels) = (self.queries.skip(chunk.start, 0), own.len().div_ceil(LANES));
-            match &packed {
-                Some(packed) => {
+            match &mut block {
+                Block::Packed(packed) => {
                     packed.scores(queries, chunk.len(), own.clone(), (scores, SCORE_LINES))
                 }
-                None => in_place.scores(queries, chunk.len(), own.clone(), (scores, SCORE_LINES)),
+                Block::InPlace(in_place) => {
+                    in_place.scores(queries, chunk.len(), own.clone(), (scores, SCORE_LINES))
+                }
             }
 
             vectorised!(s = self.cpu => for (index, row) in chunk.clone().enumerate() {
@@ -90,9 +109,9 @@ impl Rows<'_> {
 
             let weights = Strided { data: cast(scores), stride: SCORE_LINES * LANES };
             let out = (&mut summaries[HEAD_LINES..], lines);
-            match &packed {
-                Some(packed) => packed.values(weights, chunk.len(), own.clone(), out),
-                None => in_place.values(weights, chunk.len(), own.clone(), out),
+            match &mut block {
+                Block::Packed(packed) => packed.values(weights, chunk.len(), own.clone(), out),
+                Block::InPlace(in_place) => in_place.values(weights, chunk.len(), own.clone(), out),
             }
             let summaries = &mut summaries[..chunk.len() * lines];
             if !vectorised!(s = self.cpu => are_finite(s, summaries)) {

@@ -96,6 +96,13 @@ impl<'a> Heads<'a> {
         }
     }
 
+    /// Whether these are in an array where each token has several heads together.
+    pub(super) fn are_interleaved(&self) -> bool {
+        self.cached.is_none()
+            && self.heads > 1
+            && self.strides.is_none_or(|(token, head)| head < token)
+    }
+
     /// A head's panels, if these are a cache's. The methods after `get` are for arrays alone.
     pub(super) fn panels(&self, head: usize) -> Option<&'a [Line]> {
         self.cached.map(|(_, lines)| &lines[head * (lines.len() / self.heads)..])

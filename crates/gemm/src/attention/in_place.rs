@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 
+use super::Attention;
 use super::ahead::Ahead;
 use super::heads::Heads;
 use crate::element::{Floats, typed};
@@ -24,19 +25,24 @@ pub(super) struct InPlace<'a> {
     pub(super) keys: &'a Heads<'a>,
     pub(super) values: &'a Heads<'a>,
     pub(super) head: usize,
+    /// For a panel of keys.
+    pub(super) room: &'a mut [Line],
 }
 
 impl InPlace<'_> {
-    pub(super) fn suits(&self, rows: usize, keys: &Range<usize>) -> bool {
+    pub(super) fn suits(attention: &Attention<'_>, rows: usize, keys: &Range<usize>) -> bool {
         let is_whole = |heads: &Heads<'_>| {
             heads.size.is_multiple_of(LANES) && heads.size <= SPAN && heads.panels(0).is_none()
         };
-        rows <= MAX_ROWS && keys.len() >= LANES && is_whole(self.keys) && is_whole(self.values)
+        rows <= MAX_ROWS
+            && keys.len() >= LANES
+            && is_whole(&attention.keys)
+            && is_whole(&attention.values)
     }
 
     /// Writes each row's scores with `keys` to a run of `stride` lines.
     pub(super) fn scores(
-        &self,
+        &mut self,
         queries: Strided<'_, u32>,
         rows: usize,
         keys: Range<usize>,
@@ -50,7 +56,7 @@ impl InPlace<'_> {
                 (keys.len(), self.keys),
                 Ahead::new(self.values, keys.start, self.head),
             );
-            typed!(Floats(all) = all => vectorised!(s = self.cpu => pass.scores(s, all, out, stride)));
+            typed!(Floats(all) = all => vectorised!(s = self.cpu => pass.scores(s, all, self.room, out, stride)));
         }
     }
 
@@ -63,13 +69,19 @@ impl InPlace<'_> {
         (out, stride): (&mut [Line], usize),
     ) {
         let all = self.values.starting_at(keys.start, self.head);
+        // Blocks are taken in the order of memory.
+        let following = keys.end.min(self.keys.tokens - keys.len());
+        let (token, head) = match self.keys.are_interleaved() {
+            true if self.head + 1 < self.keys.heads => (keys.start, self.head + 1),
+            true => (following, 0),
+            false => (following, self.head),
+        };
         for rows in ranges(0..rows, TILE_ROWS) {
-            let next = keys.end.min(self.keys.tokens - keys.len());
             let pass = Pass::new(
                 weights,
                 rows,
                 (keys.len(), self.values),
-                Ahead::new(self.keys, next, self.head),
+                Ahead::new(self.keys, token, head),
             );
             typed!(Floats(all) = all => vectorised!(s = self.cpu => pass.values(s, all, out, stride)));
         }
@@ -103,6 +115,7 @@ impl<'a> Pass<'a> {
         &self,
         s: S,
         keys: &[T],
+        turned: &mut [Line],
         out: &mut [Line],
         out_stride: usize,
     ) {
@@ -113,30 +126,31 @@ impl<'a> Pass<'a> {
                 && size.is_multiple_of(LANES)
                 && (count - 1) * stride + size <= keys.len()
         );
-        let mut turned = [Line::default(); LANES];
+        let turned = &mut turned[..size / T::PER_LINE];
         for panel in 0..count.div_ceil(LANES) {
             // A last, short panel starts early, and repeats some keys.
-            let (first, mut sums) = ((panel * LANES).min(count - LANES), [s.splat(0.0); TILE_ROWS]);
-            for start in (0..size).step_by(LANES) {
+            let first = (panel * LANES).min(count - LANES);
+            for (square, out) in turned.chunks_exact_mut(LANES / T::PER_LINE).enumerate() {
                 // SAFETY: as checked.
                 unsafe {
                     transpose_square(
                         s,
-                        keys.as_ptr().add(first * stride + start),
+                        keys.as_ptr().add(first * stride + square * LANES),
                         stride,
-                        &mut turned,
+                        out,
                     )
                 };
-                for quad in 0..LANES / 4 {
-                    ahead.fetch(s, 4 / T::PER_LINE);
-                    unroll!(k in 4 => {
-                        // SAFETY: `turned` has 16 k, and the rows have `size`.
-                        unsafe {
-                            let keys = T::read(s, turned.as_ptr().add(4 * quad / T::PER_LINE), k);
-                            add(s, &mut sums, &x, start + 4 * quad + k, keys);
-                        }
-                    });
-                }
+            }
+            let mut sums = [s.splat(0.0); TILE_ROWS];
+            for quad in 0..size / 4 {
+                ahead.fetch(s, 4 / T::PER_LINE);
+                unroll!(k in 4 => {
+                    // SAFETY: `turned` and the rows have `size` k.
+                    unsafe {
+                        let keys = T::read(s, turned.as_ptr().add(4 * quad / T::PER_LINE), k);
+                        add(s, &mut sums, &x, 4 * quad + k, keys);
+                    }
+                });
             }
             for (row, sums) in self.rows.clone().zip(sums) {
                 cast_mut(&mut out[row * out_stride..])[first..][..LANES]

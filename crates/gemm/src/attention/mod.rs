@@ -6,6 +6,7 @@ mod cache;
 mod heads;
 mod in_place;
 mod packed;
+mod plan;
 mod softmax;
 mod tasks;
 
@@ -14,6 +15,7 @@ use std::ops::Range;
 pub use cache::KvCache;
 pub use heads::Heads;
 use heads::Role;
+use plan::Job;
 use spinpark_pool::Executor;
 
 use crate::driver::Output;
@@ -164,7 +166,10 @@ impl<'a> Attention<'a> {
         }
         .check(y_len, None)?;
         let cpu = Isa::chosen(self.isa, Extensions::None)?.1;
-        if y_len > 0 { self.run_tasks(cpu, executor, Output::new(y, values.size)) } else { Ok(()) }
+        if y_len == 0 {
+            return Ok(());
+        }
+        Job { attention: self, cpu, y: Output::new(y, values.size) }.run(executor)
     }
 
     /// How many query heads share a head of keys.
