@@ -58,21 +58,22 @@ fn place<T: DenseLayout>(
 /// Returns how many k it has done.
 #[inline(always)]
 fn gather<S: Simd, T: DenseLayout>(
-    _: S,
+    s: S,
     data: &[T],
     stride: usize,
     depth: usize,
     out: &mut [Line],
 ) -> usize {
     for (index, out) in out[..depth / T::PER_LINE].iter_mut().enumerate() {
-        let mut line = [Line::default()];
-        unroll!(k in 2 below T::PER_LINE => {
-            let row = &data[(index * T::PER_LINE + k) * stride..][..LANES];
-            for column in 0..LANES {
-                cast_mut(&mut line)[T::position(k, column)] = row[column];
-            }
-        });
-        *out = line[0];
+        let row = |k: usize| &data[(index * T::PER_LINE + k) * stride..].as_chunks::<LANES>().0[0];
+        if const { T::IN_WORDS && T::PER_LINE == 2 } {
+            // A bf16 is the upper half of its f32.
+            let (first, second) = (s.as_words(T::load(s, row(0))), s.as_words(T::load(s, row(1))));
+            *out = s.to_line(s.as_float(s.or(first, s.shift_right(second, 16))));
+        } else {
+            let out = cast_mut(std::slice::from_mut(out)).as_chunks_mut().0;
+            unroll!(k in 2 below T::PER_LINE => { out[k] = *row(k); });
+        }
     }
     depth / T::PER_LINE * T::PER_LINE
 }
