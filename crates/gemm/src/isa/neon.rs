@@ -85,10 +85,11 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
     fn or(a: I32, b: I32) -> I32 { vorrq_u32(a, b) }
     fn shift_left(a: I32; bits: u32) -> I32 { vshlq_u32(a, vdupq_n_s32(bits as i32)) }
     fn shift_right(a: I32; bits: u32) -> I32 { vshlq_u32(a, vdupq_n_s32(-(bits as i32))) }
-    fn shift_bytes_right(a: I32; bits: u32) -> I32 {
-        vreinterpretq_u32_u8(vshlq_u8(vreinterpretq_u8_u32(a), vdupq_n_s8(-(bits as i8))))
-    }
-    fn flip_wide(bytes: I32) -> I32 { veorq_u32(bytes, vdupq_n_u32(0x8080_8080)) }
+    fn byte_fields(a: I32; bits: u32, mask: u32) -> I32 {
+            let shifted = vreinterpretq_u32_u8(vshlq_u8(vreinterpretq_u8_u32(a), vdupq_n_s8(-(bits as i8))));
+            if mask == (0xff >> bits) * 0x0101_0101 { shifted } else { vandq_u32(shifted, vdupq_n_u32(mask)) }
+        }
+        fn flip_wide(bytes: I32) -> I32 { veorq_u32(bytes, vdupq_n_u32(0x8080_8080)) }
     fn zip_low(a: I32, b: I32) -> I32 { vzip1q_u32(a, b) }
     fn zip_high(a: I32, b: I32) -> I32 { vzip2q_u32(a, b) }
     fn max_word(a: I32, b: I32) -> I32 { vmaxq_u32(a, b) }

@@ -97,10 +97,10 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync + 'static {
     fn shift_left(self, a: Self::I32, bits: u32) -> Self::I32;
     /// Shifts zeros in.
     fn shift_right(self, a: Self::I32, bits: u32) -> Self::I32;
-    /// Shifts each byte, and leaves anything in the bits that this empties.
+    /// Shifts each byte right, and keeps the bits of `mask`, none of which this has emptied.
     #[inline(always)]
-    fn shift_bytes_right(self, a: Self::I32, bits: u32) -> Self::I32 {
-        self.shift_right(a, bits)
+    fn byte_fields(self, a: Self::I32, bits: u32, mask: u32) -> Self::I32 {
+        self.and(self.shift_right(a, bits), self.splat_word(mask))
     }
     /// The larger, unsigned.
     fn max_word(self, a: Self::I32, b: Self::I32) -> Self::I32;

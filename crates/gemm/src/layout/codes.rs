@@ -215,7 +215,7 @@ pub(crate) trait CodeLayout: 'static {
             let Piece { line, from, to, mask } = Self::PIECES[quad][index];
             // SAFETY: as the caller promises.
             let words = s.words(unsafe { &*first.add(line) });
-            codes = s.or(codes, s.and(s.shift_bytes_right(words, from - to), s.splat_word(mask)));
+            codes = s.or(codes, s.byte_fields(words, from - to, mask));
         });
         let stored = if const { Self::LOOKS_UP } { s.look_up(codes, *table) } else { codes };
         if const { Self::WIDE } { s.flip_wide(stored) } else { stored }
