@@ -27,7 +27,7 @@ impl Operands {
         let x = |index| match matrix.values {
             _ if is_blocks && *precision == Precision::Int8 => already_rounded(index),
             // With 127 in every block, quantizing changes nothing.
-            Values::Whole if *precision == Precision::Int8 && index % matrix.k % 32 == 0 => {
+            Values::Whole if *precision == Precision::Int8 && index % matrix.k % 16 == 0 => {
                 127f32.copysign(noise(Stream::X, index))
             }
             Values::Whole => whole(Stream::X, index, 3) as f32,
