@@ -332,3 +332,64 @@ fn bad_arguments_are_refused_before_y_is_touched() {
         assert_eq!(y, [7.0; 8]);
     }
 }
+
+#[test]
+fn a_nan_sink_gives_nan_even_to_a_query_that_sees_no_key() {
+    let (ones, mask) = ([1.0; 2], [f32::NEG_INFINITY, 0.0]);
+    for queries in [1, 2] {
+        let (q, kv) = (Heads::new(&ones[..queries], queries, 1, 1), Heads::new(&[1.0], 1, 1, 1));
+        let mut y = vec![0.0f32; queries];
+        Attention::new(q, kv, kv).mask(&mask, 1).sinks(&[f32::NAN]).run(&Serial, &mut y).unwrap();
+        assert!(y[0].is_nan(), "among {queries} queries");
+    }
+}
+
+#[test]
+fn more_keys_than_memory_could_hold_are_an_error() {
+    let pool = crowded(2);
+    let cases: [(_, _, &dyn Executor); 2] = [(usize::MAX, 2, &Serial), (usize::MAX / 2, 40, &pool)];
+    for (tokens, queries, executor) in cases {
+        // With a stride of 0, one vector stands for any number of tokens.
+        let repeated = |tokens| Heads::new(&[1.0; 256], tokens, 1, 256).strides(0, 0);
+        let attention = Attention::new(repeated(queries), repeated(tokens), repeated(tokens));
+        let error = attention.window(1).run(executor, &mut vec![0.0; queries * 256]).unwrap_err();
+        assert_eq!(error.to_string(), "the size of keys overflows");
+    }
+}
+
+#[test]
+fn empty_shapes_and_windows_give_zeros() {
+    let heads = |tokens, heads| Heads::new(&[1.0; 600][..tokens * heads], tokens, heads, 1);
+    let (cache, pool) = (KvCache::new(Dtype::Bf16, 1, 1, 1), crowded(2));
+    for (attention, len) in [
+        (Attention::new(heads(2, 1), heads(0, 1), heads(0, 1)), 2),
+        (Attention::new(heads(2, 1), cache.keys(), cache.values()), 2),
+        (Attention::new(heads(2, 1), heads(3, 1), heads(3, 1)).window(0), 2),
+        (Attention::new(heads(1, 2), heads(300, 2), heads(300, 2)).window(0).causal(true), 2),
+        (Attention::new(heads(0, 1), heads(3, 1), heads(3, 1)), 0),
+        (Attention::new(heads(2, 0), heads(3, 0), heads(3, 0)), 0),
+    ] {
+        let mut y = vec![f32::NAN; len];
+        assert_eq!(attention.run(&pool, &mut y).map(|()| y), Ok(vec![0.0; len]), "{attention:?}");
+    }
+}
+
+#[test]
+fn what_a_cache_has_dropped_changes_nothing() {
+    let (size, mut rng) = (17, Rng::with_seed(6));
+    for (dtype, kept) in Dtype::ALL.into_iter().flat_map(|dtype| [(dtype, 5), (dtype, 257)]) {
+        let (mut data, q) = (uniform(&mut rng, kept * size), uniform(&mut rng, size));
+        data.resize(300 * size, f32::NAN);
+        let [cut, fresh] = [300, kept].map(|tokens| {
+            let (mut cache, mut y) = (KvCache::new(dtype, 1, size, size), vec![0.0; size]);
+            let new = Heads::new(&data[..tokens * size], tokens, 1, size);
+            cache.append(new, new).unwrap();
+            cache.truncate(kept);
+            let attention =
+                Attention::new(Heads::new(&q, 1, 1, size), cache.keys(), cache.values());
+            attention.run(&Serial, &mut y).unwrap();
+            y
+        });
+        assert_eq!(cut, fresh, "{kept} tokens in {dtype}");
+    }
+}

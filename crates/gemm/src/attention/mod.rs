@@ -135,6 +135,10 @@ impl<'a> Attention<'a> {
         if keys.size == 0 {
             return Err(Error::invalid("the size of a key", 0, "at least 1"));
         }
+        // Only a stride of 0 gets so far, and then sums of positions would overflow.
+        if keys.tokens > isize::MAX as usize {
+            return Err(Error::Overflow { name: "keys" });
+        }
         if !queries.heads.is_multiple_of(keys.heads) {
             return Err(Error::invalid(
                 "the number of query heads",

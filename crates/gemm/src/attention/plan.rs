@@ -12,6 +12,7 @@ use crate::isa::Cpu;
 use crate::line::Line;
 use crate::lines::lengthen;
 use crate::ranges::Cut;
+use crate::shape::product;
 
 /// Fewer multiplications take about as long as handing them to another thread.
 const MIN_SHARED_WORK: usize = 1 << 18;
@@ -122,7 +123,7 @@ impl Job<'_> {
         let (heads, blocks, rows) = (keys.heads, keys.tokens.div_ceil(BLOCK), self.rows());
         let (lines, mode) = (self.attention.summary_lines(), FloatMode::current());
         // The size is doubled as it grows, so that a growing cache seldom allocates.
-        lengthen(by_block, heads * blocks.next_power_of_two() * rows * lines)?;
+        lengthen(by_block, product("keys", blocks.next_power_of_two(), heads * rows * lines)?)?;
         let shared = driver::Rows::new(by_block, rows * lines);
         let cut = Cut { len: heads * blocks, unit: 1, parts: tasks.min(heads * blocks) };
         scratch.run(executor, cut.parts, self.scratch_lines(), |task, scratch| {

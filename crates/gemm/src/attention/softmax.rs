@@ -23,7 +23,8 @@ const LEAST: f32 = f32::MIN;
 pub(super) fn start(summary: &mut [Line], sink: Option<f32>) {
     let sink = sink.filter(|&sink| sink != f32::NEG_INFINITY);
     summary[0] = Line([sink.unwrap_or(LEAST).to_bits(); LANES]);
-    summary[1].0[0] = f32::from(sink.is_some()).to_bits();
+    // A NaN spreads through any merge, so it must do so for a query that has none.
+    summary[1].0[0] = sink.map_or(0.0, |sink| if sink.is_nan() { sink } else { 1.0 }).to_bits();
 }
 
 /// What becomes of one query's scores before the softmax. Keys count from its first score.
