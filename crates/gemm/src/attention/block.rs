@@ -2,16 +2,13 @@
 
 use std::ops::Range;
 
-use super::Attention;
 use super::in_place::InPlace;
 use super::packed::Packed;
 use super::softmax::{HEAD_LINES, Shaping};
+use super::{Attention, BLOCK};
 use crate::isa::{Cpu, Simd, vectorised};
 use crate::line::{LANES, Line, Strided, cast, cast_mut};
 use crate::ranges::ranges;
-
-/// Keys are summarised in blocks of this many, at fixed positions. It is part of the result.
-pub(super) const BLOCK: usize = 256;
 
 /// The most rows in a task, which share the packing of each block. A *row* is a query's head.
 pub(super) const TASK_ROWS: usize = 192;
@@ -47,7 +44,7 @@ impl Attention<'_> {
     }
 
     /// What `summarise` needs: a chunk's rows, and the packed block.
-    pub(super) fn block_lines(&self) -> usize {
+    pub(super) fn spare_lines(&self) -> usize {
         CHUNK_ROWS * (SCORE_LINES + self.summary_lines()) + self.packed_lines()
     }
 }
@@ -98,9 +95,10 @@ impl Rows<'_> {
 
             vectorised!(s = self.cpu => for (index, row) in chunk.clone().enumerate() {
                 let (start, end) = seen[row];
+                let token = (first + row) / group;
                 let shaping = Shaping {
                     seen: if start < end { start - own.start..end - own.start } else { 0..0 },
-                    mask: attention.mask.map(|(mask, stride)| mask.skip((first + row) / group * stride + own.start)),
+                    mask: attention.mask.map(|(mask, stride)| mask.skip(token * stride + own.start)),
                     soft_cap: attention.soft_cap,
                 };
                 let scores = &mut scores[index * SCORE_LINES..][..panels];

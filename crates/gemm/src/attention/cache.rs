@@ -2,9 +2,8 @@
 
 use std::fmt;
 
-use super::Heads;
-use super::block::BLOCK;
-use super::heads::Role;
+use super::squares::{Role, block_lines};
+use super::{BLOCK, Heads};
 use crate::element::Dtype;
 use crate::error::Error;
 use crate::isa::{Cpu, Extensions, Isa, Simd, vectorised};
@@ -68,9 +67,9 @@ impl KvCache {
         self.len == 0
     }
 
-    /// Keeps only the first `len` tokens, and the room for the others.
-    pub fn truncate(&mut self, len: usize) {
-        self.len = self.len.min(len);
+    /// Keeps at most the first `tokens`, and the room for the others.
+    pub fn truncate(&mut self, tokens: usize) {
+        self.len = self.len.min(tokens);
     }
 
     /// Makes room for `tokens` in all, so that appending up to there allocates nothing.
@@ -155,50 +154,11 @@ impl Part {
                 let vector = new.vector(token, head);
                 for part in ranges(0..size, LANES) {
                     let square = &mut squares[role.square(size, first + token, part.start)];
-                    role.place(square, first + token, T::store(s, vector.load(s, part.start, part.len())));
+                    let elements = T::store(s, vector.load(s, part.start, part.len()));
+                    role.place(square, first + token, elements);
                 }
             }
         });
-    }
-}
-
-/// The lines of one head's keys or values in a block.
-pub(super) fn block_lines(dtype: Dtype, size: usize) -> usize {
-    size.div_ceil(LANES) * (BLOCK * dtype.bytes() / 4)
-}
-
-/// Panels are made of *squares*: 16 tokens by 16 elements. A key is a column of its panel, and a
-/// value is one k of several.
-impl Role {
-    /// Which of a head's squares has a token's `index`-th element.
-    #[inline(always)]
-    pub(super) fn square(self, size: usize, token: usize, index: usize) -> usize {
-        let (across, column) = (size.div_ceil(LANES), index / LANES);
-        match self {
-            Self::Keys => token / LANES * across + column,
-            Self::Values => ((token / BLOCK * across + column) * BLOCK + token % BLOCK) / LANES,
-        }
-    }
-
-    /// Where that square has it.
-    #[inline(always)]
-    pub(super) fn position<T: DenseLayout>(self, token: usize, index: usize) -> usize {
-        match self {
-            Self::Keys => T::position(index % LANES, token % LANES),
-            Self::Values => T::position(token % LANES, index % LANES),
-        }
-    }
-
-    #[inline(always)]
-    fn place<T: DenseLayout>(
-        self,
-        square: &mut [T; LANES * LANES],
-        token: usize,
-        elements: [T; LANES],
-    ) {
-        for (index, element) in elements.into_iter().enumerate() {
-            square[self.position::<T>(token, index)] = element;
-        }
     }
 }
 

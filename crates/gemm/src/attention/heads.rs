@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::squares::Role;
 use crate::element::{Dtype, Element, Float, Floats};
 use crate::error::Error;
 use crate::line::{LANES, Line, cast};
@@ -26,21 +27,6 @@ pub struct Heads<'a> {
     strides: Option<(usize, usize)>,
     /// If `data` is a cache's: what it is there, and the same memory as lines.
     cached: Option<(Role, &'a [Line])>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
-    Keys,
-    Values,
-}
-
-impl Role {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Keys => "keys",
-            Self::Values => "values",
-        }
-    }
 }
 
 impl<'a> Heads<'a> {
@@ -103,7 +89,7 @@ impl<'a> Heads<'a> {
             && self.strides.is_none_or(|(token, head)| head < token)
     }
 
-    /// A head's panels, if these are a cache's. The methods after `get` are for arrays alone.
+    /// A head's panels, if these are a cache's.
     pub(super) fn panels(&self, head: usize) -> Option<&'a [Line]> {
         self.cached.map(|(_, lines)| &lines[head * (lines.len() / self.heads)..])
     }
@@ -117,6 +103,7 @@ impl<'a> Heads<'a> {
         )
     }
 
+    /// This and the methods below are for arrays alone.
     #[inline(always)]
     pub(super) fn token_stride(&self) -> usize {
         self.strides.map_or(self.heads * self.size, |(token, _)| token)

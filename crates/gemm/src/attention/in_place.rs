@@ -1,5 +1,6 @@
-//! A block's two products for a few rows, which wait for memory: the caller's arrays are read where they
-//! lie, while those that come next are fetched. The sums are the float tiles', bit for bit.
+//! A block's two products for a few rows, which wait for memory: the caller's arrays are read
+//! where they lie, while those that come next are fetched. The sums are the float tiles', bit
+//! for bit.
 
 use std::ops::Range;
 
@@ -11,7 +12,7 @@ use crate::isa::{Cpu, Simd, vectorised};
 use crate::layout::{DenseLayout, transpose_square};
 use crate::line::{LANES, Line, SPAN, Strided, cast_mut};
 use crate::ranges::ranges;
-use crate::unroll::unroll;
+use crate::unroll::{inlined, unroll};
 
 /// So many sums hide the multiplier's latency, so fewer rows would take as long.
 const TILE_ROWS: usize = 4;
@@ -56,7 +57,9 @@ impl InPlace<'_> {
                 (keys.len(), self.keys),
                 Ahead::new(self.values, keys.start, self.head),
             );
-            typed!(Floats(all) = all => vectorised!(s = self.cpu => pass.scores(s, all, self.room, out, stride)));
+            typed!(Floats(all) = all => vectorised!(s = self.cpu => {
+                pass.scores(s, all, self.room, out, stride)
+            }));
         }
     }
 
@@ -83,7 +86,9 @@ impl InPlace<'_> {
                 (keys.len(), self.values),
                 Ahead::new(self.keys, token, head),
             );
-            typed!(Floats(all) = all => vectorised!(s = self.cpu => pass.values(s, all, out, stride)));
+            typed!(Floats(all) = all => vectorised!(s = self.cpu => {
+                pass.values(s, all, out, stride)
+            }));
         }
     }
 }
@@ -173,7 +178,7 @@ impl<'a> Pass<'a> {
         );
         for panel in 0..size / LANES {
             let mut sums = [s.splat(0.0); TILE_ROWS];
-            let mut add_key = crate::unroll::inlined(
+            let mut add_key = inlined(
                 #[inline(always)]
                 |key: usize| {
                     // SAFETY: as checked, for a key below `count`.

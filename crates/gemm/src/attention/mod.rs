@@ -1,4 +1,4 @@
-//! Attention's options, and checking them.
+//! Attention's options: checking them, and which keys they let a query see.
 
 mod ahead;
 mod block;
@@ -8,15 +8,16 @@ mod in_place;
 mod packed;
 mod plan;
 mod softmax;
+mod squares;
 mod tasks;
 
 use std::ops::Range;
 
 pub use cache::KvCache;
 pub use heads::Heads;
-use heads::Role;
-use plan::Job;
 use spinpark_pool::Executor;
+use squares::Role;
+use tasks::Job;
 
 use crate::driver::Output;
 use crate::element::{Element, Float, Floats, FloatsMut, typed};
@@ -24,6 +25,9 @@ use crate::error::Error;
 use crate::isa::{Extensions, Isa};
 use crate::line::cast;
 use crate::shape::{Matrix, product};
+
+/// Keys are summarised in blocks of this many, at fixed positions. It is part of the result.
+const BLOCK: usize = 256;
 
 /// `softmax(scale · q · Kᵀ + mask) · V` for each query and head, in one pass over the keys.
 ///

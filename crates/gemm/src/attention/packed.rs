@@ -1,11 +1,11 @@
-//! A block's two products on the float tiles. Its keys and values are a cache's panels, or are packed once.
+//! A block's two products on the float tiles. Its keys and values are a cache's panels, or are
+//! packed once.
 
 use std::ops::Range;
 
-use super::Attention;
-use super::block::BLOCK;
-use super::cache::block_lines;
-use super::heads::{Heads, Role};
+use super::heads::Heads;
+use super::squares::{Role, block_lines};
+use super::{Attention, BLOCK};
 use crate::element::Dtype;
 use crate::isa::Cpu;
 use crate::layout::{Block, XRows, dense_to_floats, pack_columns, pack_rows};

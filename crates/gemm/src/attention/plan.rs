@@ -2,13 +2,12 @@
 
 use spinpark_pool::{Executor, FloatMode, Serial};
 
-use super::Attention;
-use super::block::{BLOCK, TASK_ROWS};
+use super::block::TASK_ROWS;
 use super::softmax;
-use super::tasks::merge_all;
-use crate::driver::{self, Output, Workspace};
+use super::tasks::{Job, merge_all};
+use super::{Attention, BLOCK};
+use crate::driver::{self, Workspace};
 use crate::error::Error;
-use crate::isa::Cpu;
 use crate::line::Line;
 use crate::lines::lengthen;
 use crate::ranges::Cut;
@@ -25,13 +24,6 @@ const MIN_TASK_ROWS: usize = 24;
 
 /// Whole tiles on every instruction set.
 const ROW_UNIT: usize = 12;
-
-/// An attention whose arguments agree, and which has at least one output.
-pub(super) struct Job<'a> {
-    pub(super) attention: &'a Attention<'a>,
-    pub(super) cpu: Cpu,
-    pub(super) y: Output<'a>,
-}
 
 impl Job<'_> {
     pub(super) fn run(&self, executor: &dyn Executor) -> Result<(), Error> {
@@ -63,7 +55,7 @@ impl Job<'_> {
     fn scratch_lines(&self) -> usize {
         let attention = self.attention;
         TASK_ROWS.min(self.rows()) * (attention.query_lines() + attention.summary_lines())
-            + attention.block_lines()
+            + attention.spare_lines()
     }
 
     fn run_by_rows(&self, executor: &dyn Executor, cut: Cut, workspace: &mut Workspace) {
@@ -85,26 +77,15 @@ impl Job<'_> {
                 let finish = |first: usize, summaries: &[Line]| unsafe {
                     self.finish(head, rows.start + first, summaries)
                 };
+                let all_keys = 0..keys.tokens;
                 mode.run(|| {
                     if is_one_block {
-                        return self.summarise(
-                            head,
-                            rows.clone(),
-                            0..keys.tokens,
-                            scratch,
-                            &mut &finish,
-                        );
+                        return self.summarise(head, rows.clone(), all_keys, scratch, &mut &finish);
                     }
                     self.start(head, rows.start, summaries);
-                    self.summarise(
-                        head,
-                        rows.clone(),
-                        0..keys.tokens,
-                        scratch,
-                        &mut |first, block| {
-                            merge_all(self.cpu, &mut summaries[first * lines..], block, lines);
-                        },
-                    );
+                    self.summarise(head, rows.clone(), all_keys, scratch, &mut |first, block| {
+                        merge_all(self.cpu, &mut summaries[first * lines..], block, lines);
+                    });
                     finish(0, summaries);
                 });
             },

@@ -2,7 +2,8 @@
 //!
 //! A *summary* of some keys is a run of lines: their largest score in every lane, the lanes of the
 //! sum of their weights, and then the weighted sum of their values. A weight is
-//! `exp(score − largest)`. Blocks are summarised apart and merged in order, so any thread can take any.
+//! `exp(score − largest)`. Blocks are summarised apart and merged in order, so any thread can take
+//! any.
 
 use std::ops::Range;
 
@@ -11,7 +12,6 @@ use crate::isa::Simd;
 use crate::line::{LANES, Line, cast_mut};
 use crate::math::{falling_exp, load, tanh};
 use crate::row::Row;
-use crate::unroll::inlined;
 
 /// The lines of a summary before its values.
 pub(super) const HEAD_LINES: usize = 2;
@@ -56,22 +56,21 @@ impl Shaping<'_> {
     }
 }
 
-/// −∞ hides even a score that is not finite.
 #[inline(always)]
 fn add_mask<S: Simd, T: Float>(s: S, scores: &mut [Line], mask: &[T]) {
-    let add = inlined(
-        #[inline(always)]
-        |line: &mut Line, mask| {
-            *line = s.to_line(s.if_less(mask, s.splat(LEAST), mask, s.add(load(s, line), mask)));
-        },
-    );
     let (whole, rest) = mask.as_chunks();
     for (line, mask) in scores.iter_mut().zip(whole) {
-        add(line, T::load(s, mask));
+        add_to_line(s, line, T::load(s, mask));
     }
     if !rest.is_empty() {
-        add(&mut scores[whole.len()], T::load_padded(s, rest));
+        add_to_line(s, &mut scores[whole.len()], T::load_padded(s, rest));
     }
+}
+
+/// −∞ hides even a score that is not finite.
+#[inline(always)]
+fn add_to_line<S: Simd>(s: S, scores: &mut Line, mask: S::F32) {
+    *scores = s.to_line(s.if_less(mask, s.splat(LEAST), mask, s.add(load(s, scores), mask)));
 }
 
 /// Adds the keys of `block` to `summary`.
@@ -99,15 +98,17 @@ pub(super) fn finish<S: Simd, T: Float>(s: S, summary: &[Line], out: &mut [T]) {
     let sum = s.total(load(s, &summary[1]));
     let (factor, values) =
         (s.splat(if sum == 0.0 { 0.0 } else { sum.recip() }), &summary[HEAD_LINES..]);
-    let result = inlined(
-        #[inline(always)]
-        |line| T::store(s, s.mul_add(load(s, line), factor, s.splat(0.0))),
-    );
     let (whole, rest) = out.as_chunks_mut();
     for (out, line) in whole.iter_mut().zip(values) {
-        *out = result(line);
+        *out = scaled(s, line, factor);
     }
     if !rest.is_empty() {
-        rest.copy_from_slice(&result(&values[whole.len()])[..rest.len()]);
+        rest.copy_from_slice(&scaled::<S, T>(s, &values[whole.len()], factor)[..rest.len()]);
     }
+}
+
+/// Adding 0 turns −0 into 0, as a hidden key would.
+#[inline(always)]
+fn scaled<S: Simd, T: Float>(s: S, sums: &Line, factor: S::F32) -> [T; LANES] {
+    T::store(s, s.mul_add(load(s, sums), factor, s.splat(0.0)))
 }

@@ -2,14 +2,20 @@
 
 use std::ops::Range;
 
-use super::block::{BLOCK, Rows};
-use super::plan::Job;
-use super::softmax;
+use super::block::Rows;
+use super::{Attention, BLOCK, softmax};
 use crate::driver::Output;
 use crate::element::typed;
 use crate::isa::{Cpu, Simd, vectorised};
 use crate::line::{LANES, Line, Strided, cast};
 use crate::ranges::ranges;
+
+/// An attention whose arguments agree, and which has at least one output.
+pub(super) struct Job<'a> {
+    pub(super) attention: &'a Attention<'a>,
+    pub(super) cpu: Cpu,
+    pub(super) y: Output<'a>,
+}
 
 impl Job<'_> {
     /// The token and the query head of each row, from `first` on.
@@ -45,10 +51,13 @@ impl Job<'_> {
         let &Self { attention, cpu, .. } = self;
         let (size, lines) = (attention.keys.size, attention.query_lines());
         let (queries, spare) = scratch.split_at_mut(rows.len() * lines);
-        vectorised!(s = cpu => for (index, (token, head)) in (0..rows.len()).zip(self.queries_from(head, rows.start)) {
-            let query = attention.queries.vector(token, head);
-            for (line, part) in queries[index * lines..].iter_mut().zip(ranges(0..size, LANES)) {
-                *line = s.to_line(s.mul(query.load(s, part.start, part.len()), s.splat(attention.scale)));
+        vectorised!(s = cpu => {
+            for (index, (token, head)) in (0..rows.len()).zip(self.queries_from(head, rows.start)) {
+                let (query, out) = (attention.queries.vector(token, head), index * lines);
+                for (line, part) in queries[out..].iter_mut().zip(ranges(0..size, LANES)) {
+                    let elements = query.load(s, part.start, part.len());
+                    *line = s.to_line(s.mul(elements, s.splat(attention.scale)));
+                }
             }
         });
         let first = attention.in_reach(rows.start / attention.group()).start / BLOCK * BLOCK;
@@ -67,10 +76,13 @@ impl Job<'_> {
     pub(super) unsafe fn finish(&self, head: usize, first: usize, summaries: &[Line]) {
         let (attention, lines) = (self.attention, self.attention.summary_lines());
         let rows = ranges(0..summaries.len(), lines).zip(self.queries_from(head, first));
-        typed!(Output(y) = &self.y => vectorised!(s = self.cpu => for (summary, (token, head)) in rows {
-            // SAFETY: as the caller promises.
-            let out = unsafe { y.part(token * attention.queries.heads + head, 0..attention.values.size) };
-            softmax::finish(s, &summaries[summary], out);
+        typed!(Output(y) = &self.y => vectorised!(s = self.cpu => {
+            for (summary, (token, head)) in rows {
+                let row = token * attention.queries.heads + head;
+                // SAFETY: as the caller promises.
+                let out = unsafe { y.part(row, 0..attention.values.size) };
+                softmax::finish(s, &summaries[summary], out);
+            }
         }));
     }
 }
