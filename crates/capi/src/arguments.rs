@@ -34,7 +34,10 @@ pub enum spinpark_dtype {
     SPINPARK_DTYPE_U8 = 3,
     SPINPARK_DTYPE_U32 = 4,
 }
-checked!(spinpark_dtype: SPINPARK_DTYPE_F32, SPINPARK_DTYPE_F16, SPINPARK_DTYPE_BF16, SPINPARK_DTYPE_U8, SPINPARK_DTYPE_U32);
+checked!(spinpark_dtype:
+    SPINPARK_DTYPE_F32, SPINPARK_DTYPE_F16, SPINPARK_DTYPE_BF16, SPINPARK_DTYPE_U8,
+    SPINPARK_DTYPE_U32
+);
 
 /// Elements to be read, aligned for their type.
 #[derive(Clone, Copy)]

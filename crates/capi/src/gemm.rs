@@ -20,8 +20,10 @@ pub enum spinpark_activation {
     SPINPARK_ACTIVATION_SILU = 4,
 }
 use spinpark_activation::*;
-checked!(spinpark_activation: SPINPARK_ACTIVATION_IDENTITY, SPINPARK_ACTIVATION_RELU, SPINPARK_ACTIVATION_GELU,
-    SPINPARK_ACTIVATION_GELU_TANH, SPINPARK_ACTIVATION_SILU);
+checked!(spinpark_activation:
+    SPINPARK_ACTIVATION_IDENTITY, SPINPARK_ACTIVATION_RELU, SPINPARK_ACTIVATION_GELU,
+    SPINPARK_ACTIVATION_GELU_TANH, SPINPARK_ACTIVATION_SILU
+);
 
 pub(crate) fn activation(value: u32) -> Result<Activation> {
     Ok(match spinpark_activation::check("activation", value)? {
@@ -45,7 +47,9 @@ pub enum spinpark_precision {
     SPINPARK_PRECISION_BF16 = 2,
 }
 use spinpark_precision::*;
-checked!(spinpark_precision: SPINPARK_PRECISION_F32, SPINPARK_PRECISION_INT8, SPINPARK_PRECISION_BF16);
+checked!(spinpark_precision:
+    SPINPARK_PRECISION_F32, SPINPARK_PRECISION_INT8, SPINPARK_PRECISION_BF16
+);
 
 /// y = activation(x * transpose(W) + bias). x, y and the bias may each have any float type.
 #[derive(Clone, Copy)]
@@ -120,9 +124,9 @@ pub unsafe extern "C" fn spinpark_gemm_run(
             (gemm, inputs[2]) = (gemm.gather(ids, product.experts_per_row), addresses(ids));
         }
         let gemm = product.with_options(gemm)?;
-        Ok(
-            with_dtype!(T = float_type("y", y.dtype)? => gemm.run(pool, y.slice::<T>("y", &inputs)?))?,
-        )
+        with_dtype!(T = float_type("y", y.dtype)? => {
+            Ok(gemm.run(pool, y.slice::<T>("y", &inputs)?)?)
+        })
     })
 }
 

@@ -29,8 +29,10 @@ pub enum spinpark_row_kind {
     SPINPARK_ROW_GATED = 5,
 }
 use spinpark_row_kind::*;
-checked!(spinpark_row_kind: SPINPARK_ROW_SOFTMAX, SPINPARK_ROW_RMS_NORM, SPINPARK_ROW_LAYER_NORM,
-    SPINPARK_ROW_ROTARY_HALVES, SPINPARK_ROW_ROTARY_ADJACENT, SPINPARK_ROW_GATED);
+checked!(spinpark_row_kind:
+    SPINPARK_ROW_SOFTMAX, SPINPARK_ROW_RMS_NORM, SPINPARK_ROW_LAYER_NORM,
+    SPINPARK_ROW_ROTARY_HALVES, SPINPARK_ROW_ROTARY_ADJACENT, SPINPARK_ROW_GATED
+);
 
 /// An operation on each row of a matrix. The fields that its kind has no use for must be zero.
 #[derive(Clone, Copy)]

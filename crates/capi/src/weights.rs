@@ -71,7 +71,10 @@ pub enum spinpark_ternary_layout {
     SPINPARK_TERNARY_HUGGING_FACE_AUTO = 3,
 }
 use spinpark_ternary_layout::*;
-checked!(spinpark_ternary_layout: SPINPARK_TERNARY_FLOATS, SPINPARK_TERNARY_CORTEX, SPINPARK_TERNARY_HUGGING_FACE, SPINPARK_TERNARY_HUGGING_FACE_AUTO);
+checked!(spinpark_ternary_layout:
+    SPINPARK_TERNARY_FLOATS, SPINPARK_TERNARY_CORTEX, SPINPARK_TERNARY_HUGGING_FACE,
+    SPINPARK_TERNARY_HUGGING_FACE_AUTO
+);
 
 /// Weights that are -1, 0 or +1, times a scale for each matrix.
 #[repr(C)]
@@ -120,7 +123,9 @@ pub unsafe extern "C" fn spinpark_pack_dense(
     // SAFETY: the caller's pointers are null or valid, and each slice has its array's type.
     guard(|| unsafe {
         let spinpark_dense { shape, data, transposed, stride, .. } = sized("source", source)?;
-        let dense = with_dtype!(T = float_type("data", data.dtype)? => Dense::new(data.slice::<T>("data")?, shape.n, shape.k));
+        let dense = with_dtype!(T = float_type("data", data.dtype)? => {
+            Dense::new(data.slice::<T>("data")?, shape.n, shape.k)
+        });
         let dense = if transposed == 0 { dense } else { dense.transposed() };
         let dense = if stride == 0 { dense } else { dense.stride(stride) };
         give(out, || handle("pool", pool)?.pack(dense.experts(shape.experts.max(1))))
@@ -179,7 +184,9 @@ pub unsafe extern "C" fn spinpark_pack_ternary(
         let layout = spinpark_ternary_layout::check("layout", layout)?;
         let ternary = if layout == SPINPARK_TERNARY_FLOATS {
             refuse_scales(&[scales])?;
-            with_dtype!(T = float_type("data", data.dtype)? => Ternary::from_floats(data.slice::<T>("data")?, n, k))
+            with_dtype!(T = float_type("data", data.dtype)? => {
+                Ternary::from_floats(data.slice::<T>("data")?, n, k)
+            })
         } else {
             with_dtype!(T = float_type("scales", scales.dtype)? => {
                 let from_bytes = match layout {
@@ -187,7 +194,8 @@ pub unsafe extern "C" fn spinpark_pack_ternary(
                     SPINPARK_TERNARY_HUGGING_FACE => Ternary::hugging_face,
                     _ => Ternary::hugging_face_auto,
                 };
-                from_bytes(data.expect("data", SPINPARK_DTYPE_U8)?.slice("data")?, scales.slice::<T>("scales")?, n, k)
+                let bytes = data.expect("data", SPINPARK_DTYPE_U8)?.slice("data")?;
+                from_bytes(bytes, scales.slice::<T>("scales")?, n, k)
             })
         };
         give(out, || handle("pool", pool)?.pack(ternary.experts(experts.max(1))))
@@ -251,8 +259,8 @@ pub unsafe extern "C" fn spinpark_weights_read_row(
     // SAFETY: the caller's pointers are null or valid, and the slice has its array's type.
     guard(|| unsafe {
         let weights = &handle("weights", weights)?.0;
-        Ok(
-            with_dtype!(T = float_type("out", out.dtype)? => weights.read_row(row, out.slice::<T>("out", &[])?))?,
-        )
+        with_dtype!(T = float_type("out", out.dtype)? => {
+            Ok(weights.read_row(row, out.slice::<T>("out", &[])?)?)
+        })
     })
 }

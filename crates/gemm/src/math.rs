@@ -39,7 +39,8 @@ pub(crate) fn tanh<S: Simd>(s: S, v: S::F32) -> S::F32 {
     s.if_less(s.abs(v), s.splat(0.3), s.mul(v, polynomial(s, s.mul(v, v), SERIES)), quotient)
 }
 
-/// `2ⁿ · exp(r)` with `|r| ≤ ln 2 / 2`. It is infinite above about 88.4, and stops falling at −87, short of the subnormals.
+/// `2ⁿ · exp(r)` with `|r| ≤ ln 2 / 2`. It is infinite above about 88.4, and stops falling at −87,
+/// short of the subnormals.
 #[inline(always)]
 pub(crate) fn exp<S: Simd>(s: S, v: S::F32) -> S::F32 {
     // ln 2 in two parts, the first so short that n times it is exact.

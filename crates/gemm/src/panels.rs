@@ -100,7 +100,8 @@ impl<'a> Panels<'a> {
         )
     }
 
-    /// As `span`, with small scales decoded. `spare` has `MAX_SMALL_SCALES` lines for each panel, and one more.
+    /// As `span`, with small scales decoded. `spare` has `MAX_SMALL_SCALES` lines for each panel,
+    /// and one more.
     #[inline(always)]
     pub(crate) fn decoded_span(
         &self,

@@ -123,8 +123,10 @@ impl Part<'_> {
             let groups = codes.chunks_mut(scheme.row_words(scheme.group));
             for (start, codes) in (0..k).step_by(scheme.group).zip(groups) {
                 let group = &mut widened[..scheme.group.min(k - start)];
-                typed!(Floats(all) = self.weights => for (wide, weight) in group.iter_mut().zip(&all[row * k + start..]) {
-                    *wide = weight.widen();
+                typed!(Floats(all) = self.weights => {
+                    for (wide, weight) in group.iter_mut().zip(&all[row * k + start..]) {
+                        *wide = weight.widen();
+                    }
                 });
                 let (scale, bias) = quantize_group(group, scheme.bits, codes);
                 typed!(FloatsMut(scales) = &mut self.scales => scales[index] = Float::narrow(scale));

@@ -54,8 +54,10 @@ impl Weights {
                 } else if let Some(coded) = coded {
                     coded.write_floats(cpu, block, ks, &mut decoded, 0);
                 }
-                typed!(FloatsMut(out) = &mut out => for (weight, line) in out[first..].iter_mut().zip(&decoded) {
-                    *weight = Float::narrow(f32::from_bits(line.0[column % LANES]));
+                typed!(FloatsMut(out) = &mut out => {
+                    for (weight, line) in out[first..].iter_mut().zip(&decoded) {
+                        *weight = Float::narrow(f32::from_bits(line.0[column % LANES]));
+                    }
                 });
             }
         }

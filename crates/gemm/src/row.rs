@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use crate::isa::Simd;
 use crate::line::{LANES, Line, cast_mut};
 use crate::math::falling_exp;
-use crate::unroll::unroll;
+use crate::unroll::{always_inline, unroll};
 
 pub(crate) type Vector = [f32; LANES];
 
@@ -72,21 +72,15 @@ impl<'a> Row<'a> {
     /// not a NaN or else `f32::MIN`, and the sum in each lane.
     #[inline(always)]
     pub(crate) fn weigh<S: Simd>(&mut self, s: S) -> (f32, S::F32) {
-        let [a, b, c, d] = self.fold(
-            s,
-            f32::MIN,
-            #[inline(always)]
-            |most, v| s.max(v, most),
-        );
+        let [a, b, c, d] = self.fold(s, f32::MIN, always_inline!(|most, v| s.max(v, most)));
         let (most, mut sum) = (s.largest_float(s.max(s.max(a, b), s.max(c, d))), s.splat(0.0));
         self.map(
             s,
-            #[inline(always)]
-            |_, v| {
+            always_inline!(|_, v| {
                 let weight = falling_exp(s, s.sub(v, s.splat(most)));
                 sum = s.add(sum, weight);
                 weight
-            },
+            }),
         );
         (most, sum)
     }

@@ -1,4 +1,4 @@
-//! Loops that the compiler must unroll.
+//! Loops that the compiler must unroll, and closures that it must inline.
 
 /// Repeats `$body` for each `$index` below 2, 3, 4 or 8, or only for those below a constant too.
 /// The compiler gives up on unrolling large bodies, and then keeps their arrays of registers in
@@ -40,6 +40,15 @@ macro_rules! each {
     }};
 }
 pub(crate) use each;
+
+/// A closure argument with `#[inline(always)]`, which rustfmt would give lines of its own.
+macro_rules! always_inline {
+    ($closure:expr) => {
+        #[inline(always)]
+        $closure
+    };
+}
+pub(crate) use always_inline;
 
 /// Lets a closure that is bound to a name have `#[inline(always)]`, which only an argument can.
 #[inline(always)]

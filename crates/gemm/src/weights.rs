@@ -22,7 +22,8 @@ const LINES_PER_TASK: usize = 1024;
 /// A matrix of `n` outputs by `k` inputs, or a stack of them, packed for the kernels.
 ///
 /// One type holds every format: pack it from a [`Dense`], [`Affine`](crate::Affine),
-/// [`Ternary`](crate::Ternary) or [`Blocks`](crate::Blocks) source. It keeps no reference to the source.
+/// [`Ternary`](crate::Ternary) or [`Blocks`](crate::Blocks) source. It keeps no reference to the
+/// source.
 ///
 /// ```
 /// use spinpark_gemm::{Dense, Weights};

@@ -227,8 +227,8 @@ pub(crate) struct Crew {
     seats: Box<[Seat]>,
     /// A bit for each seat that has a guest. A lone caller never writes it.
     taken: CachePadded<AtomicU64>,
-    /// How many slots the lead's job has while tasks are on offer, in a [wide](Self::is_wide) pool. It only
-    /// guides workers.
+    /// How many slots the lead's job has while tasks are on offer, in a [wide](Self::is_wide) pool.
+    /// It only guides workers.
     width: CachePadded<AtomicUsize>,
 }
 

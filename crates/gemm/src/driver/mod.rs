@@ -196,7 +196,8 @@ impl Product<'_> {
             let by_span = self
                 .cuts_k(problem)
                 .then(|| Rows::new(cast_mut(span_sums), problem.panels * LANES));
-            // All by value: a worker waits for the caller's cache once more for each pointer that it follows.
+            // All by value: a worker waits for the caller's cache once more for each pointer that
+            // it follows.
             scratch.run(executor, plan.tasks(), SCRATCH_LINES, move |index, scratch| {
                 let task = plan.task(index);
                 let x = x.skip(task.rows.start - rows.start, 0);

@@ -80,7 +80,8 @@ impl Walk<'_> {
         }
     }
 
-    /// Where the whole panels end, and the tiles for the last two if they are better taken as one and a half.
+    /// Where the whole panels end, and the tiles for the last two if they are better taken as one
+    /// and a half.
     #[inline(always)]
     fn trim(&self, reading: Reading) -> (usize, TileSet) {
         let (geometry, Task { rows, panels, ks, .. }) = (self.weights.geometry, self.task);

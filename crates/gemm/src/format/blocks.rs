@@ -35,7 +35,8 @@ pub struct Blocks<'a> {
 }
 
 impl<'a> Blocks<'a> {
-    /// `k` is a multiple of the type's [`block_len`](BlockType::block_len). The bytes need no alignment.
+    /// `k` is a multiple of the type's [`block_len`](BlockType::block_len). The bytes need no
+    /// alignment.
     pub fn new(block_type: BlockType, bytes: &'a [u8], n: usize, k: usize) -> Self {
         Self { block_type, bytes, shape: Shape::new(n, k) }
     }

@@ -114,7 +114,9 @@ fn set_lane(quads: &mut [Line], lane: usize, bytes: &[u8]) {
 
 /// An infinite scale would make NaNs of the padding, and is a sign of a damaged file anyway.
 pub(crate) fn check_finite(name: &str, values: Floats<'_>) -> Result<(), Error> {
-    let any_bad = typed!(Floats(values) = values => values.iter().fold(false, |bad, value| bad | !value.is_finite()));
+    let any_bad = typed!(Floats(values) = values => {
+        values.iter().fold(false, |bad, value| bad | !value.is_finite())
+    });
     match any_bad.then(|| (0..values.len()).find(|&at| !values.get(at).is_finite())).flatten() {
         Some(at) => Err(Error::invalid(format!("{name}[{at}]"), values.get(at), "a finite number")),
         None => Ok(()),

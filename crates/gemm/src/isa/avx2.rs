@@ -150,7 +150,9 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
             // SAFETY: the token proves that the CPU has the instructions, and the rest is promised.
             unsafe {
                 let mut eight = [_mm256_setzero_si256(); 8];
-                unroll!(row in 8 => { eight[row] = _mm256_loadu_si256(rows.add((first + row) * stride).cast()); });
+                unroll!(row in 8 => {
+                    eight[row] = _mm256_loadu_si256(rows.add((first + row) * stride).cast());
+                });
                 // Three perfect shuffles transpose the 8 by 8 in each half of the registers.
                 unroll!(_round in 3 => {
                     let old = eight;
@@ -267,7 +269,11 @@ fn dot_narrow(sum: I32, bytes: I32, x: u32) -> I32 {
         (_mm256_maddubs_epi16(bytes[0], x), _mm256_maddubs_epi16(bytes[1], x));
     // SAFETY: the assembly is a comment. It keeps the multiplications together, for different pipes.
     unsafe {
-        asm!("/* {0} {1} */", inout(ymm_reg) low, inout(ymm_reg) high, options(pure, nomem, nostack, preserves_flags));
+        asm!(
+            "/* {0} {1} */",
+            inout(ymm_reg) low, inout(ymm_reg) high,
+            options(pure, nomem, nostack, preserves_flags),
+        );
     }
     [_mm256_add_epi16(sum[0], low), _mm256_add_epi16(sum[1], high)]
 }

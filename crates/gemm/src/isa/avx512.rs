@@ -140,10 +140,10 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
 
     #[inline(always)]
     fn dot_total<const WIDE: bool>(self, sum: I32) -> F32 {
-        // SAFETY: the token proves that the CPU has the instructions.
         self.to_float(if const { VNNI || WIDE } {
             sum
         } else {
+            // SAFETY: the token proves that the CPU has the instructions.
             unsafe { [_mm512_madd_epi16(sum[0], _mm512_set1_epi16(1))] }
         })
     }

@@ -63,7 +63,11 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
     fn prefetch(self, address: *const u8) {
         // SAFETY: a prefetch never faults.
         unsafe {
-            asm!("prfm pldl2keep, [{0}]", in(reg) address, options(readonly, nostack, preserves_flags))
+            asm!(
+                "prfm pldl2keep, [{0}]",
+                in(reg) address,
+                options(readonly, nostack, preserves_flags),
+            )
         }
     }
 
@@ -135,7 +139,9 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
             // SAFETY: the token proves that the CPU has the instructions, and the rest is promised.
             unsafe {
                 let mut eight = [vdupq_n_u16(0); 8];
-                unroll!(row in 8 => { eight[row] = vld1q_u16(rows.add((first + row) * stride + first_k)); });
+                unroll!(row in 8 => {
+                    eight[row] = vld1q_u16(rows.add((first + row) * stride + first_k));
+                });
                 // Three perfect shuffles transpose 8 by 8.
                 unroll!(_round in 3 => {
                     let old = eight;
@@ -192,7 +198,11 @@ fn sdot(sum: I32, codes: I32, x: u32) -> I32 {
     let quarter = |mut sum: uint32x4_t, codes: uint32x4_t| {
         // SAFETY: one instruction on registers, which the enabled feature provides.
         unsafe {
-            asm!("sdot {0:v}.4s, {1:v}.16b, {2:v}.4b[0]", inout(vreg) sum, in(vreg) codes, in(vreg) f32::from_bits(x), options(pure, nomem, nostack, preserves_flags));
+            asm!(
+                "sdot {0:v}.4s, {1:v}.16b, {2:v}.4b[0]",
+                inout(vreg) sum, in(vreg) codes, in(vreg) f32::from_bits(x),
+                options(pure, nomem, nostack, preserves_flags),
+            );
         }
         sum
     };

@@ -7,7 +7,7 @@ use super::scales::ScaleLayout;
 use crate::element::Dtype;
 use crate::isa::Simd;
 use crate::line::{Line, SPAN, Strided};
-use crate::unroll::unroll;
+use crate::unroll::{always_inline, unroll};
 
 /// In one column of a span.
 pub(crate) const MAX_SMALL_SCALES: usize = 2 * SPAN / 16;
@@ -76,28 +76,25 @@ impl SmallScales {
     ) -> Strided<'a, Line> {
         let ((factor_lines, code_lines), stride) =
             (self.lines(depth), self.decoded().lines(depth).next_multiple_of(RUN));
-        s.enter(
-            #[inline(always)]
-            || {
-                for panel in 0..panels {
-                    let (factors, codes) =
-                        headers.run(panel)[..factor_lines + code_lines].split_at(factor_lines);
-                    let out = &mut out[panel * stride..][..stride];
-                    match self {
-                        Self::Multiples { bits: 4, zero, .. } => {
-                            self.multiples::<_, Bits<4>>(s, factors, codes, zero, out)
-                        }
-                        Self::Multiples { bits: 6, zero, .. } => {
-                            self.multiples::<_, Bits<6>>(s, factors, codes, zero, out)
-                        }
-                        Self::Multiples { zero, .. } => {
-                            self.multiples::<_, WideBytes>(s, factors, codes, zero, out)
-                        }
-                        Self::Powers { .. } => powers(s, codes, out),
+        s.enter(always_inline!(|| {
+            for panel in 0..panels {
+                let (factors, codes) =
+                    headers.run(panel)[..factor_lines + code_lines].split_at(factor_lines);
+                let out = &mut out[panel * stride..][..stride];
+                match self {
+                    Self::Multiples { bits: 4, zero, .. } => {
+                        self.multiples::<_, Bits<4>>(s, factors, codes, zero, out)
                     }
+                    Self::Multiples { bits: 6, zero, .. } => {
+                        self.multiples::<_, Bits<6>>(s, factors, codes, zero, out)
+                    }
+                    Self::Multiples { zero, .. } => {
+                        self.multiples::<_, WideBytes>(s, factors, codes, zero, out)
+                    }
+                    Self::Powers { .. } => powers(s, codes, out),
                 }
-            },
-        );
+            }
+        }));
         Strided { data: out, stride }
     }
 

@@ -79,14 +79,19 @@ impl Coded<'_> {
             unroll!(pair in 4 below C::QUADS / 2 => {
                 // SAFETY: `lines` has the layout's length.
                 let mut quads = unsafe {
-                    [C::read(s, lines.as_ptr(), 2 * pair, &table), C::read(s, lines.as_ptr(), 2 * pair + 1, &table)]
+                    [
+                        C::read(s, lines.as_ptr(), 2 * pair, &table),
+                        C::read(s, lines.as_ptr(), 2 * pair + 1, &table),
+                    ]
                 };
                 if const { Cpu::MAY_MULTIPLY_MATRICES } && cpu.multiplies_matrices() {
                     quads = as_matrices(s, quads, zero);
                 } else if const { C::WIDE } {
                     quads = [s.flip_wide(quads[0]), s.flip_wide(quads[1])];
                 }
-                unroll!(index in 2 => { out[2 * pair + index] = s.to_line(s.as_float(s.pin(quads[index]))); });
+                unroll!(index in 2 => {
+                    out[2 * pair + index] = s.to_line(s.as_float(s.pin(quads[index])));
+                });
             });
         }
     }
@@ -126,7 +131,9 @@ impl Coded<'_> {
                 let offset = 4 * C::QUADS * run + 16 * half;
                 if offset == 0 || (first_k + offset) & (coded.scales.layout.group - 1) == 0 {
                     // SAFETY: as the caller promises.
-                    factors = unsafe { coded.factors::<S, C>(s, coded.scales.at(panel, first_k + offset)) };
+                    factors = unsafe {
+                        coded.factors::<S, C>(s, coded.scales.at(panel, first_k + offset))
+                    };
                 }
                 unroll!(index in 4 => {
                     let quad = 4 * half + index;

@@ -6,6 +6,7 @@ use crate::element::{Float, Floats, typed};
 use crate::isa::{Cpu, PairSums, Simd, WHOLE, fold_to_four, vectorised, with_simd};
 use crate::line::{LANES, Line, SPAN, Strided, cast, cast_mut};
 use crate::ranges::ranges;
+use crate::unroll::always_inline;
 
 /// The rows that a task multiplies.
 #[derive(Clone, Copy)]
@@ -106,9 +107,9 @@ impl Quantizing {
         for (index, ks) in ranges(0..x.len(), SPAN).enumerate() {
             let (span, out) =
                 (span_as_f32(cpu, x, ks.start, depth, spare), &mut out[index * self.words(SPAN)..]);
-            with_simd!(s = cpu => s.enter(
-                #[inline(always)] || self.quantize_span(s, span, row_range, out)
-            ));
+            with_simd!(s = cpu => {
+                s.enter(always_inline!(|| self.quantize_span(s, span, row_range, out)))
+            });
         }
     }
 
@@ -125,10 +126,9 @@ impl Quantizing {
         // The steps come first, so that no block waits for its own.
         let mut factors = [(0.0, 0.0); SPAN / LANES];
         for (block, factors) in ranges(0..x.len(), self.block / LANES).zip(&mut factors) {
-            let range = f32::from_bits(row_range.unwrap_or_else(
-                #[inline(always)]
-                || largest_magnitude(s, &x[block]),
-            ));
+            let range = f32::from_bits(
+                row_range.unwrap_or_else(always_inline!(|| largest_magnitude(s, &x[block]))),
+            );
             *factors = match range {
                 // A tiny step would make a subnormal of each scale, which is slow.
                 ..SMALLEST => (0.0, 0.0),

@@ -4,6 +4,7 @@ use crate::activation::Activation;
 use crate::isa::Simd;
 use crate::line::LANES;
 use crate::row::{Row, Vector};
+use crate::unroll::always_inline;
 
 /// Which of a head's elements [`RowOp::rotary`](crate::RowOp::rotary) turns together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -19,25 +20,14 @@ pub enum Pairing {
 pub(super) fn softmax<S: Simd>(s: S, mut row: Row<'_>) {
     let sum = s.total(row.weigh(s).1);
     let factor = s.splat(if sum == 0.0 { 0.0 } else { sum.recip() });
-    row.map(
-        s,
-        #[inline(always)]
-        |_, weight| s.mul(weight, factor),
-    );
+    row.map(s, always_inline!(|_, weight| s.mul(weight, factor)));
 }
 
 /// Any padding is zeros.
 #[inline(always)]
 pub(super) fn mean<S: Simd>(s: S, row: &Row<'_>, columns: usize) -> f32 {
-    total(
-        s,
-        row.fold(
-            s,
-            0.0,
-            #[inline(always)]
-            |sum, v| s.add(sum, v),
-        ),
-    ) / columns as f32
+    let sums = row.fold(s, 0.0, always_inline!(|sum, v| s.add(sum, v)));
+    total(s, sums) / columns as f32
 }
 
 pub(super) struct Norm<'a> {
@@ -56,21 +46,19 @@ impl Norm<'_> {
         let squares = row.fold(
             s,
             0.0,
-            #[inline(always)]
-            |sum, v| s.mul_add(s.sub(v, mean), s.sub(v, mean), sum),
+            always_inline!(|sum, v| s.mul_add(s.sub(v, mean), s.sub(v, mean), sum)),
         );
         let factor =
             s.splat((total(s, squares) / self.columns as f32 + self.epsilon).sqrt().recip());
         row.map(
             s,
-            #[inline(always)]
-            |index, v| {
+            always_inline!(|index, v| {
                 let (scaled, weight) = (s.mul(s.sub(v, mean), factor), s.floats(&weight[index]));
                 match bias {
                     Some(bias) => s.mul_add(scaled, weight, s.floats(&bias[index])),
                     None => s.mul(scaled, weight),
                 }
-            },
+            }),
         );
     }
 }
@@ -82,11 +70,7 @@ fn total<S: Simd>(s: S, [a, b, c, d]: [S::F32; 4]) -> f32 {
 
 #[inline(always)]
 pub(super) fn gate<S: Simd>(s: S, mut row: Row<'_>, activation: Activation, up: &[Vector]) {
-    row.map(
-        s,
-        #[inline(always)]
-        |index, v| s.mul(activation.apply(s, v), s.floats(&up[index])),
-    );
+    row.map(s, always_inline!(|index, v| s.mul(activation.apply(s, v), s.floats(&up[index]))));
 }
 
 /// Turns `source`, or else `head` itself. The compiler vectorises the plain loops.

@@ -99,8 +99,12 @@ impl RowOp<'_> {
                 let (cos, sin) = (&cos[row * pairs..][..pairs], &sin[row * pairs..][..pairs]);
                 let heads = y.as_flattened_mut()[..columns].chunks_exact_mut(head_size);
                 vectorised!(s = cpu => for (index, head) in heads.enumerate() {
+                    // A copy of `turn` for each, so that its loops do not ask which.
                     match x {
-                        Some(x) => turn(s, Some(&x.as_flattened()[index * head_size..][..head_size]), head, [cos, sin], pairing),
+                        Some(x) => {
+                            let source = &x.as_flattened()[index * head_size..][..head_size];
+                            turn(s, Some(source), head, [cos, sin], pairing)
+                        }
                         None => turn(s, None, head, [cos, sin], pairing),
                     }
                 });

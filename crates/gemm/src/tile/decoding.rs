@@ -9,7 +9,7 @@ use super::{Kernel, Operands, Reads};
 use crate::isa::Simd;
 use crate::layout::{CodeLayout, Coded};
 use crate::line::Line;
-use crate::unroll::unroll;
+use crate::unroll::{always_inline, unroll};
 
 /// The k in one turn of the inner loop: the shortest group.
 const TURN: usize = 16;
@@ -24,9 +24,8 @@ impl<S: Simd, C: CodeLayout> Kernel<S> for DecodingKernel<C> {
     unsafe fn multiply<const R: usize, const P: usize>(s: S, tiles: &Tiles<'_>) {
         let Some(&coded) = tiles.strip.coded else { return };
         tiles.for_each::<R, P>(
-            #[inline(always)]
             // SAFETY: the strip holds the tile.
-            |pass| unsafe { Self::pass::<S, R, P>(s, tiles.strip, &coded, &pass) },
+            always_inline!(|pass| unsafe { Self::pass::<S, R, P>(s, tiles.strip, &coded, &pass) }),
         );
     }
 }
@@ -92,11 +91,13 @@ impl<C: CodeLayout> DecodingKernel<C> {
                 });
                 unroll!(byte in 4 => {
                     accumulate::<S, false, R, P>(s, sums,
-                        #[inline(always)] |p| s.as_words(C::weights(s, codes[p], byte, factors[p])),
-                        #[inline(always)] |sum, weights, r| {
+                        always_inline!(|p| {
+                            s.as_words(C::weights(s, codes[p], byte, factors[p]))
+                        }),
+                        always_inline!(|sum, weights, r| {
                             let x = s.splat(*rows[r].add(4 * quad + byte).cast());
                             s.as_words(s.mul_add(x, s.as_float(weights), s.as_float(sum)))
-                        },
+                        }),
                     );
                 });
             });

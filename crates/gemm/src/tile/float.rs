@@ -9,7 +9,7 @@ use super::{Kernel, Operands, Reads};
 use crate::isa::Simd;
 use crate::layout::DenseLayout;
 use crate::line::Line;
-use crate::unroll::unroll;
+use crate::unroll::{always_inline, unroll};
 
 /// The k in one turn of the inner loop.
 const TURN: usize = 4;
@@ -25,9 +25,8 @@ impl<S: Simd, T: DenseLayout, const TRIMMED: bool> Kernel<S> for FloatKernel<T, 
     #[inline(always)]
     unsafe fn multiply<const R: usize, const P: usize>(s: S, tiles: &Tiles<'_>) {
         tiles.for_each::<R, P>(
-            #[inline(always)]
             // SAFETY: the strip holds the tile.
-            |pass| unsafe { Self::pass::<S, R, P>(s, tiles.strip, &pass) },
+            always_inline!(|pass| unsafe { Self::pass::<S, R, P>(s, tiles.strip, &pass) }),
         );
     }
 }
@@ -78,13 +77,11 @@ impl<T: DenseLayout, const TRIMMED: bool> FloatKernel<T, TRIMMED> {
             accumulate::<S, TRIMMED, R, P>(
                 s,
                 sums,
-                #[inline(always)]
-                |p| s.as_words(T::read(s, panels[p], k)),
-                #[inline(always)]
-                |sum, weights, r| {
+                always_inline!(|p| s.as_words(T::read(s, panels[p], k))),
+                always_inline!(|sum, weights, r| {
                     let x = s.splat(*rows[r / MAX_RUNS][r % MAX_RUNS].add(k).cast());
                     s.as_words(s.mul_add(x, s.as_float(weights), s.as_float(sum)))
-                },
+                }),
             );
         }
     }

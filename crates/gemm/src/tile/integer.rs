@@ -10,7 +10,7 @@ use crate::element::Dtype;
 use crate::isa::Simd;
 use crate::layout::{CODE_RUN, CodeLayout, Coded, Quantizing, ScaleLayout, XHeader};
 use crate::line::{Line, SPAN};
-use crate::unroll::{each, inlined, unroll};
+use crate::unroll::{always_inline, each, inlined, unroll};
 
 /// A turn of the inner loop takes a run of codes, in two halves. A half is the shortest block.
 const HALF: usize = CODE_RUN / 2;
@@ -30,30 +30,28 @@ impl<S: Simd, C: CodeLayout> Kernel<S> for IntegerKernel<C> {
             quantizing.widened == (S::WIDENS_BYTES && C::WIDE)
                 && C::BLOCKS.contains(&quantizing.block)
         );
-        tiles.for_each::<R, P>(
-            #[inline(always)]
-            |pass| {
-                let sum = inlined(
-                    #[inline(always)]
-                    |dtype: Dtype| {
-                        let mut coded = coded;
-                        coded.scales.layout.dtype = dtype;
-                        // SAFETY: the strip holds the tile, and its `x` is in the form that `S` takes.
-                        unsafe { Self::sum::<S, R, P>(s, strip, (coded, quantizing), &pass) }
-                    },
-                );
-                // On narrow registers one row is so short of instruction slots that it gets a loop for each type of scale.
-                let sums = match coded.scales.layout.dtype {
-                    Dtype::F16 if const { R == 1 && P > 1 && S::VECTORS < 16 } => sum(Dtype::F16),
-                    Dtype::Bf16 if const { R == 1 && P > 1 && S::VECTORS < 16 && !C::LOOKS_UP } => {
-                        sum(Dtype::Bf16)
-                    }
-                    dtype => sum(dtype),
-                };
-                // SAFETY: as above.
-                unsafe { strip.finish(s, &pass, sums) };
-            },
-        );
+        tiles.for_each::<R, P>(always_inline!(|pass| {
+            let sum = inlined(
+                #[inline(always)]
+                |dtype: Dtype| {
+                    let mut coded = coded;
+                    coded.scales.layout.dtype = dtype;
+                    // SAFETY: the strip holds the tile, and its `x` is in the form that `S` takes.
+                    unsafe { Self::sum::<S, R, P>(s, strip, (coded, quantizing), &pass) }
+                },
+            );
+            // On narrow registers one row is so short of instruction slots that it gets a loop
+            // for each type of scale.
+            let sums = match coded.scales.layout.dtype {
+                Dtype::F16 if const { R == 1 && P > 1 && S::VECTORS < 16 } => sum(Dtype::F16),
+                Dtype::Bf16 if const { R == 1 && P > 1 && S::VECTORS < 16 && !C::LOOKS_UP } => {
+                    sum(Dtype::Bf16)
+                }
+                dtype => sum(dtype),
+            };
+            // SAFETY: as above.
+            unsafe { strip.finish(s, &pass, sums) };
+        }));
     }
 }
 
@@ -189,8 +187,10 @@ impl<C: CodeLayout> IntegerKernel<C> {
             } else {
                 unroll!(quad in 4 below HALF_QUADS => {
                     accumulate::<S, false, R, P>(s, dots,
-                        #[inline(always)] |p| C::read(s, panels[p].add(line), first_quad + quad, table),
-                        #[inline(always)] |dot, bytes, r| add(dot, bytes, r, quad),
+                        always_inline!(|p| {
+                            C::read(s, panels[p].add(line), first_quad + quad, table)
+                        }),
+                        always_inline!(|dot, bytes, r| add(dot, bytes, r, quad)),
                     );
                 });
             }
@@ -221,12 +221,19 @@ impl<C: CodeLayout> IntegerKernel<C> {
             unroll!(p in 4 below P => {
                 let scale = layout.read(s, groups[p], 0);
                 let add = inlined(#[inline(always)] |r: usize, total| {
-                    let dot = if const { C::WIDE } { s.dot_total::<true>(dots[r][p]) } else { s.dot_total::<false>(dots[r][p]) };
+                    let dot = if const { C::WIDE } {
+                        s.dot_total::<true>(dots[r][p])
+                    } else {
+                        s.dot_total::<false>(dots[r][p])
+                    };
                     s.mul_add(s.mul(scale, s.splat(x(r).step)), dot, total)
                 });
                 if const { !C::LOOKS_UP } && layout.biased {
-                    let centre = s.mul_add(scale, s.splat(zero.into()), layout.read(s, groups[p], 1));
-                    each!(r in R => { totals[r][p] = add(r, s.mul_add(centre, s.splat(x(r).sum), totals[r][p])); });
+                    let centre =
+                        s.mul_add(scale, s.splat(zero.into()), layout.read(s, groups[p], 1));
+                    each!(r in R => {
+                        totals[r][p] = add(r, s.mul_add(centre, s.splat(x(r).sum), totals[r][p]));
+                    });
                 } else {
                     each!(r in R => { totals[r][p] = add(r, totals[r][p]); });
                 }

@@ -19,6 +19,7 @@ pub(crate) use strip::{Fetch, Stream, Strip};
 pub(crate) use sums::Sums;
 
 use crate::isa::Simd;
+use crate::unroll::always_inline;
 use cover::Tiles;
 
 /// A tile of more rows is *tall*. It has two panels.
@@ -80,10 +81,7 @@ impl Tile {
             // SAFETY: as the callers of `new` and of this function promise.
             unsafe {
                 let s = S::assume();
-                s.enter(
-                    #[inline(always)]
-                    move || K::multiply::<R, P>(s, tiles),
-                );
+                s.enter(always_inline!(move || K::multiply::<R, P>(s, tiles)));
             }
         }
         Self {

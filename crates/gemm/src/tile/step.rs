@@ -21,7 +21,11 @@ pub(super) fn accumulate<S: Simd, const TRIMMED: bool, const R: usize, const P: 
             let row = &mut sums[r];
             each!(p in P => { row[p] = add(row[p], panels[p], r); });
             each!(p in P => {
-                row[p] = if const { TRIMMED } && p == P - 1 { s.pin_lower(row[p]) } else { s.pin(row[p]) };
+                row[p] = if const { TRIMMED } && p == P - 1 {
+                    s.pin_lower(row[p])
+                } else {
+                    s.pin(row[p])
+                };
             });
         });
     } else {

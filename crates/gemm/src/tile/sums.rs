@@ -117,8 +117,10 @@ impl<'a> Sums<'a> {
     ) {
         let mut row = self.first_row(place);
         each!(r in R => {
-            // SAFETY: as the caller promises.
-            each!(p in P => { tile[r][p] = s.add(s.floats(unsafe { &*row.panel(p).cast() }), tile[r][p]); });
+            each!(p in P => {
+                // SAFETY: as the caller promises.
+                tile[r][p] = s.add(s.floats(unsafe { &*row.panel(p).cast() }), tile[r][p]);
+            });
             row.advance();
         });
     }

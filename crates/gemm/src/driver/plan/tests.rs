@@ -39,7 +39,8 @@ impl Case {
     }
 
     /// Nanoseconds, by a roofline that shares nothing with the planner's model: 25 GB/s of
-    /// weights for each thread, 50 or 150 billion multiplications a second, and half a microsecond to start.
+    /// weights for each thread, 50 or 150 billion multiplications a second, and half a microsecond
+    /// to start.
     fn time(self, task: &Task) -> f64 {
         let weights = (16 * task.panels.len() * task.ks.len()) as f64;
         let multiplying =

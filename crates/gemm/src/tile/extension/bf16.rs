@@ -9,7 +9,7 @@ use crate::line::{Line, SPAN};
 use crate::tile::cover::{Pass, Tiles};
 use crate::tile::step::{Runs, accumulate, as_floats, opaque, zeros};
 use crate::tile::{Kernel, Operands, Reads, Strip, TileSet, tiles};
-use crate::unroll::unroll;
+use crate::unroll::{always_inline, unroll};
 
 type S = Avx512<true>;
 
@@ -29,9 +29,8 @@ impl Kernel<S> for PairKernel {
     #[inline(always)]
     unsafe fn multiply<const R: usize, const P: usize>(s: S, tiles: &Tiles<'_>) {
         tiles.for_each::<R, P>(
-            #[inline(always)]
             // SAFETY: the strip holds the tile.
-            |pass| unsafe { multiply_span::<R, P>(s, tiles.strip, &pass) },
+            always_inline!(|pass| unsafe { multiply_span::<R, P>(s, tiles.strip, &pass) }),
         );
     }
 }
@@ -75,10 +74,11 @@ unsafe fn add<const R: usize, const P: usize>(
         accumulate::<S, false, R, P>(
             s,
             sums,
-            #[inline(always)]
-            |p| s.words(&*panels[p].add(pair)),
-            #[inline(always)]
-            |[sum], [weights], r| [dot(sum, weights, s.splat_word(*rows[r].add(pair))[0])],
+            always_inline!(|p| s.words(&*panels[p].add(pair))),
+            always_inline!(|[sum], [weights], r| {
+                let [x] = s.splat_word(*rows[r].add(pair));
+                [dot(sum, weights, x)]
+            }),
         );
     }
 }
@@ -92,7 +92,11 @@ unsafe fn add<const R: usize, const P: usize>(
 unsafe fn dot(mut sum: __m512i, a: __m512i, b: __m512i) -> __m512i {
     // SAFETY: one instruction on registers.
     unsafe {
-        asm!("vdpbf16ps {0}, {1}, {2}", inout(zmm_reg) sum, in(zmm_reg) a, in(zmm_reg) b, options(pure, nomem, nostack, preserves_flags));
+        asm!(
+            "vdpbf16ps {0}, {1}, {2}",
+            inout(zmm_reg) sum, in(zmm_reg) a, in(zmm_reg) b,
+            options(pure, nomem, nostack, preserves_flags),
+        );
     }
     sum
 }

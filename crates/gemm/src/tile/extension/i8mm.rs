@@ -11,7 +11,7 @@ use crate::tile::cover::{Pass, Tiles};
 use crate::tile::integer::Rows;
 use crate::tile::step::{as_floats, zeros};
 use crate::tile::{IntegerKernel, Kernel, Operands, Reads, Strip, TileSet, tiles};
-use crate::unroll::unroll;
+use crate::unroll::{always_inline, unroll};
 
 type S = Neon<true>;
 
@@ -37,9 +37,8 @@ impl Kernel<S> for MatrixKernel {
         let Some(quantizing) = tiles.strip.quantizing else { return };
         assert!(!quantizing.widened && quantizing.block >= TURN);
         tiles.for_each::<R, P>(
-            #[inline(always)]
             // SAFETY: the strip holds the tile.
-            |pass| unsafe { multiply_span::<R>(s, tiles.strip, quantizing, &pass) },
+            always_inline!(|pass| unsafe { multiply_span::<R>(s, tiles.strip, quantizing, &pass) }),
         );
     }
 }
@@ -131,10 +130,18 @@ fn row_of([low, high]: Matrices, row: usize) -> [uint32x4_t; 4] {
         unsafe {
             match row {
                 0 => {
-                    asm!("zip1 {:v}.2d, {:v}.2d, {:v}.2d", lateout(vreg) *sum, in(vreg) *sum, in(vreg) high, options(pure, nomem, nostack))
+                    asm!(
+                        "zip1 {:v}.2d, {:v}.2d, {:v}.2d",
+                        lateout(vreg) *sum, in(vreg) *sum, in(vreg) high,
+                        options(pure, nomem, nostack),
+                    )
                 }
                 _ => {
-                    asm!("zip2 {:v}.2d, {:v}.2d, {:v}.2d", lateout(vreg) *sum, in(vreg) *sum, in(vreg) high, options(pure, nomem, nostack))
+                    asm!(
+                        "zip2 {:v}.2d, {:v}.2d, {:v}.2d",
+                        lateout(vreg) *sum, in(vreg) *sum, in(vreg) high,
+                        options(pure, nomem, nostack),
+                    )
                 }
             }
         }
