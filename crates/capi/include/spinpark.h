@@ -165,7 +165,7 @@ typedef uint32_t spinpark_row_kind;
 
 // One layer's keys and values for one sequence. While a call appends to it or truncates it, no
 // other may use it.
-typedef struct spinpark_cache spinpark_cache;
+typedef struct spinpark_kv_cache spinpark_kv_cache;
 
 // Worker threads that spin for a short time after a job, and then park; or the host's threads.
 typedef struct spinpark_pool spinpark_pool;
@@ -216,7 +216,7 @@ typedef struct spinpark_attention {
   struct spinpark_heads keys;
   struct spinpark_heads values;
   // If not null, it has the keys and values.
-  const struct spinpark_cache *cache;
+  const struct spinpark_kv_cache *cache;
   // [queries, query heads, the values' head_size]. It must not overlap an input.
   struct spinpark_output y;
   // 0 means 1 / sqrt(the keys' head_size).
@@ -235,7 +235,7 @@ typedef struct spinpark_attention {
   struct spinpark_array sinks;
 } spinpark_attention;
 
-typedef struct spinpark_cache_options {
+typedef struct spinpark_kv_cache_options {
   size_t size;
   // Of keys and values.
   size_t heads;
@@ -246,7 +246,7 @@ typedef struct spinpark_cache_options {
   uint32_t dtype;
   // Room is made at once for this many tokens. Past them, the cache grows.
   size_t capacity;
-} spinpark_cache_options;
+} spinpark_kv_cache_options;
 
 // y = activation(x * transpose(W) + bias). x, y and the bias may each have any float type.
 typedef struct spinpark_gemm {
@@ -404,22 +404,22 @@ spinpark_status spinpark_attention_run(const struct spinpark_pool *pool,
                                        const struct spinpark_attention *attention);
 
 // Makes an empty cache.
-spinpark_status spinpark_cache_create(const struct spinpark_cache_options *options,
-                                      struct spinpark_cache **out);
+spinpark_status spinpark_kv_cache_create(const struct spinpark_kv_cache_options *options,
+                                         struct spinpark_kv_cache **out);
 
 // Frees a cache.
-spinpark_status spinpark_cache_destroy(struct spinpark_cache *cache);
+spinpark_status spinpark_kv_cache_destroy(struct spinpark_kv_cache *cache);
 
 // Copies tokens to the cache's end.
-spinpark_status spinpark_cache_append(struct spinpark_cache *cache,
-                                      const struct spinpark_heads *keys,
-                                      const struct spinpark_heads *values);
+spinpark_status spinpark_kv_cache_append(struct spinpark_kv_cache *cache,
+                                         const struct spinpark_heads *keys,
+                                         const struct spinpark_heads *values);
 
 // Keeps at most the first `tokens`, and the room for the others.
-spinpark_status spinpark_cache_truncate(struct spinpark_cache *cache, size_t tokens);
+spinpark_status spinpark_kv_cache_truncate(struct spinpark_kv_cache *cache, size_t tokens);
 
 // Gives the number of tokens.
-spinpark_status spinpark_cache_length(const struct spinpark_cache *cache, size_t *out);
+spinpark_status spinpark_kv_cache_len(const struct spinpark_kv_cache *cache, size_t *out);
 
 // Computes a product. It can be called inside a task. A row's result has the same bits whatever
 // the CPU, the thread count and the other rows.

@@ -3,7 +3,7 @@
 use spinpark_gemm::{Attention, with_dtype};
 
 use crate::arguments::{addresses, float_type, handle, spinpark_array, spinpark_output};
-use crate::cache::spinpark_cache;
+use crate::cache::spinpark_kv_cache;
 use crate::heads::spinpark_heads;
 use crate::options::{first_ended_with, sized};
 use crate::pool::spinpark_pool;
@@ -21,7 +21,7 @@ pub struct spinpark_attention {
     pub keys: spinpark_heads,
     pub values: spinpark_heads,
     /// If not null, it has the keys and values.
-    pub cache: *const spinpark_cache,
+    pub cache: *const spinpark_kv_cache,
     /// [queries, query heads, the values' head_size]. It must not overlap an input.
     pub y: spinpark_output,
     /// 0 means 1 / sqrt(the keys' head_size).

@@ -80,26 +80,26 @@ static void halves_are_read_and_written(void) {
     for (size_t i = 0; i < LEN(cut_y); i++) assert(narrow_y[i] == cut_y[i] || narrow_y[i] == cut_y[i] + 1);
 }
 
-static spinpark_status append(spinpark_cache *cache, size_t first, size_t tokens) {
+static spinpark_status append(spinpark_kv_cache *cache, size_t first, size_t tokens) {
     spinpark_heads new_keys = keys(first, tokens), new_values = values(first, tokens);
-    return spinpark_cache_append(cache, &new_keys, &new_values);
+    return spinpark_kv_cache_append(cache, &new_keys, &new_values);
 }
 
-static size_t length(const spinpark_cache *cache) {
+static size_t length(const spinpark_kv_cache *cache) {
     size_t tokens;
-    OK(spinpark_cache_length(cache, &tokens));
+    OK(spinpark_kv_cache_len(cache, &tokens));
     return tokens;
 }
 
 static void a_cache_grows_and_is_cut_back(uint32_t dtype) {
-    spinpark_cache *cache;
-    spinpark_cache_options options = {sizeof options, KV_HEADS, KEY_SIZE, VALUE_SIZE, dtype, .capacity = 8};
-    OK(spinpark_cache_create(&options, &cache));
+    spinpark_kv_cache *cache;
+    spinpark_kv_cache_options options = {sizeof options, KV_HEADS, KEY_SIZE, VALUE_SIZE, dtype, .capacity = 8};
+    OK(spinpark_kv_cache_create(&options, &cache));
     OK(append(cache, 0, 100));
     OK(append(cache, 0, 9));
     assert(length(cache) == 109);
-    OK(spinpark_cache_truncate(cache, 100));
-    OK(spinpark_cache_truncate(cache, 999));
+    OK(spinpark_kv_cache_truncate(cache, 100));
+    OK(spinpark_kv_cache_truncate(cache, 999));
     OK(append(cache, 100, KEYS - 100));
     assert(length(cache) == KEYS);
     spinpark_attention call = {sizeof call, plain().queries, .cache = cache, .y = ALL(y)};
@@ -108,12 +108,12 @@ static void a_cache_grows_and_is_cut_back(uint32_t dtype) {
     float alone[HEADS][VALUE_SIZE];
     call.causal = 1;
     run_and_compare(&call);
-    OK(spinpark_cache_truncate(cache, KEYS - QUERIES + 1));
+    OK(spinpark_kv_cache_truncate(cache, KEYS - QUERIES + 1));
     call.queries = (spinpark_heads){ALL(q[0]), 1, HEADS, KEY_SIZE};
     call.y = (spinpark_output)ALL(alone);
     OK(spinpark_attention_run(pool, &call));
     assert(!memcmp(alone, y[0], sizeof alone));
-    OK(spinpark_cache_destroy(cache));
+    OK(spinpark_kv_cache_destroy(cache));
 }
 
 #define REFUSED(change, status, text)                                \
@@ -125,19 +125,19 @@ static void a_cache_grows_and_is_cut_back(uint32_t dtype) {
 #define WRONG(change, text) REFUSED(change, SPINPARK_INVALID_ARGUMENT, text)
 
 static void wrong_arguments_are_named_and_change_nothing(void) {
-    spinpark_cache *cache = NULL;
-    spinpark_cache_options options = {sizeof options, KV_HEADS, KEY_SIZE, .dtype = SPINPARK_DTYPE_U8};
-    INVALID(spinpark_cache_create(&options, &cache), "options.dtype");
+    spinpark_kv_cache *cache = NULL;
+    spinpark_kv_cache_options options = {sizeof options, KV_HEADS, KEY_SIZE, .dtype = SPINPARK_DTYPE_U8};
+    INVALID(spinpark_kv_cache_create(&options, &cache), "options.dtype");
     options.dtype = SPINPARK_DTYPE_F16, options.capacity = SIZE_MAX;
-    INVALID(spinpark_cache_create(&options, &cache), "the cache overflows");
+    INVALID(spinpark_kv_cache_create(&options, &cache), "the cache overflows");
     NULL_IS(append(cache, 0, 1), "cache");
-    NULL_IS(spinpark_cache_truncate(cache, 0), "cache");
-    NULL_IS(spinpark_cache_destroy(cache), "cache");
+    NULL_IS(spinpark_kv_cache_truncate(cache, 0), "cache");
+    NULL_IS(spinpark_kv_cache_destroy(cache), "cache");
     options.capacity = 0;
-    OK(spinpark_cache_create(&options, &cache));
+    OK(spinpark_kv_cache_create(&options, &cache));
     INVALID(append(cache, 0, 1), "the shape of values");
-    NULL_IS(spinpark_cache_append(cache, NULL, NULL), "keys");
-    NULL_IS(spinpark_cache_length(cache, NULL), "out");
+    NULL_IS(spinpark_kv_cache_append(cache, NULL, NULL), "keys");
+    NULL_IS(spinpark_kv_cache_len(cache, NULL), "out");
     assert(length(cache) == 0);
 
     static float before[FLOATS(y)];
@@ -158,7 +158,7 @@ static void wrong_arguments_are_named_and_change_nothing(void) {
     WRONG(call.y.len--, "y has");
     WRONG(call.y.data = v, "y is overlapping");
     assert(!memcmp(before, y, sizeof y));
-    OK(spinpark_cache_destroy(cache));
+    OK(spinpark_kv_cache_destroy(cache));
 }
 
 int main(void) {

@@ -89,19 +89,19 @@ static void every_format_packs_and_multiplies_or_fails(void) {
 }
 
 static void attention_and_rows_leave_y_and_the_cache_alone(void) {
-    spinpark_cache_options options = {sizeof options, 1, N, .capacity = 1};
+    spinpark_kv_cache_options options = {sizeof options, 1, N, .capacity = 1};
     spinpark_heads ones = {{w, M * N, SPINPARK_DTYPE_F32}, M, 1, N};
-    spinpark_cache *cache = NULL;
+    spinpark_kv_cache *cache = NULL;
     size_t length;
-    STARVED(spinpark_cache_create(&options, &cache), !cache);
-    STARVED(spinpark_cache_append(cache, &ones, &ones), !spinpark_cache_length(cache, &length) && length == 0);
+    STARVED(spinpark_kv_cache_create(&options, &cache), !cache);
+    STARVED(spinpark_kv_cache_append(cache, &ones, &ones), !spinpark_kv_cache_len(cache, &length) && length == 0);
     for (size_t i = 0; i < LEN(y); i++) y[i] = 7;
     spinpark_attention attention = {sizeof attention, ones, .cache = cache, .y = F32(y), .causal = 1, .window = 1};
     STARVED(spinpark_attention_run(pool, &attention), all_of_y_is(7));
     spinpark_row_op softmax = {sizeof softmax, SPINPARK_ROW_SOFTMAX, LEN(y) / 4, 4, F32(y), F32(y)};
     STARVED(spinpark_row_op_run(pool, &softmax), all_of_y_is(1));
     assert(all_of_y_is(0.25f));
-    OK(spinpark_cache_destroy(cache));
+    OK(spinpark_kv_cache_destroy(cache));
 }
 
 static void a_pool_or_a_message_needs_no_memory_to_fail(void) {
