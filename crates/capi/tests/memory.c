@@ -94,6 +94,10 @@ static void attention_and_rows_leave_y_and_the_cache_alone(void) {
     spinpark_kv_cache *cache = NULL;
     size_t length;
     STARVED(spinpark_kv_cache_create(&options, &cache), !cache);
+    // Any capacity is a whole block, so only a cache with none must allocate for these tokens.
+    OK(spinpark_kv_cache_destroy(cache));
+    options.capacity = 0;
+    OK(spinpark_kv_cache_create(&options, &cache));
     STARVED(spinpark_kv_cache_append(cache, &ones, &ones), !spinpark_kv_cache_len(cache, &length) && length == 0);
     for (size_t i = 0; i < LEN(y); i++) y[i] = 7;
     spinpark_attention attention = {sizeof attention, ones, .cache = cache, .y = F32(y), .causal = 1, .window = 1};
