@@ -171,7 +171,7 @@ impl<'a> Gemm<'a> {
                 Error::invalid("precision", "Int8", "F32, as the weights are dense")
             })?,
             Precision::Bf16 => Method::bf16(weights.geometry).ok_or_else(|| {
-                Error::invalid("precision", "Bf16", "another, as the weights are not in bf16")
+                Error::invalid("precision", "Bf16", "F32, as the weights are not in bf16")
             })?,
         };
         if rows > 0 && n > 0 {

@@ -63,7 +63,7 @@ fn typical_errors_are_as_documented() {
     for (format, documented) in [
         (Format::F32, [0.0, 4.0e-7, 0.0]),
         (Format::F16, [2.1e-4, 4.1e-7, 0.0]),
-        (Format::Bf16, [1.7e-3, 4.1e-7, 0.0]),
+        (Format::Bf16, [1.7e-3, 4.1e-7, 1.7e-3]),
         (affine(8, 64), [5.3e-3, 4.0e-7, 5.8e-3]),
         (affine(4, 32), [8.2e-2, 3.9e-7, 5.1e-3]),
         (affine(4, 64), [8.7e-2, 3.8e-7, 5.7e-3]),
@@ -74,10 +74,10 @@ fn typical_errors_are_as_documented() {
         let errors = [
             relative_rms(&expected, &product_in_f64(&x, &floats)),
             error(&weights, &x, Precision::F32, &expected),
-            if format.dtype().is_none() {
-                error(&weights, &x, Precision::Int8, &expected)
-            } else {
-                0.0
+            match format {
+                Format::F32 | Format::F16 => 0.0,
+                Format::Bf16 => error(&weights, &x, Precision::Bf16, &expected),
+                _ => error(&weights, &x, Precision::Int8, &expected),
             },
         ];
         println!("{format:?}: {:?}", errors.map(|error| format!("{error:.1e}")));

@@ -27,7 +27,7 @@ fn a_bad_product_is_refused_before_y_is_touched() {
         ),
         (
             plain.precision(Precision::Bf16),
-            "precision is Bf16, expected another, as the weights are not in bf16",
+            "precision is Bf16, expected F32, as the weights are not in bf16",
         ),
         (routed, "the number of experts is 5, expected 1, or ids from `gather`"),
         (routed.gather(&[0, 5], 1), "expert id 5 at position 1, expected one below 5"),

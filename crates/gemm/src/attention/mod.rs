@@ -114,7 +114,8 @@ impl<'a> Attention<'a> {
     }
 
     /// Computes `y`, of `[queries, query heads, value size]`. It can be called inside a task, and
-    /// allocates nothing if one as large has run before. On an error `y` is untouched.
+    /// allocates nothing if one like it, with as many keys or more, has run before. On an error `y`
+    /// is untouched.
     pub fn run<T: Element>(&self, executor: &dyn Executor, y: &mut [T]) -> Result<(), Error> {
         self.run_erased(executor, y.len(), T::erase_mut(y))
     }
