@@ -16,8 +16,8 @@ use crate::pages::Pages;
 use crate::tensor::Tensor;
 use crate::threads::Batched;
 
-/// Packing reads about 4 MB in this many tasks, which is all of a file that it keeps resident.
-const TASKS_BETWEEN_EVICTIONS: usize = 64;
+/// Each thread packs about 0.5 MB in this many tasks, which is all of a file that it keeps resident.
+const TASKS_BETWEEN_EVICTIONS: usize = 8;
 
 const FREED: &str = "a weight is needed unpacked after its packing; load the model with mmap";
 
@@ -136,8 +136,8 @@ impl Store {
         }
 
         let original = stored.original.as_ref().ok_or(FREED)?;
-        let evicting =
-            Batched { executor, tasks: TASKS_BETWEEN_EVICTIONS, after: || original.evict() };
+        let tasks = TASKS_BETWEEN_EVICTIONS * executor.threads();
+        let evicting = Batched { executor, tasks, after: || original.evict() };
         let source = tensor.source(&original.bytes()[place.offset..], tensor.shape[1])?;
         let weights = Arc::new(Weights::pack(&evicting, source)?);
         original.evict();
