@@ -63,7 +63,7 @@ fn normal_cdf<S: Simd>(s: S, v: S::F32) -> S::F32 {
     // Further out the tail would be subnormal, which some CPUs take a hundred cycles to make.
     const END: f32 = 12.75;
     let (one, end, size) = (s.splat(1.0), s.splat(END), s.abs(v));
-    let near = s.if_less(end, size, end, size);
+    let near = s.min(end, size);
     let t = s.div(one, s.mul_add(near, s.splat(SLOPE), one));
     let bell = exp(s, s.mul(s.mul(near, s.splat(-0.5)), near));
     let tail = s.mul(s.mul(t, polynomial(s, t, P)), bell);

@@ -48,8 +48,7 @@ pub(crate) fn exp<S: Simd>(s: S, v: S::F32) -> S::F32 {
     // A minimax fit, to a relative error of 3e-9.
     const P: [f32; 7] =
         [1.0, 1.0, 0.499_999_94, 0.166_665_21, 0.041_668_39, 0.008_368_718, 0.001_381_461_2];
-    let (v, high) = (s.max(s.splat(-87.0), v), s.splat(89.0));
-    let v = s.if_less(high, v, high, v);
+    let v = s.min(s.splat(89.0), s.max(s.splat(-87.0), v));
     let exponent = s.mul_add(v, s.splat(LOG2_E), s.splat(TO_EXPONENT));
     let minus_n = s.sub(s.splat(TO_EXPONENT), exponent);
     let r =

@@ -53,19 +53,37 @@ impl<'a> Row<'a> {
         start: f32,
         add: impl Fn(S::F32, S::F32) -> S::F32,
     ) -> [S::F32; 4] {
-        // SAFETY: there are `len` vectors, and nothing writes them while `self` is borrowed.
-        let (fours, rest) =
-            unsafe { std::slice::from_raw_parts(self.from, self.len) }.as_chunks::<4>();
-        let mut results = [s.splat(start); 4];
-        for four in fours {
-            unroll!(index in 4 => { results[index] = add(results[index], s.floats(&four[index])); });
-        }
-        unroll!(index in 3 => {
-            if index < rest.len() {
-                results[index] = add(results[index], s.floats(&rest[index]));
-            }
-        });
-        results
+        // SAFETY: there are `len` vectors.
+        let vector = |index: usize| unsafe { *self.from.add(index) };
+        fold_indices(
+            s,
+            self.len,
+            start,
+            always_inline!(|sum, index| add(sum, s.floats(&vector(index)))),
+        )
+    }
+
+    /// `map` on this row and `fold` on `next`, in one pass: memory then reads while it writes.
+    #[inline(always)]
+    pub(crate) fn map_and_fold<S: Simd>(
+        self,
+        s: S,
+        new: impl Fn(usize, S::F32) -> S::F32,
+        next: &[Vector],
+        add: impl Fn(S::F32, S::F32) -> S::F32,
+    ) -> [S::F32; 4] {
+        fold_indices(
+            s,
+            self.len,
+            0.0,
+            always_inline!(|sum, index| {
+                // SAFETY: both have `len` vectors.
+                unsafe {
+                    *self.to.add(index) = s.to_array(new(index, s.floats(&*self.from.add(index))))
+                };
+                if index < next.len() { add(sum, s.floats(&next[index])) } else { sum }
+            }),
+        )
     }
 
     /// Replaces each `v` with `falling_exp(v − most)`. Returns `most`, which is the largest that is
@@ -84,4 +102,23 @@ impl<'a> Row<'a> {
         );
         (most, sum)
     }
+}
+
+#[inline(always)]
+fn fold_indices<S: Simd>(
+    s: S,
+    len: usize,
+    start: f32,
+    add: impl Fn(S::F32, usize) -> S::F32,
+) -> [S::F32; 4] {
+    let mut results = [s.splat(start); 4];
+    for four in 0..len / 4 {
+        unroll!(index in 4 => { results[index] = add(results[index], 4 * four + index); });
+    }
+    unroll!(index in 3 => {
+        if index < len % 4 {
+            results[index] = add(results[index], len / 4 * 4 + index);
+        }
+    });
+    results
 }

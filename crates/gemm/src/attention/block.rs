@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::in_place::InPlace;
 use super::packed::Packed;
 use super::softmax::{HEAD_LINES, Shaping};
-use super::{Attention, BLOCK};
+use super::{Attention, BLOCK, Seen};
 use crate::isa::{Cpu, Simd, vectorised};
 use crate::line::{LANES, Line, Strided, cast, cast_mut};
 use crate::ranges::ranges;
@@ -59,12 +59,11 @@ impl Rows<'_> {
         take: &mut dyn FnMut(usize, &[Line]),
     ) {
         let (attention, group) = (self.attention, self.attention.group());
-        let (first, mut seen) = (self.rows.start, [(0, 0); TASK_ROWS]);
+        let (first, mut seen) = (self.rows.start, [Seen::default(); TASK_ROWS]);
         for token in first / group..self.rows.end.div_ceil(group) {
-            let Range { start, end } = attention.seen(token, &keys);
             let rows =
                 first.max(token * group) - first..self.rows.end.min((token + 1) * group) - first;
-            seen[rows].fill((start, end));
+            seen[rows].fill(attention.seen(token, &keys));
         }
         let Some(keys) = union(&seen[..self.rows.len()]) else { return };
 
@@ -94,11 +93,11 @@ impl Rows<'_> {
             }
 
             vectorised!(s = self.cpu => for (index, row) in chunk.clone().enumerate() {
-                let (start, end) = seen[row];
-                let token = (first + row) / group;
+                let Seen { start, end, is_masked } = seen[row];
+                let (token, mask) = ((first + row) / group, attention.mask.filter(|_| is_masked));
                 let shaping = Shaping {
                     seen: if start < end { start - own.start..end - own.start } else { 0..0 },
-                    mask: attention.mask.map(|(mask, stride)| mask.skip(token * stride + own.start)),
+                    mask: mask.map(|(mask, stride)| mask.skip(token * stride + own.start)),
                     soft_cap: attention.soft_cap,
                 };
                 let scores = &mut scores[index * SCORE_LINES..][..panels];
@@ -139,10 +138,10 @@ impl Rows<'_> {
 }
 
 /// The keys that any of the rows sees, from the start of a panel.
-fn union(seen: &[(usize, usize)]) -> Option<Range<usize>> {
+fn union(seen: &[Seen]) -> Option<Range<usize>> {
     let all = seen
         .iter()
-        .copied()
+        .map(|seen| (seen.start, seen.end))
         .filter(|(start, end)| start < end)
         .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
     all.map(|(start, end)| start / LANES * LANES..end)

@@ -197,26 +197,43 @@ impl<'a> Attention<'a> {
 
     /// The first to the last of `keys` that a query sees.
     #[inline(always)]
-    fn seen(&self, token: usize, keys: &Range<usize>) -> Range<usize> {
+    fn seen(&self, token: usize, keys: &Range<usize>) -> Seen {
         let (reach, Range { start, end }) = (self.in_reach(token), keys.clone());
         let start = start.max(reach.start);
-        let seen = start..end.min(reach.end).max(start);
-        let Some((mask, stride)) = self.mask.filter(|_| !seen.is_empty()) else { return seen };
-        let mask = mask.skip(token * stride).slice(seen);
-        let shown = typed!(Floats(mask) = mask => shown(mask));
-        start + shown.start..start + shown.end
+        let end = end.min(reach.end).max(start);
+        let unmasked = Seen { start, end, is_masked: false };
+        let Some((mask, stride)) = self.mask.filter(|_| start < end) else { return unmasked };
+        let mask = mask.skip(token * stride).slice(start..end);
+        match typed!(Floats(mask) = mask => shown(mask)) {
+            Some(shown) => {
+                Seen { start: start + shown.start, end: start + shown.end, is_masked: true }
+            }
+            None => unmasked,
+        }
     }
 }
 
-/// From the first entry that is not −∞ to the last. Comparing bits is quicker than widening halves.
+/// The keys that a query may see in a block, and whether its mask changes any of their scores.
+#[derive(Clone, Copy, Default)]
+struct Seen {
+    start: usize,
+    end: usize,
+    is_masked: bool,
+}
+
+/// From the first entry that is not −∞ to the last, or `None` if all are 0. Comparing bits is quicker
+/// than widening halves.
 #[inline(never)]
-fn shown<T: Float>(mask: &[T]) -> Range<usize> {
+fn shown<T: Float>(mask: &[T]) -> Option<Range<usize>> {
+    // Most masks leave or hide whole blocks, and a loop with no exit takes many entries at a time.
+    if cast::<T, u8>(mask).iter().fold(0, |any, byte| any | byte) == 0 {
+        return None;
+    }
     let hidden = [T::narrow(f32::NEG_INFINITY)];
     let shows = |entry: &T| cast::<T, u8>(&[*entry]) != cast::<T, u8>(&hidden);
-    // Most masks hide whole blocks, and a loop with no exit takes many entries at a time.
     if !mask.iter().fold(false, |any, entry| any | shows(entry)) {
-        return 0..0;
+        return Some(0..0);
     }
     let ends = mask.iter().position(shows).zip(mask.iter().rposition(shows));
-    ends.map_or(0..0, |(first, last)| first..last + 1)
+    Some(ends.map_or(0..0, |(first, last)| first..last + 1))
 }

@@ -89,6 +89,7 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
         _mm256_blendv_ps(no, yes, _mm256_cmp_ps::<_CMP_LT_OQ>(a, b))
     }
     fn max(a: F32, b: F32) -> F32 { _mm256_max_ps(a, b) }
+    fn min(a: F32, b: F32) -> F32 { _mm256_min_ps(a, b) }
     fn splat_word(; word: u32) -> I32 { _mm256_set1_epi32(word as i32) }
     fn add_words(a: I32, b: I32) -> I32 { _mm256_add_epi32(a, b) }
     fn and(a: I32, b: I32) -> I32 { _mm256_and_si256(a, b) }

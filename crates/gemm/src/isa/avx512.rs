@@ -107,6 +107,7 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
         _mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_LT_OQ>(a, b), no, yes)
     }
     fn max(a: F32, b: F32) -> F32 { _mm512_max_ps(a, b) }
+    fn min(a: F32, b: F32) -> F32 { _mm512_min_ps(a, b) }
     fn splat_word(; word: u32) -> I32 { _mm512_set1_epi32(word as i32) }
     fn add_words(a: I32, b: I32) -> I32 { _mm512_add_epi32(a, b) }
     fn and(a: I32, b: I32) -> I32 { _mm512_and_si512(a, b) }

@@ -78,6 +78,11 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync + 'static {
     fn max(self, a: Self::F32, b: Self::F32) -> Self::F32 {
         self.if_less(b, a, a, b)
     }
+    /// `if a < b { a } else { b }`.
+    #[inline(always)]
+    fn min(self, a: Self::F32, b: Self::F32) -> Self::F32 {
+        self.if_less(a, b, a, b)
+    }
     /// The largest lane, of which none is NaN. Either zero may stand for the other.
     fn largest_float(self, a: Self::F32) -> f32;
     /// The sum of the lanes: the upper half is added to the lower until one is left.

@@ -1,19 +1,9 @@
-//! Each row operation, on one row in f32.
+//! Softmax, norms and gating, on one row in f32.
 
 use crate::activation::Activation;
 use crate::isa::Simd;
-use crate::line::LANES;
 use crate::row::{Row, Vector};
-use crate::unroll::always_inline;
-
-/// Which of a head's elements [`RowOp::rotary`](crate::RowOp::rotary) turns together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Pairing {
-    /// `2i` and `2i + 1`, as in GPT-J, and in GGUF files of Llama.
-    Adjacent,
-    /// `i` and `i + pairs`, as in GPT-NeoX, and in Hugging Face's Llama.
-    Halves,
-}
+use crate::unroll::{always_inline, inlined};
 
 /// Any padding is −∞.
 #[inline(always)]
@@ -23,43 +13,69 @@ pub(super) fn softmax<S: Simd>(s: S, mut row: Row<'_>) {
     row.map(s, always_inline!(|_, weight| s.mul(weight, factor)));
 }
 
-/// Any padding is zeros.
-#[inline(always)]
-pub(super) fn mean<S: Simd>(s: S, row: &Row<'_>, columns: usize) -> f32 {
-    let sums = row.fold(s, 0.0, always_inline!(|sum, v| s.add(sum, v)));
-    total(s, sums) / columns as f32
-}
-
 pub(super) struct Norm<'a> {
     pub(super) columns: usize,
-    /// 0 for an RMS norm. Any padding is this too.
-    pub(super) mean: f32,
     pub(super) epsilon: f32,
     pub(super) weight: &'a [Vector],
     pub(super) bias: Option<&'a [Vector]>,
 }
 
+/// A norm first sums a row's values, or their squares if it does not centre them. Where it can, it
+/// does so while it writes the row before.
+#[derive(Default)]
+pub(super) struct LookAhead<'a> {
+    /// Empty if it cannot be read where it lies.
+    pub(super) next_row: &'a [Vector],
+    first_sum: Option<f32>,
+}
+
 impl Norm<'_> {
+    /// Any padding is zeros.
     #[inline(always)]
-    pub(super) fn apply<S: Simd>(&self, s: S, mut row: Row<'_>) {
-        let (&Self { weight, bias, .. }, mean) = (self, s.splat(self.mean));
-        let squares = row.fold(
-            s,
-            0.0,
-            always_inline!(|sum, v| s.mul_add(s.sub(v, mean), s.sub(v, mean), sum)),
+    pub(super) fn apply<S: Simd, const CENTRED: bool>(
+        &self,
+        s: S,
+        (x, y): (Option<&[Vector]>, &mut [Vector]),
+        ahead: &mut LookAhead<'_>,
+    ) {
+        let &Self { columns, epsilon, weight, bias } = self;
+        let add_first = inlined(
+            #[inline(always)]
+            |sum, v| {
+                if CENTRED { s.add(sum, v) } else { s.mul_add(v, v, sum) }
+            },
         );
-        let factor =
-            s.splat((total(s, squares) / self.columns as f32 + self.epsilon).sqrt().recip());
-        row.map(
-            s,
-            always_inline!(|index, v| {
+        let first_sum = match ahead.first_sum {
+            Some(sum) => sum,
+            None => total(s, Row::new(x, y).fold(s, 0.0, add_first)),
+        };
+        let (mut mean, mut squares) = (0.0, first_sum);
+        if CENTRED {
+            mean = first_sum / columns as f32;
+            y.as_flattened_mut()[columns..].fill(mean);
+        }
+        let (row, mean) = (Row::new(x, y), s.splat(mean));
+        if CENTRED {
+            let sums = row.fold(
+                s,
+                0.0,
+                always_inline!(|sum, v| s.mul_add(s.sub(v, mean), s.sub(v, mean), sum)),
+            );
+            squares = total(s, sums);
+        }
+        let factor = s.splat((squares / columns as f32 + epsilon).sqrt().recip());
+        let normalise = inlined(
+            #[inline(always)]
+            |index: usize, v| {
                 let (scaled, weight) = (s.mul(s.sub(v, mean), factor), s.floats(&weight[index]));
                 match bias {
-                    Some(bias) => s.mul_add(scaled, weight, s.floats(&bias[index])),
-                    None => s.mul(scaled, weight),
+                    Some(bias) if CENTRED => s.mul_add(scaled, weight, s.floats(&bias[index])),
+                    _ => s.mul(scaled, weight),
                 }
-            }),
+            },
         );
+        let sums = row.map_and_fold(s, normalise, ahead.next_row, add_first);
+        ahead.first_sum = (!ahead.next_row.is_empty()).then_some(total(s, sums));
     }
 }
 
@@ -71,60 +87,4 @@ fn total<S: Simd>(s: S, [a, b, c, d]: [S::F32; 4]) -> f32 {
 #[inline(always)]
 pub(super) fn gate<S: Simd>(s: S, mut row: Row<'_>, activation: Activation, up: &[Vector]) {
     row.map(s, always_inline!(|index, v| s.mul(activation.apply(s, v), s.floats(&up[index]))));
-}
-
-/// Turns `source`, or else `head` itself. The compiler vectorises the plain loops.
-#[inline(always)]
-pub(super) fn turn<S: Simd>(
-    s: S,
-    source: Option<&[f32]>,
-    head: &mut [f32],
-    [cos, sin]: [&[f32]; 2],
-    pairing: Pairing,
-) {
-    const SIGNS: Vector = [-1., 1., -1., 1., -1., 1., -1., 1., -1., 1., -1., 1., -1., 1., -1., 1.];
-    let pairs = cos.len();
-    let ((turned, rest), sin) = (head.split_at_mut(2 * pairs), &sin[..pairs]);
-    let source = source.map(|source| source.split_at(2 * pairs));
-    if let Some((_, unturned)) = source.filter(|_| !rest.is_empty()) {
-        rest.copy_from_slice(unturned);
-    }
-    let rotate = |[a, b]: [f32; 2], i: usize| [a * cos[i] - b * sin[i], b * cos[i] + a * sin[i]];
-    match pairing {
-        Pairing::Adjacent => {
-            let ((whole, rest), source) =
-                (turned.as_chunks_mut::<LANES>(), source.map(|(x, _)| x.as_chunks::<LANES>()));
-            let angles =
-                cos.as_chunks::<{ LANES / 2 }>().0.iter().zip(sin.as_chunks::<{ LANES / 2 }>().0);
-            for (index, (out, (cos, sin))) in whole.iter_mut().zip(angles).enumerate() {
-                let x = source.map_or(*out, |(x, _)| x[index]);
-                let (mut swapped, mut cosines, mut sines) = (x, x, x);
-                for lane in 0..LANES {
-                    (swapped[lane], cosines[lane], sines[lane]) =
-                        (x[lane ^ 1], cos[lane / 2], sin[lane / 2]);
-                }
-                let [swapped, cosines, sines] =
-                    [swapped, cosines, sines].map(|lanes| s.floats(&lanes));
-                *out = s.to_array(s.mul_add(
-                    s.mul(swapped, sines),
-                    s.floats(&SIGNS),
-                    s.mul(s.floats(&x), cosines),
-                ));
-            }
-            for (i, out) in rest.as_chunks_mut().0.iter_mut().enumerate() {
-                *out = rotate(
-                    source.map_or(*out, |(_, x)| [x[2 * i], x[2 * i + 1]]),
-                    whole.len() * LANES / 2 + i,
-                );
-            }
-        }
-        Pairing::Halves => {
-            let ((first, second), source) =
-                (turned.split_at_mut(pairs), source.map(|(x, _)| x.split_at(pairs)));
-            for i in 0..pairs {
-                [first[i], second[i]] =
-                    rotate(source.map_or([first[i], second[i]], |(a, b)| [a[i], b[i]]), i);
-            }
-        }
-    }
 }

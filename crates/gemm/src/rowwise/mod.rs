@@ -1,9 +1,10 @@
 //! The operations between a transformer's products, each on one row at a time.
 
 mod arithmetic;
+mod rotary;
 mod tasks;
 
-pub use arithmetic::Pairing;
+pub use rotary::Pairing;
 use spinpark_pool::Executor;
 
 use crate::activation::Activation;

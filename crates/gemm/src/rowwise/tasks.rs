@@ -3,8 +3,10 @@
 
 use spinpark_pool::{Executor, FloatMode, Serial};
 
-use super::arithmetic::{Norm, gate, mean, softmax, turn};
+use super::arithmetic::{LookAhead, Norm, gate, softmax};
+use super::rotary::Rotary;
 use super::{Kind, RowOp};
+use crate::activation::Activation;
 use crate::driver::{Output, Workspace};
 use crate::element::{Float, Floats, typed};
 use crate::error::Error;
@@ -31,11 +33,20 @@ impl RowOp<'_> {
             scratch.try_reserve(executor.threads(), 3 * lines)?;
             scratch.run(executor, rows.div_ceil(task_rows), 3 * lines, |task, scratch| {
                 let (lines, spare) = scratch.split_at_mut(lines);
-                for row in task * task_rows..rows.min((task + 1) * task_rows) {
-                    let x = x.map(|x| x.slice(row * columns..(row + 1) * columns));
-                    // SAFETY: each row is in one task.
-                    mode.run(|| unsafe { self.run_row(cpu, (row, x), y, lines, spare) });
-                }
+                let (end, mut ahead) = (rows.min((task + 1) * task_rows), LookAhead::default());
+                mode.run(|| {
+                    for row in task * task_rows..end {
+                        let x_row =
+                            |row: usize| x.map(|x| x.slice(row * columns..(row + 1) * columns));
+                        ahead.next_row =
+                            if row + 1 < end { x_row(row + 1).and_then(as_vectors) } else { None }
+                                .unwrap_or_default();
+                        // SAFETY: each row is in one task.
+                        unsafe {
+                            self.run_row(cpu, (row, x_row(row)), y, (lines, spare), &mut ahead)
+                        };
+                    }
+                });
             });
             Ok(())
         })
@@ -48,8 +59,8 @@ impl RowOp<'_> {
         cpu: Cpu,
         (row, x): (usize, Option<Floats<'_>>),
         y: Output<'_>,
-        lines: &mut [Line],
-        spare: &mut [Line],
+        (lines, spare): (&mut [Line], &mut [Line]),
+        ahead: &mut LookAhead<'_>,
     ) {
         if let (Output::F32(y), 0) = (&y, self.columns % LANES) {
             // SAFETY: as the caller promises.
@@ -60,14 +71,14 @@ impl RowOp<'_> {
                 x.map(|x| vectors(cpu, x, lines)),
                 y.as_chunks_mut().0,
                 spare,
+                ahead,
             );
         }
         typed!(Output(y) = &y => {
             // SAFETY: as the caller promises.
             let y = unsafe { y.part(row, 0..self.columns) };
             widen_row(cpu, x.unwrap_or(Float::erased(y)), lines);
-            self.apply(cpu, row, None, cast_mut(lines).as_chunks_mut().0, spare);
-            Float::narrow_row(cpu, lines, y);
+            self.apply(cpu, row, None, cast_mut(lines).as_chunks_mut().0, spare, ahead); Float::narrow_row(cpu, lines, y);
         });
     }
 
@@ -79,39 +90,37 @@ impl RowOp<'_> {
         x: Option<&[Vector]>,
         y: &mut [Vector],
         spare: &mut [Line],
+        ahead: &mut LookAhead<'_>,
     ) {
-        let (columns, (spare, more)) = (self.columns, spare.split_at_mut(y.len()));
+        let columns = self.columns;
         match self.kind {
             Kind::Softmax => {
                 y.as_flattened_mut()[columns..].fill(f32::NEG_INFINITY);
                 vectorised!(s = cpu => softmax(s, Row::new(x, y)));
             }
             Kind::Norm { weight, centred, bias, epsilon } => {
+                let (spare, more) = spare.split_at_mut(y.len());
                 let (weight, bias) =
                     (vectors(cpu, weight, spare), bias.map(|bias| vectors(cpu, bias, more)));
-                vectorised!(s = cpu => {
-                    let mean = if centred { mean(s, &Row::new(x, y), columns) } else { 0.0 };
-                    y.as_flattened_mut()[columns..].fill(mean);
-                    Norm { columns, mean, epsilon, weight, bias }.apply(s, Row::new(x, y));
-                });
+                let norm = Norm { columns, epsilon, weight, bias };
+                match centred {
+                    true => vectorised!(s = cpu => norm.apply::<_, true>(s, (x, y), ahead)),
+                    false => vectorised!(s = cpu => norm.apply::<_, false>(s, (x, y), ahead)),
+                }
             }
             Kind::Rotary { cos, sin, pairs, head_size, pairing } => {
                 let (cos, sin) = (&cos[row * pairs..][..pairs], &sin[row * pairs..][..pairs]);
-                let heads = y.as_flattened_mut()[..columns].chunks_exact_mut(head_size);
-                vectorised!(s = cpu => for (index, head) in heads.enumerate() {
-                    // A copy of `turn` for each, so that its loops do not ask which.
-                    match x {
-                        Some(x) => {
-                            let source = &x.as_flattened()[index * head_size..][..head_size];
-                            turn(s, Some(source), head, [cos, sin], pairing)
-                        }
-                        None => turn(s, None, head, [cos, sin], pairing),
-                    }
-                });
+                let (rotary, y) =
+                    (Rotary { cos, sin, head_size, pairing }, &mut y.as_flattened_mut()[..columns]);
+                vectorised!(s = cpu => rotary.apply(s, x.map(<[_]>::as_flattened), y, spare));
             }
             Kind::Gated { up, activation } => {
                 let up = vectors(cpu, up.slice(row * columns..(row + 1) * columns), spare);
-                vectorised!(s = cpu => gate(s, Row::new(x, y), activation, up));
+                vectorised!(s = cpu => match activation {
+                    // A loop of its own keeps its constants in registers.
+                    Activation::Silu => gate(s, Row::new(x, y), Activation::Silu, up),
+                    _ => gate(s, Row::new(x, y), activation, up),
+                });
             }
         }
     }
@@ -119,11 +128,15 @@ impl RowOp<'_> {
 
 /// `values` as they are, or else widened and padded in `spare`.
 fn vectors<'a>(cpu: Cpu, values: Floats<'a>, spare: &'a mut [Line]) -> &'a [Vector] {
+    as_vectors(values).unwrap_or_else(|| {
+        widen_row(cpu, values, spare);
+        cast(spare).as_chunks().0
+    })
+}
+
+fn as_vectors(values: Floats<'_>) -> Option<&[Vector]> {
     match values {
-        Floats::F32(values) if values.len().is_multiple_of(LANES) => values.as_chunks().0,
-        _ => {
-            widen_row(cpu, values, spare);
-            cast(spare).as_chunks().0
-        }
+        Floats::F32(values) if values.len().is_multiple_of(LANES) => Some(values.as_chunks().0),
+        _ => None,
     }
 }
