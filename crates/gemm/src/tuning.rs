@@ -18,6 +18,8 @@ pub(crate) struct Tuning {
     pub(crate) max_widening_rows: usize,
     /// The same for unpacking codes of two or four bits.
     pub(crate) max_unpacking_rows: usize,
+    /// The panels in a strip of unpacked bytes, which fill half of L1.
+    pub(crate) byte_panels: usize,
     /// How many lines ahead a tile that has all of a task's rows prefetches, by its panels. One
     /// stream must cover memory's latency by itself; several get help from the hardware.
     pub(crate) stream_leads: [usize; 4],
@@ -32,6 +34,7 @@ const AVX2: Tuning = Tuning {
     task_rows: 48,
     max_widening_rows: usize::MAX,
     max_unpacking_rows: 24,
+    byte_panels: 2,
     stream_leads: [64, 16, 8, 8],
 };
 
@@ -50,11 +53,16 @@ const AVX512: Tuning = Tuning {
 
 /// From models of Neoverse cores, where unpacking and widening take the pipes that multiply.
 #[cfg(target_arch = "aarch64")]
-const NEON: Tuning =
-    Tuning { float_cycles: 1024, max_widening_rows: 18, max_unpacking_rows: 8, ..AVX2 };
+const NEON: Tuning = Tuning {
+    float_cycles: 1024,
+    max_widening_rows: 18,
+    max_unpacking_rows: 8,
+    byte_panels: 4,
+    ..AVX2
+};
 
-/// Fewer rows do not make up for putting the weights in the order that matrix instructions take.
-const MIN_MATRIX_ROWS: usize = 8;
+/// Fewer rows do not make up for staging them, or for unpacking the weights.
+const MIN_STAGED_ROWS: usize = 8;
 
 /// Tiles are listed as `rows => panels`, in each width that there is. Their sums must fit in
 /// registers. Several panels read memory faster than one, and hide the multiplier's latency.
@@ -219,7 +227,12 @@ impl<const DOT: bool> Family for isa::Neon<DOT> {
     }
 
     fn unpacked<K: Kernel<Self>>(self) -> TileSet {
-        tiles!(self: Self, K, [1 =>, 2 => 1, 3 => 1, 4 => 1])
+        if const { DOT } {
+            // The staged tiles take these.
+            tiles!(self: Self, K, [])
+        } else {
+            tiles!(self: Self, K, [1 =>, 2 => 1, 3 => 1, 4 => 1])
+        }
     }
 
     fn other_codes<K: Kernel<Self>>(self) -> TileSet {
@@ -263,8 +276,8 @@ impl Cpu {
 
     /// The tiles that read `codes` as they are packed, if that is best for so many rows.
     pub(crate) fn code_tiles(self, codes: Codes, rows: usize) -> Option<TileSet> {
-        if self.multiplies_matrices() && rows >= MIN_MATRIX_ROWS {
-            return None;
+        if let Some(staged) = self.staged_tiles().filter(|_| rows >= MIN_STAGED_ROWS) {
+            return (codes.bits() == 8 && !self.multiplies_matrices()).then_some(staged);
         }
         let tiles = with_simd!(s = self => s.packed(codes));
         let most = match codes {
@@ -279,6 +292,6 @@ impl Cpu {
 
     /// The tiles that read codes once they are unpacked to bytes.
     pub(crate) fn byte_tiles(self, wide: bool) -> TileSet {
-        self.matrix_tiles().unwrap_or_else(|| with_simd!(s = self => s.of_bytes(wide)))
+        self.staged_tiles().unwrap_or_else(|| with_simd!(s = self => s.of_bytes(wide)))
     }
 }

@@ -102,7 +102,8 @@ impl Walk<'_> {
         let depth = SPAN.min(geometry.depth);
         let lines = match reading {
             Reading::Packed => geometry.span_stride.min(geometry.panel_lines),
-            Reading::Bytes | Reading::Floats => depth,
+            Reading::Bytes => depth * STRIP_LINES / (SPAN * geometry.cpu.tuning().byte_panels),
+            Reading::Floats => depth,
         };
         let width = tile * (STRIP_LINES >> (tile * lines).next_power_of_two().ilog2()).max(1);
         match geometry.encoding {

@@ -104,7 +104,6 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
     fn look_up(bytes: I32; table: [u8; 16]) -> I32 {
         _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(table.as_ptr().cast())), bytes)
     }
-
     }
 
     #[inline(always)]
@@ -163,9 +162,9 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
                     });
                 });
                 unroll!(k in 8 => {
-                                    let low = out.as_mut_ptr().cast::<u16>().add(k * LANES + first);
-                _mm256_storeu2_m128i(low.add(8 * LANES).cast(), low.cast(), eight[k]);
-                                });
+                    let low = out.as_mut_ptr().cast::<u16>().add(k * LANES + first);
+                    _mm256_storeu2_m128i(low.add(8 * LANES).cast(), low.cast(), eight[k]);
+                });
             }
         }
     }

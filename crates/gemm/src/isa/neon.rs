@@ -7,7 +7,7 @@ use std::mem::transmute;
 use half::f16;
 
 use super::simd::{PairSums, Simd, WHOLE, partwise};
-use crate::line::LANES;
+use crate::line::{LANES, LINE_BYTES};
 use crate::unroll::unroll;
 
 type F32 = [float32x4_t; 4];
@@ -61,14 +61,21 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
 
     #[inline(always)]
     fn prefetch(self, address: *const u8) {
-        // SAFETY: a prefetch never faults.
-        unsafe {
-            asm!(
-                "prfm pldl2keep, [{0}]",
-                in(reg) address,
-                options(readonly, nostack, preserves_flags),
-            )
+        prefetch::<0>(address);
+    }
+
+    /// The compiler cannot move an offset into assembly, and would spend an instruction on it.
+    #[inline(always)]
+    fn prefetch_after(self, address: *const u8, line: usize) {
+        macro_rules! at_offsets {
+            ($($line:literal)*) => {
+                match line {
+                    $($line => prefetch::<$line>(address),)*
+                    _ => prefetch::<0>(address.wrapping_add(line * LINE_BYTES)),
+                }
+            };
         }
+        at_offsets!(1 2 3 4 5 6 7 8)
     }
 
     partwise! { "neon" [0 1 2 3]
@@ -90,10 +97,10 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
     fn shift_left(a: I32; bits: u32) -> I32 { vshlq_u32(a, vdupq_n_s32(bits as i32)) }
     fn shift_right(a: I32; bits: u32) -> I32 { vshlq_u32(a, vdupq_n_s32(-(bits as i32))) }
     fn byte_fields(a: I32; bits: u32, mask: u32) -> I32 {
-            let shifted = vreinterpretq_u32_u8(vshlq_u8(vreinterpretq_u8_u32(a), vdupq_n_s8(-(bits as i8))));
-            if mask == (0xff >> bits) * 0x0101_0101 { shifted } else { vandq_u32(shifted, vdupq_n_u32(mask)) }
-        }
-        fn flip_wide(bytes: I32) -> I32 { veorq_u32(bytes, vdupq_n_u32(0x8080_8080)) }
+        let shifted = vreinterpretq_u32_u8(vshlq_u8(vreinterpretq_u8_u32(a), vdupq_n_s8(-(bits as i8))));
+        if mask == (0xff >> bits) * 0x0101_0101 { shifted } else { vandq_u32(shifted, vdupq_n_u32(mask)) }
+    }
+    fn flip_wide(bytes: I32) -> I32 { veorq_u32(bytes, vdupq_n_u32(0x8080_8080)) }
     fn zip_low(a: I32, b: I32) -> I32 { vzip1q_u32(a, b) }
     fn zip_high(a: I32, b: I32) -> I32 { vzip2q_u32(a, b) }
     fn max_word(a: I32, b: I32) -> I32 { vmaxq_u32(a, b) }
@@ -106,7 +113,6 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
     fn look_up(bytes: I32; table: [u8; 16]) -> I32 {
         vreinterpretq_u32_u8(vqtbl1q_u8(vld1q_u8(table.as_ptr()), vreinterpretq_u8_u32(bytes)))
     }
-
     }
 
     #[inline(always)]
@@ -189,6 +195,18 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
     fn narrow_f16(self, a: Self::F32) -> [f16; LANES] {
         // SAFETY: as for `low_bytes`.
         unsafe { transmute(a.map(|four| vcvt_f16_f32(four))) }
+    }
+}
+
+#[inline(always)]
+fn prefetch<const LINE: usize>(address: *const u8) {
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        asm!(
+            "prfm pldl2keep, [{0}, #{1}]",
+            in(reg) address, const LINE * LINE_BYTES,
+            options(readonly, nostack, preserves_flags),
+        )
     }
 }
 

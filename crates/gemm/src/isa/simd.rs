@@ -4,7 +4,7 @@ use std::mem::transmute_copy;
 
 use half::f16;
 
-use crate::line::{LANES, Line};
+use crate::line::{LANES, LINE_BYTES, Line};
 
 /// The most that a dot product's length, times its narrow bytes' distance from zero, may be.
 pub(crate) const MAX_NARROW_REACH: usize = 2 * i16::MAX as usize / 127;
@@ -48,6 +48,12 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync + 'static {
 
     /// Asks for a cache line. The address need not be valid.
     fn prefetch(self, address: *const u8);
+
+    /// The same, for one of the next lines. `line` should be a constant.
+    #[inline(always)]
+    fn prefetch_after(self, address: *const u8, line: usize) {
+        self.prefetch(address.wrapping_add(line * LINE_BYTES));
+    }
 
     /// The same, for a line that is about to be written.
     #[inline(always)]

@@ -8,7 +8,7 @@ use super::dense::DenseLayout;
 use super::scales::Scales;
 use crate::element::Dtype;
 use crate::isa::{Cpu, Simd, vectorised};
-use crate::line::{Line, Strided, cast_mut};
+use crate::line::{Line, Strided};
 use crate::unroll::unroll;
 
 /// Some panels over one span.
@@ -74,7 +74,7 @@ impl Coded<'_> {
         lines: &[Line],
         out: &mut [Line],
     ) {
-        let (table, zero) = (C::table(s, self.codes), self.zero);
+        let table = C::table(s, self.codes);
         for (lines, out) in lines.chunks_exact(C::LINES).zip(out.chunks_exact_mut(C::QUADS)) {
             unroll!(pair in 4 below C::QUADS / 2 => {
                 // SAFETY: `lines` has the layout's length.
@@ -84,10 +84,12 @@ impl Coded<'_> {
                         C::read(s, lines.as_ptr(), 2 * pair + 1, &table),
                     ]
                 };
-                if const { Cpu::MAY_MULTIPLY_MATRICES } && cpu.multiplies_matrices() {
-                    quads = as_matrices(s, quads, zero);
-                } else if const { C::WIDE } {
+                if const { C::WIDE } {
                     quads = [s.flip_wide(quads[0]), s.flip_wide(quads[1])];
+                }
+                if const { Cpu::MAY_MULTIPLY_MATRICES } && cpu.multiplies_matrices() {
+                    // Each column's eight bytes together: of every four columns, two in each line.
+                    quads = [s.zip_low(quads[0], quads[1]), s.zip_high(quads[0], quads[1])];
                 }
                 unroll!(index in 2 => {
                     out[2 * pair + index] = s.to_line(s.as_float(s.pin(quads[index])));
@@ -146,16 +148,6 @@ impl Coded<'_> {
             });
         }
     }
-}
-
-/// Centres two quads, and puts each column's eight bytes together. Of every four columns, the first
-/// line gets two and the second the other two.
-#[inline(always)]
-fn as_matrices<S: Simd>(s: S, [first, second]: [S::I32; 2], zero: u8) -> [S::I32; 2] {
-    let mut lines = [s.zip_low(first, second), s.zip_high(first, second)]
-        .map(|words| s.to_line(s.as_float(words)));
-    cast_mut::<_, u8>(&mut lines).iter_mut().for_each(|byte| *byte = byte.wrapping_sub(zero));
-    [s.words(&lines[0]), s.words(&lines[1])]
 }
 
 /// As [`Coded::write_floats`], for dense weights. `ks` starts at a whole line.

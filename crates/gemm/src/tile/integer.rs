@@ -80,7 +80,7 @@ impl<const R: usize> Rows<R> {
     }
 
     #[inline(always)]
-    pub(super) fn pass_header(&mut self) {
+    fn pass_header(&mut self) {
         (self.header, self.word) = (self.word, self.word + XHeader::WORDS);
     }
 }
@@ -207,7 +207,7 @@ impl<C: CodeLayout> IntegerKernel<C> {
     /// # Safety
     /// The rows have had a header, and each panel has such scales.
     #[inline(always)]
-    pub(super) unsafe fn fold<S: Simd, const R: usize, const P: usize>(
+    unsafe fn fold<S: Simd, const R: usize, const P: usize>(
         s: S,
         totals: &mut [[S::F32; P]; R],
         dots: [[S::I32; P]; R],

@@ -119,7 +119,7 @@ impl Prefetch {
             each!(p in P => {
                 let mut line = 1;
                 while line < lines {
-                    s.prefetch(next[p].wrapping_add(line * LINE_BYTES));
+                    s.prefetch_after(next[p], line);
                     line += 1;
                 }
             });

@@ -3,7 +3,7 @@
 #[cfg(target_arch = "x86_64")]
 mod bf16;
 #[cfg(target_arch = "aarch64")]
-mod i8mm;
+mod staged;
 
 use super::TileSet;
 use crate::isa::Cpu;
@@ -18,11 +18,13 @@ impl Cpu {
         }
     }
 
-    /// The tiles for unpacked codes, if this CPU multiplies those as matrices.
-    pub(crate) fn matrix_tiles(self) -> Option<TileSet> {
+    /// The tiles for many rows against codes of a byte each, if those are not the integer kernel's.
+    pub(crate) fn staged_tiles(self) -> Option<TileSet> {
         match self {
             #[cfg(target_arch = "aarch64")]
-            Self::NeonI8mm(s) => Some(i8mm::tiles(s)),
+            Self::NeonDot(s) => Some(staged::tiles::<false>(s)),
+            #[cfg(target_arch = "aarch64")]
+            Self::NeonI8mm(s) => Some(staged::tiles::<true>(s)),
             _ => None,
         }
     }
