@@ -58,8 +58,8 @@ struct Options {
     /// Only the cases whose names contain this, in any letter case
     #[arg(long, default_value = "")]
     filter: String,
-    /// The row counts of `formats` [default: 1,2,3,4,8,16,128] and `gguf` [default: 1,2,4,16,128]
-    #[arg(long, value_delimiter = ',')]
+    /// The row counts of `formats` and `gguf`
+    #[arg(long, value_delimiter = ',', default_value = "1,2,4,16,128")]
     rows: Vec<std::num::NonZero<usize>>,
     /// In `formats` and `gguf`, rotate through copies of the weights, so that none is in cache
     #[arg(long)]
@@ -79,14 +79,6 @@ impl Options {
     fn wants(&self, case: &str) -> bool {
         let plain = |text: &str| text.to_lowercase().replace('×', "x");
         plain(case).contains(&plain(&self.filter))
-    }
-
-    fn rows_or(&self, default: &[usize]) -> Vec<usize> {
-        if self.rows.is_empty() {
-            default.into()
-        } else {
-            self.rows.iter().map(|rows| rows.get()).collect()
-        }
     }
 }
 

@@ -1,6 +1,5 @@
 //! Every weight format, at the shapes of `rows_bench` and `bitlinear_bench`.
 
-use std::collections::BTreeMap;
 use std::ffi::CStr;
 
 use anyhow::Result;
@@ -14,18 +13,8 @@ use super::routing::{Routing, of_64, of_128};
 use super::{Packed, Peer, floats, ggml, onnx};
 use crate::Options;
 use crate::onnx::Onnx;
-use crate::race::{geometric_mean, least};
-use crate::table::{self, times};
 
-struct Case {
-    class: &'static str,
-    name: &'static str,
-    matrix: Matrix,
-    precision: Precision,
-    routing: Routing,
-}
-
-fn cases() -> Vec<Case> {
+fn layers() -> [Layer; 16] {
     use Precision::{F32, Int8};
     let square = |format| Matrix::new(format, 4096, 4096);
     let affine = |bits, group| Format::Affine { bits, group };
@@ -57,87 +46,66 @@ fn cases() -> Vec<Case> {
         ("4-bit F32", "12288×4096", wide, F32, Routing::None),
         ("ternary F32", "8192×8192", ternary, F32, Routing::None),
     ];
-    cases
-        .map(|(class, name, matrix, precision, routing)| Case {
-            class,
-            name,
-            matrix,
-            precision,
-            routing,
-        })
-        .into()
-}
-
-impl Case {
-    fn layer(&self) -> Layer {
-        let Self { class, name, matrix, precision, routing } = *self;
+    cases.map(|(class, shape, matrix, precision, routing)| {
         // As in the examples.
         let dtype = match matrix.format {
             Format::F32 | Format::Ternary => Dtype::F32,
             Format::F16 => Dtype::F16,
             _ => Dtype::Bf16,
         };
-        Layer { name: format!("{class} {name}"), matrix, precision, dtype, routing }
-    }
+        Layer { class, shape, matrix, precision, dtype, routing }
+    })
+}
 
-    fn peers(&self, options: &Options, copies: usize) -> Result<Vec<Peer>> {
-        let (matrix, rows) = (&self.matrix, floats(&self.matrix));
-        let int8 = self.precision == Precision::Int8;
-        let ggml_types: &[&CStr] = match matrix.format {
-            Format::F32 => &[c"f32"],
-            Format::F16 => &[c"f16"],
-            Format::Bf16 => &[c"bf16"],
-            // ggml always rounds the activations of quantized weights.
-            _ if !int8 => &[],
-            Format::Affine { bits: 4, .. } => &[c"q4_0", c"q4_K"],
-            Format::Affine { .. } => &[c"q8_0"],
-            _ => &[c"tq2_0"],
-        };
-        let mut peers = Vec::new();
-        for name in ggml_types {
-            peers.extend(ggml::peers(options, name, matrix, &rows, copies)?);
-        }
-        let mut add = |name: &str, pack: &dyn Fn() -> Result<Box<dyn Packed>>| -> Result<()> {
-            peers.push((name.into(), (0..copies).map(|_| pack()).collect::<Result<_>>()?));
-            Ok(())
-        };
-        match matrix.format {
-            // ONNX Runtime has no gathered product.
-            _ if matrix.experts > 1 => {}
-            Format::Ternary if !int8 => {
-                add("cortex_rust", &|| Ok(Box::new(Cortex::new(matrix, &rows)?)))?
-            }
-            Format::Ternary | Format::Affine { .. } => {
-                let model = onnx::mat_mul_n_bits(matrix, &rows, if int8 { 4 } else { 1 });
-                add("ORT", &|| Ok(Box::new(Onnx::new(options, &model)?)))?;
-                if matrix.format == Format::Ternary {
-                    let config = [("mlas.use_lut_gemm", "1")];
-                    add("ORT LUT", &|| Ok(Box::new(Onnx::with_config(options, &model, &config)?)))?;
-                }
-            }
-            // Its CPU back end multiplies half-precision weights by widening them at load time.
-            _ => {
-                let model = onnx::mat_mul(&rows, matrix.n, matrix.k);
-                add("ORT f32", &|| Ok(Box::new(Onnx::new(options, &model)?)))?;
-            }
-        }
-        Ok(peers)
+fn peers(layer: &Layer, options: &Options, copies: usize) -> Result<Vec<Peer>> {
+    let (matrix, rows) = (&layer.matrix, floats(&layer.matrix));
+    let int8 = layer.precision == Precision::Int8;
+    let ggml_types: &[&CStr] = match matrix.format {
+        Format::F32 => &[c"f32"],
+        Format::F16 => &[c"f16"],
+        Format::Bf16 => &[c"bf16"],
+        // ggml always rounds the activations of quantized weights.
+        _ if !int8 => &[],
+        Format::Affine { bits: 4, .. } => &[c"q4_0", c"q4_K"],
+        Format::Affine { .. } => &[c"q8_0"],
+        _ => &[c"tq2_0"],
+    };
+    let mut peers = Vec::new();
+    for name in ggml_types {
+        peers.extend(ggml::peers(options, name, matrix, &rows, copies)?);
     }
+    let mut add = |name: &str, pack: &dyn Fn() -> Result<Box<dyn Packed>>| -> Result<()> {
+        peers.push((name.into(), (0..copies).map(|_| pack()).collect::<Result<_>>()?));
+        Ok(())
+    };
+    match matrix.format {
+        // ONNX Runtime has no gathered product.
+        _ if matrix.experts > 1 => {}
+        Format::Ternary if !int8 => {
+            add("cortex_rust", &|| Ok(Box::new(Cortex::new(matrix, &rows)?)))?
+        }
+        Format::Ternary | Format::Affine { .. } => {
+            let model = onnx::mat_mul_n_bits(matrix, &rows, if int8 { 4 } else { 1 });
+            add("ORT", &|| Ok(Box::new(Onnx::new(options, &model)?)))?;
+            if matrix.format == Format::Ternary {
+                let config = [("mlas.use_lut_gemm", "1")];
+                add("ORT LUT", &|| Ok(Box::new(Onnx::with_config(options, &model, &config)?)))?;
+            }
+        }
+        // Its CPU back end multiplies half-precision weights by widening them at load time.
+        _ => {
+            let model = onnx::mat_mul(&rows, matrix.n, matrix.k);
+            add("ORT f32", &|| Ok(Box::new(Onnx::new(options, &model)?)))?;
+        }
+    }
+    Ok(peers)
 }
 
 pub fn compare_formats(options: &Options, pool: &Pool) -> Result<()> {
-    let rows = options.rows_or(&[1, 2, 3, 4, 8, 16, 128]);
-    let (arena, mut classes) = (Arena::open(options, pool, &rows), BTreeMap::<_, Vec<_>>::new());
-    for case in cases() {
-        let layer = case.layer();
-        if options.wants(&layer.name) {
-            let speed_ups = arena.compare(&layer, |copies| case.peers(options, copies))?;
-            classes.entry(case.class).or_default().extend(speed_ups);
-        }
+    let mut arena = Arena::open(options, pool);
+    for layer in layers() {
+        arena.compare(&layer, |copies| peers(&layer, options, copies))?;
     }
-    table::head("Speed-up over the fastest peer:", ["Class", "Geometric mean", "Least"]);
-    for (class, speed_ups) in classes {
-        table::row([class.into(), times(geometric_mean(&speed_ups)), times(least(&speed_ups))]);
-    }
+    arena.summarise();
     Ok(())
 }
