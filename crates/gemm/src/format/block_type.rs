@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::bits::{fields, five_bits, fours, high_fields, signed, six_bit_pairs};
+use super::pack::Column;
 use crate::element::Dtype;
 use crate::encoding::{Coding, Scaling};
 use crate::error::Error;
@@ -49,9 +50,17 @@ macro_rules! block_types {
                 [$(stringify!($name)),*][self as usize]
             }
 
+            #[inline(always)]
             pub(super) fn descriptor(self) -> &'static Descriptor {
-                static DESCRIPTORS: &[Descriptor] = &[$($descriptor),*];
+                const DESCRIPTORS: &[Descriptor] = &[$($descriptor),*];
                 &DESCRIPTORS[self as usize]
+            }
+
+            /// [`Descriptor::read_blocks`], compiled with this type's sizes.
+            pub(super) fn reader(self) -> fn(&[u8], &mut Column<'_>) {
+                match self {
+                    $(Self::$name => |blocks, to| Self::$name.descriptor().read_blocks(blocks, to),)*
+                }
             }
         }
     };

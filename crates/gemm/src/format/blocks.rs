@@ -4,7 +4,8 @@ use std::fmt;
 
 use half::f16;
 
-use super::block_type::BlockType;
+use super::block_type::{BlockType, Descriptor};
+use super::pack::Column;
 use super::{Format, Pack, Panel};
 use crate::encoding::{Encoding, Scaling};
 use crate::error::Error;
@@ -65,28 +66,31 @@ impl Pack for Blocks<'_> {
     fn pack(&self, panel: Panel<'_>) {
         let (Shape { n, k, .. }, about) = (self.shape, self.block_type.descriptor());
         let (first_row, row_bytes) = (panel.expert * n, k / about.len * about.bytes);
+        let (read, shift) = (self.block_type.reader(), about.len.trailing_zeros());
+        panel.pack_codes(&|output, ks, column| {
+            let at = |k: usize| (first_row + output) * row_bytes + (k >> shift) * about.bytes;
+            read(&self.bytes[at(ks.start)..at(ks.end)], column);
+        });
+    }
+}
+
+impl Descriptor {
+    /// Fills `column` from its span's blocks.
+    #[inline(always)]
+    pub(super) fn read_blocks(&self, blocks: &[u8], column: &mut Column<'_>) {
         // Where biases are multiples of a factor, ggml subtracts them.
-        let (small_scales, bias_sign) = match about.coding.scaling {
-            Scaling::Small(small) => (small.decoded().lines(about.len), 0x8000),
+        let (small_scales, bias_sign) = match self.coding.scaling {
+            Scaling::Small(small) => (small.decoded().lines(self.len), 0x8000),
             _ => (0, 0),
         };
-        let shift = about.len.trailing_zeros();
-        panel.pack_codes(&|output, ks, column| {
-            let mut blocks =
-                &self.bytes[(first_row + output) * row_bytes + (ks.start >> shift) * about.bytes..];
-            for index in 0..ks.len() >> shift {
-                let block = blocks.split_off(..about.bytes).expect("the length was checked");
-                (about.read)(
-                    block,
-                    &mut column.codes[index << shift..],
-                    &mut column.small_scales[index * small_scales..],
-                );
-                for ((place, &at), sign) in about.floats.iter().enumerate().zip([0, bias_sign]) {
-                    let bits = u16::from_le_bytes([block[at], block[at + 1]]) ^ sign;
-                    column.set_float(index * about.floats.len() + place, f16::from_bits(bits));
-                }
+        for (index, block) in blocks.chunks_exact(self.bytes).enumerate() {
+            let codes = &mut column.codes[index * self.len..];
+            (self.read)(block, codes, &mut column.small_scales[index * small_scales..]);
+            for (place, &at) in self.floats.iter().enumerate() {
+                let bits = u16::from_le_bytes([block[at], block[at + 1]]) ^ [0, bias_sign][place];
+                column.set_float(index * self.floats.len() + place, f16::from_bits(bits));
             }
-        });
+        }
     }
 }
 
