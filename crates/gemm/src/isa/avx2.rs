@@ -265,16 +265,8 @@ fn dot_vnni(sum: I32, bytes: I32, x: u32) -> I32 {
 #[target_feature(enable = "avx2")]
 fn dot_narrow(sum: I32, bytes: I32, x: u32) -> I32 {
     let x = _mm256_set1_epi32(x as i32);
-    let (mut low, mut high) =
-        (_mm256_maddubs_epi16(bytes[0], x), _mm256_maddubs_epi16(bytes[1], x));
-    // SAFETY: the assembly is a comment. It keeps the multiplications together, for different pipes.
-    unsafe {
-        asm!(
-            "/* {0} {1} */",
-            inout(ymm_reg) low, inout(ymm_reg) high,
-            options(pure, nomem, nostack, preserves_flags),
-        );
-    }
+    let [low, high] =
+        together(_mm256_maddubs_epi16(bytes[0], x), _mm256_maddubs_epi16(bytes[1], x));
     [_mm256_add_epi16(sum[0], low), _mm256_add_epi16(sum[1], high)]
 }
 
@@ -290,10 +282,26 @@ fn add_pairs([low, high]: I32) -> I32 {
 #[target_feature(enable = "avx2")]
 fn dot_wide(sum: I32, bytes: I32, [even_x, odd_x]: [u32; 2]) -> I32 {
     let (even_x, odd_x) = (_mm256_set1_epi32(even_x as i32), _mm256_set1_epi32(odd_x as i32));
-    let half = |sum, bytes| {
-        let even = _mm256_madd_epi16(_mm256_and_si256(bytes, _mm256_set1_epi16(0xff)), even_x);
-        let odd = _mm256_madd_epi16(_mm256_srli_epi16::<8>(bytes), odd_x);
-        _mm256_add_epi32(pin(_mm256_add_epi32(sum, even)), odd)
+    let add = |sum: I32, low, high, x| {
+        let [low, high] = together(_mm256_madd_epi16(low, x), _mm256_madd_epi16(high, x));
+        [pin(_mm256_add_epi32(sum[0], low)), pin(_mm256_add_epi32(sum[1], high))]
     };
-    [half(sum[0], bytes[0]), half(sum[1], bytes[1])]
+    let mask = _mm256_set1_epi16(0xff);
+    let sum = add(sum, _mm256_and_si256(bytes[0], mask), _mm256_and_si256(bytes[1], mask), even_x);
+    add(sum, _mm256_srli_epi16::<8>(bytes[0]), _mm256_srli_epi16::<8>(bytes[1]), odd_x)
+}
+
+/// Keeps two multiplications next to each other, so that they go to different pipes.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn together(mut low: __m256i, mut high: __m256i) -> I32 {
+    // SAFETY: the assembly is a comment.
+    unsafe {
+        asm!(
+            "/* {0} {1} */",
+            inout(ymm_reg) low, inout(ymm_reg) high,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    [low, high]
 }
