@@ -18,8 +18,10 @@ pub(crate) struct Tuning {
     pub(crate) max_widening_rows: usize,
     /// The same for unpacking codes of two or four bits.
     pub(crate) max_unpacking_rows: usize,
-    /// The panels in a strip of unpacked bytes, which fill half of L1.
-    pub(crate) byte_panels: usize,
+    /// From this many rows on, all codes go to the staged tiles, where the CPU has those.
+    min_staged_rows: usize,
+    /// The lines of a strip of unpacked bytes: half of L1.
+    pub(crate) byte_strip_lines: usize,
     /// How many lines ahead a tile that has all of a task's rows prefetches, by its panels. One
     /// stream must cover memory's latency by itself; several get help from the hardware.
     pub(crate) stream_leads: [usize; 4],
@@ -34,7 +36,8 @@ const AVX2: Tuning = Tuning {
     task_rows: 48,
     max_widening_rows: usize::MAX,
     max_unpacking_rows: 24,
-    byte_panels: 2,
+    min_staged_rows: usize::MAX,
+    byte_strip_lines: 256,
     stream_leads: [64, 16, 8, 8],
 };
 
@@ -57,12 +60,10 @@ const NEON: Tuning = Tuning {
     float_cycles: 1024,
     max_widening_rows: 18,
     max_unpacking_rows: 8,
-    byte_panels: 4,
+    min_staged_rows: 8,
+    byte_strip_lines: 512,
     ..AVX2
 };
-
-/// Fewer rows do not make up for staging them, or for unpacking the weights.
-const MIN_STAGED_ROWS: usize = 8;
 
 /// Tiles are listed as `rows => panels`, in each width that there is. Their sums must fit in
 /// registers. Several panels read memory faster than one, and hide the multiplier's latency.
@@ -276,7 +277,8 @@ impl Cpu {
 
     /// The tiles that read `codes` as they are packed, if that is best for so many rows.
     pub(crate) fn code_tiles(self, codes: Codes, rows: usize) -> Option<TileSet> {
-        if let Some(staged) = self.staged_tiles().filter(|_| rows >= MIN_STAGED_ROWS) {
+        if let Some(staged) = self.staged_tiles().filter(|_| rows >= self.tuning().min_staged_rows)
+        {
             return (codes.bits() == 8 && !self.multiplies_matrices()).then_some(staged);
         }
         let tiles = with_simd!(s = self => s.packed(codes));

@@ -53,11 +53,13 @@ impl Case {
 
     fn with(rng: &mut Rng, options: Options) -> Self {
         let Options { queries, keys, heads, group, key_size, value_size, dtype, .. } = options;
-        // Some rows hide every key, and others a long run of them.
+        // Some rows hide every key, and others a long run of them. Some add nothing to the rest.
         let mut mask_row = || {
             let hidden = rng.usize(..=keys)..rng.usize(..=2 * keys);
             let (all, row) = (rng.u8(..8) == 0, uniform(rng, keys).into_iter().enumerate());
+            let size = rng.choice([0.0, 1.0, 1.0]).unwrap();
             Vec::from_iter(row.map(|(key, add)| {
+                let add = add * size + 0.0;
                 if all || hidden.contains(&key) || add > 0.8 { f32::NEG_INFINITY } else { add }
             }))
         };

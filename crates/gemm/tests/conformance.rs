@@ -38,11 +38,13 @@ fn every_path_gives_the_portable_bits() {
     let (mut rng, mut digest, mut turns) = (Rng::with_seed(1), DefaultHasher::new(), 0);
     for (format, precision) in methods() {
         for (index, (m, n, k)) in SHAPES.into_iter().enumerate() {
-            let (experts, k) = (if index == 7 { 3 } else { 1 }, fit(format, k));
+            let (experts, k) = (if matches!(index, 5 | 7) { 3 } else { 1 }, fit(format, k));
+            // In one shape, each row of `x` goes to two experts.
+            let uses = if index == 5 { 2 } else { 1 };
             let layer = Layer::random(&mut rng, format, experts, n, k);
             let ids: Vec<_> = (0..m).map(|_| rng.u32(..experts as u32)).collect();
             let (x, bias, old) = (
-                uniform(&mut rng, m * k),
+                uniform(&mut rng, m / uses * k),
                 uniform(&mut rng, experts * n),
                 uniform(&mut rng, m * n),
             );
@@ -54,10 +56,10 @@ fn every_path_gives_the_portable_bits() {
                     with_dtype!(T = element => {
                         let (weights, x, bias) = (layer.pack(packer), T::all(&x), T::all(&bias));
                         let mut y = T::all(&old);
-                        let gemm = Gemm::new(&x, m, &weights).precision(precision);
+                        let gemm = Gemm::new(&x, m / uses, &weights).precision(precision);
                         let gemm = if activation == ACTIVATIONS[0] { gemm } else { gemm.bias(&bias) };
                         let gemm = gemm.activation(activation).accumulate(turn % 2 == 1);
-                        if experts > 1 { gemm.gather(&ids, 1) } else { gemm }.run(&Serial, &mut y).unwrap();
+                        if experts > 1 { gemm.gather(&ids, uses) } else { gemm }.run(&Serial, &mut y).unwrap();
                         bits(&y)
                     })
                 };
@@ -155,7 +157,8 @@ fn attention(rng: &mut Rng) -> Vec<u32> {
 /// Every operation and type, on part of a vector, on whole ones, and on both.
 fn row_operations(rng: &mut Rng) -> Vec<u32> {
     let mut results = Vec::new();
-    for (columns, dtype) in [5, 64, 83].into_iter().flat_map(|n| Dtype::ALL.map(|dtype| (n, dtype)))
+    for (columns, dtype) in
+        [5, 112, 83].into_iter().flat_map(|n| Dtype::ALL.map(|dtype| (n, dtype)))
     {
         let (cos, sin) = (uniform(rng, columns / 2 * 2), uniform(rng, columns / 2 * 2));
         let x = Vec::from_iter(uniform(rng, 2 * columns).iter().map(|x| 8.0 * x));
@@ -174,6 +177,9 @@ fn row_operations(rng: &mut Rng) -> Vec<u32> {
                 results.extend(assert_isas_agree(&format!("row operation {index}, {columns} {dtype:?}"), |isa| {
                     let mut y = x.clone();
                     op.isa(isa).run_in_place(&Serial, &mut y).unwrap();
+                    let mut apart = x.clone();
+                    op.isa(isa).run(&Serial, &x, &mut apart).unwrap();
+                    assert_eq!(bits(&apart), bits(&y));
                     bits(&y)
                 }));
             }
@@ -241,18 +247,15 @@ fn assert_exact_sum(format: Format, code: u8, k: usize, weight: f32) {
     layer.codes.fill(code);
     layer.scales.fill(1.0);
     layer.biases.fill(0.0);
-    let x = [vec![127.0; k], vec![-127.0; k]].concat();
-    for packer in packers() {
-        let mut y = [0.0; 2];
-        Gemm::new(&x, 2, &layer.pack(&packer))
+    // Few rows read the codes as they are packed, and many unpack them.
+    for (packer, m) in packers().iter().flat_map(|packer| [(packer, 2), (packer, 26)]) {
+        let (x, mut y) = ([vec![127.0; k], vec![-127.0; k]].concat().repeat(m / 2), vec![0.0; m]);
+        Gemm::new(&x, m, &layer.pack(packer))
             .precision(Precision::Int8)
             .run(&Serial, &mut y)
             .unwrap();
-        assert_eq!(
-            y,
-            [127.0, -127.0].map(|x| x * weight * k as f32),
-            "{format:?}, code {code}: {packer:?}"
-        );
+        let expected = [127.0, -127.0].map(|x| x * weight * k as f32).repeat(m / 2);
+        assert_eq!(y, expected, "{format:?}, code {code}: {packer:?}");
     }
 }
 

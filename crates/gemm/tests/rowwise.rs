@@ -24,6 +24,9 @@ fn check(op: RowOp<'_>, x: &[f32], columns: usize, expected: impl Fn(usize, &[f6
         let (mut in_place, mut rounded) = (x.to_vec(), vec![bf16::NAN; x.len()]);
         op.isa(isa).run_in_place(&crowded(3), &mut in_place).unwrap();
         op.isa(isa).run(&Serial, x, &mut rounded).unwrap();
+        let mut apart = vec![f32::NAN; x.len()];
+        op.isa(isa).run(&crowded(3), x, &mut apart).unwrap();
+        assert!(bits(&apart) == bits(&portable), "{op:?} on {isa}");
         assert!(
             bits(&in_place) == bits(&portable) && bits(&rounded) == bits(&bf16::all(&portable)),
             "{op:?} on {isa}"
@@ -31,7 +34,7 @@ fn check(op: RowOp<'_>, x: &[f32], columns: usize, expected: impl Fn(usize, &[f6
     }
 }
 
-const SHAPES: [(usize, usize); 4] = [(3, 5), (2, 64), (70, 531), (1, 4096)];
+const SHAPES: [(usize, usize); 5] = [(3, 5), (2, 64), (70, 531), (1, 4096), (300, 112)];
 
 #[test]
 fn softmax() {
@@ -78,7 +81,9 @@ fn norms() {
 #[test]
 fn rotary() {
     let mut rng = Rng::with_seed(3);
-    for ([tokens, heads, size], pairs) in [([1, 1, 2], 1), ([300, 3, 64], 32), ([4, 5, 81], 19)] {
+    for ([tokens, heads, size], pairs) in
+        [([1, 1, 2], 1), ([300, 3, 64], 32), ([4, 5, 81], 19), ([4, 2, 80], 19)]
+    {
         let (x, angles) =
             (uniform(&mut rng, tokens * heads * size), uniform(&mut rng, tokens * pairs));
         let (sin, cos): (Vec<_>, Vec<_>) = angles.iter().map(|angle| angle.sin_cos()).unzip();
@@ -115,7 +120,7 @@ fn rotary() {
 fn gates() {
     let mut rng = Rng::with_seed(4);
     for ((rows, columns), activation) in
-        SHAPES.into_iter().zip([Activation::Silu, Activation::Gelu].repeat(2))
+        SHAPES.into_iter().zip([Activation::Silu, Activation::Gelu].repeat(3))
     {
         let (x, up) = (uniform(&mut rng, rows * columns), uniform(&mut rng, rows * columns));
         check(RowOp::gated(rows, columns, activation, &up), &x, columns, |row, x| {

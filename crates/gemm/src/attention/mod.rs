@@ -234,6 +234,5 @@ fn shown<T: Float>(mask: &[T]) -> Option<Range<usize>> {
     if !mask.iter().fold(false, |any, entry| any | shows(entry)) {
         return Some(0..0);
     }
-    let ends = mask.iter().position(shows).zip(mask.iter().rposition(shows));
-    Some(ends.map_or(0..0, |(first, last)| first..last + 1))
+    Some(mask.iter().position(shows)?..mask.iter().rposition(shows)? + 1)
 }

@@ -100,12 +100,12 @@ impl Walk<'_> {
     fn strip_width(&self, tiles: &TileSet, reading: Reading) -> usize {
         let (geometry, tile) = (self.weights.geometry, tiles.width(self.task.rows.len()));
         let depth = SPAN.min(geometry.depth);
-        let lines = match reading {
-            Reading::Packed => geometry.span_stride.min(geometry.panel_lines),
-            Reading::Bytes => depth * STRIP_LINES / (SPAN * geometry.cpu.tuning().byte_panels),
-            Reading::Floats => depth,
+        let (lines, most) = match reading {
+            Reading::Packed => (geometry.span_stride.min(geometry.panel_lines), STRIP_LINES),
+            Reading::Bytes => (depth / 4, geometry.cpu.tuning().byte_strip_lines),
+            Reading::Floats => (depth, STRIP_LINES),
         };
-        let width = tile * (STRIP_LINES >> (tile * lines).next_power_of_two().ilog2()).max(1);
+        let width = tile * (most >> (tile * lines).next_power_of_two().ilog2()).max(1);
         match geometry.encoding {
             Encoding::Dense(_) => width,
             Encoding::Coded(_) => width.min(MAX_CODED_PANELS),

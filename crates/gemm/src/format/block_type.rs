@@ -4,23 +4,12 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::bits::{fields, five_bits, fours, high_fields, signed, six_bit_pairs};
-use super::pack::Column;
+use super::column::Column;
+use super::descriptor::Descriptor;
 use crate::element::Dtype;
 use crate::encoding::{Coding, Scaling};
 use crate::error::Error;
 use crate::layout::{Codes, ScaleLayout, SmallScales};
-
-pub(super) struct Descriptor {
-    id: u32,
-    /// The weights in a block, and its size.
-    pub(super) len: usize,
-    pub(super) bytes: usize,
-    pub(super) coding: Coding,
-    /// Where a block has its f16 scale, and its bias.
-    pub(super) floats: &'static [usize],
-    /// Writes a block's codes and its small scales, one in each byte.
-    pub(super) read: fn(block: &[u8], codes: &mut [u8], scales: &mut [u8]),
-}
 
 macro_rules! block_types {
     ($($(#[$doc:meta])* $name:ident: $descriptor:expr,)*) => {
@@ -250,6 +239,7 @@ impl BlockType {
     ///
     /// # Panics
     /// If `block` is not [`block_bytes`](Self::block_bytes) long.
+    #[doc(hidden)]
     pub fn rescale(self, block: &mut [u8], size: f32) {
         let Descriptor { bytes, coding, floats, .. } = *self.descriptor();
         assert_eq!(block.len(), bytes, "the size of a {self} block");

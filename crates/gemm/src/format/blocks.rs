@@ -2,12 +2,9 @@
 
 use std::fmt;
 
-use half::f16;
-
-use super::block_type::{BlockType, Descriptor};
-use super::pack::Column;
+use super::block_type::BlockType;
 use super::{Format, Pack, Panel};
-use crate::encoding::{Encoding, Scaling};
+use crate::encoding::Encoding;
 use crate::error::Error;
 use crate::shape::Shape;
 
@@ -71,26 +68,6 @@ impl Pack for Blocks<'_> {
             let at = |k: usize| (first_row + output) * row_bytes + (k >> shift) * about.bytes;
             read(&self.bytes[at(ks.start)..at(ks.end)], column);
         });
-    }
-}
-
-impl Descriptor {
-    /// Fills `column` from its span's blocks.
-    #[inline(always)]
-    pub(super) fn read_blocks(&self, blocks: &[u8], column: &mut Column<'_>) {
-        // Where biases are multiples of a factor, ggml subtracts them.
-        let (small_scales, bias_sign) = match self.coding.scaling {
-            Scaling::Small(small) => (small.decoded().lines(self.len), 0x8000),
-            _ => (0, 0),
-        };
-        for (index, block) in blocks.chunks_exact(self.bytes).enumerate() {
-            let codes = &mut column.codes[index * self.len..];
-            (self.read)(block, codes, &mut column.small_scales[index * small_scales..]);
-            for (place, &at) in self.floats.iter().enumerate() {
-                let bits = u16::from_le_bytes([block[at], block[at + 1]]) ^ [0, bias_sign][place];
-                column.set_float(index * self.floats.len() + place, f16::from_bits(bits));
-            }
-        }
     }
 }
 

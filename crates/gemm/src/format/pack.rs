@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use super::Format;
+use super::column::Column;
 use crate::element::{Floats, typed};
 use crate::encoding::{Coding, Encoding, Scaling};
 use crate::error::Error;
-use crate::layout::{Codes, DenseLayout, MAX_SMALL_SCALES, pack_codes, pack_rows};
+use crate::layout::{Codes, MAX_SMALL_SCALES, pack_codes, pack_rows};
 use crate::line::{LANES, LINE_BYTES, Line, SPAN, cast, cast_mut};
 use crate::panels::Geometry;
 use crate::ranges::ranges;
@@ -37,23 +38,6 @@ pub(crate) struct Panel<'a> {
     pub(crate) scale: f32,
     /// They may hold earlier weights.
     pub(crate) lines: &'a mut [Line],
-}
-
-/// One output's weights over a span, for a format to fill in.
-pub(super) struct Column<'a> {
-    /// One in each byte. Those past the row's end meet zeros, and may be anything.
-    pub(super) codes: &'a mut [u8; SPAN],
-    pub(super) small_scales: &'a mut [u8; MAX_SMALL_SCALES],
-    header: &'a mut [Line],
-    lane: usize,
-}
-
-impl Column<'_> {
-    /// Sets the `index`-th float of the header. A group's bias follows its scale.
-    #[inline(always)]
-    pub(super) fn set_float<T: DenseLayout>(&mut self, index: usize, value: T) {
-        cast_mut(self.header)[T::position(index, self.lane)] = value;
-    }
 }
 
 impl Panel<'_> {

@@ -78,7 +78,8 @@ impl RowOp<'_> {
             // SAFETY: as the caller promises.
             let y = unsafe { y.part(row, 0..self.columns) };
             widen_row(cpu, x.unwrap_or(Float::erased(y)), lines);
-            self.apply(cpu, row, None, cast_mut(lines).as_chunks_mut().0, spare, ahead); Float::narrow_row(cpu, lines, y);
+            self.apply(cpu, row, None, cast_mut(lines).as_chunks_mut().0, spare, ahead);
+            Float::narrow_row(cpu, lines, y);
         });
     }
 
