@@ -82,9 +82,13 @@ fn either_file_gives_candles_logits_whole_or_token_by_token() -> Result<()> {
     save_safetensors(folder.path())?;
     save_gguf(gguf.path())?;
     let expected = load(folder.path(), Kind::CandleF32)?.forward(&TOKENS, 5)?;
-    for (path, kind) in
-        [(folder.path(), Kind::Stored), (gguf.path(), Kind::Stored), (gguf.path(), Kind::CandleF32)]
-    {
+    let rounding = 0.05 * expected.abs()?.max_all()?.to_scalar::<f32>()?;
+    for (path, kind, most) in [
+        (folder.path(), Kind::Stored, 1e-4),
+        (gguf.path(), Kind::Stored, 1e-4),
+        (gguf.path(), Kind::CandleF32, 1e-4),
+        (gguf.path(), Kind::StoredInt8, rounding),
+    ] {
         let mut model = load(path, kind)?;
         model.forward(&TOKENS[2..], 1)?;
         model.forget();
@@ -94,7 +98,7 @@ fn either_file_gives_candles_logits_whole_or_token_by_token() -> Result<()> {
             model.forward(&TOKENS[4..], 1)?,
         ];
         let error = (Tensor::cat(&steps, 0)? - &expected)?.abs()?.max_all()?.to_scalar::<f32>()?;
-        assert!(error < 1e-4, "{path:?} as {kind:?}: {error}");
+        assert!(error < most, "{path:?} as {kind:?}: {error}");
         assert!(model.forward(&TOKENS, 1).unwrap_err().to_string().contains("limit of 9"));
     }
     Ok(())

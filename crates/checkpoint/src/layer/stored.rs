@@ -122,9 +122,11 @@ fn is_linear(weight: &Tensor<'_>) -> bool {
     matches!(weight.shape().len(), 2 | 3) && !is_convolution(weight)
 }
 
-/// One along a single axis has three, like a stack of experts.
+/// One along a single axis has three, like a stack of experts. GGUF's depthwise ones have two.
 fn is_convolution(weight: &Tensor<'_>) -> bool {
-    weight.shape().len() == 3 && weight.name.to_lowercase().contains("conv")
+    let name = weight.name.to_lowercase();
+    let is_depthwise = name.ends_with("conv.weight") || name.contains("_conv1d");
+    weight.shape().len() == 3 && name.contains("conv") || name.starts_with("blk.") && is_depthwise
 }
 
 fn is_fused_experts(tensor: &Tensor<'_>) -> bool {

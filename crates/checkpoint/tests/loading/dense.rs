@@ -122,7 +122,13 @@ fn another_methods_layers_are_refused_and_its_plain_ones_load() {
 
 #[test]
 fn norms_and_convolutions_have_a_bias_but_are_no_layers() {
-    for (name, shape) in [("norm", &[2][..]), ("conv1", &[2, 2, 3]), ("patches", &[2, 1, 2, 2])] {
+    for (name, shape) in [
+        ("norm", &[2][..]),
+        ("conv1", &[2, 2, 3]),
+        ("patches", &[2, 1, 2, 2]),
+        ("blk.0.ssm_conv1d", &[2, 4]),
+        ("blk.0.shortconv.conv", &[2, 3]),
+    ] {
         let opened = square(name).counting(&format!("{name}.weight"), shape).open(&Value::Null);
         assert_eq!(opened.checkpoint.bias(name).unwrap().unwrap(), [1.0, 2.0]);
         assert_eq!(opened.checkpoint.layers().count(), 0);

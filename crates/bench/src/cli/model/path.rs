@@ -64,7 +64,7 @@ impl<'a> Model<'a> {
             table: Regex::new(
                 r"(embed(dings?|_tokens\w*|_positions|_in)?|wte|wpe|shared|attention_bias|_embd|token_types|attn_rel_b|_ape|tid2eid)$",
             )?,
-            elementwise: Regex::new(r"^blk\.\d+\..*(conv(1d\w*)?|norm|lerp_\w+|time_mix_first)$")?,
+            elementwise: Regex::new(r"^blk\.\d+\..*(norm|lerp_\w+|time_mix_first)$")?,
             aside: Regex::new(r"vision|visual|audio|multi_modal|mm_projector|(^|\.)mtp")?,
             no_product: Regex::new(
                 r"(?i)conv|embe?d|bias|A_log|token|position|norm|lerp|ssm_[ad]$|(wte|wpe|shared|rel_b|_ape|tid2eid|mix_first)\.",
