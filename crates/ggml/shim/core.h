@@ -41,6 +41,9 @@ struct spinpark_openmp {
 // Our version and kernels, or why there are none to use.
 const char *spinpark_ggml_describe(bool *usable);
 
+// Whether memory has room for a weight, beside those admitted since the last store was made.
+bool spinpark_ggml_admits(const char *name, size_t bytes);
+
 struct spinpark_store *spinpark_ggml_store_new(void);
 void spinpark_ggml_store_free(struct spinpark_store *);
 bool spinpark_ggml_store_write(const struct spinpark_store *, struct spinpark_place, const void *, size_t);

@@ -11,8 +11,7 @@ struct host host;
 #define LOG(format, ...) fprintf(stderr, "spinpark: " format "\n", ##__VA_ARGS__)
 #define DECLINE(...) (LOG("not in use: " __VA_ARGS__), false)
 
-// Hosts such as Python load ggml privately, so the global scope may lack its symbols.
-static void *library_holding(const void *address) {
+void *library_holding(const void *address) {
     Dl_info info;
     void *library = dladdr(address, &info) ? dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
     return library ? library : RTLD_DEFAULT;

@@ -85,12 +85,18 @@ static struct spinpark_node describe_node(const struct claim *claim, const struc
     return described;
 }
 
+// Only a weight that is being placed needs room. It has an empty buffer of our type.
+static bool has_room_for(const struct ggml_tensor *tensor) {
+    bool is_being_placed = tensor->buffer && tensor->buffer->buft == &weight_buffer_type && !store_of(tensor);
+    return !is_being_placed || spinpark_ggml_admits(tensor->name, host.ggml_nbytes(tensor));
+}
+
 bool supports_node(const struct ggml_tensor *node) {
     const struct claim *claim = claim_on(node);
     bool taken = false;
     if (claim && claim->wanted(node)) {
         struct spinpark_node described = describe_node(claim, node);
-        taken = spinpark_ggml_supports(&described);
+        taken = spinpark_ggml_supports(&described) && has_room_for(whole(node->src[0]));
     }
     // llama.cpp also reads embeddings outside any graph.
     if (taken && node->op != GGML_OP_GET_ROWS) return true;

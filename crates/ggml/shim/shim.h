@@ -27,6 +27,9 @@ extern struct host {
     const struct spinpark_openmp *openmp;
 } host;
 
+// A handle for dlsym. Hosts such as Python load ggml privately, so the global scope may lack it.
+void *library_holding(const void *address);
+
 // Fills `host` from the library that holds `caller`, and logs whether we can serve it.
 bool join_host(const void *caller);
 

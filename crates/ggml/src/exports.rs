@@ -1,6 +1,6 @@
 //! The functions of `shim/core.h`. References and boxes stand for its pointers, which are valid.
 
-use std::ffi::{CString, c_char};
+use std::ffi::{CStr, CString, c_char};
 use std::io::{Write, stderr};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::slice;
@@ -9,10 +9,10 @@ use std::sync::OnceLock;
 use spinpark_gemm::{Isa, Weights};
 use spinpark_pool::Serial;
 
-use crate::Result;
 use crate::ops::{Node, Workspace};
 use crate::store::{Place, Store};
 use crate::threads::{OpenMp, Threads};
+use crate::{Result, admission};
 
 /// What one of ggml's back end objects owns.
 struct Runner {
@@ -49,8 +49,18 @@ extern "C" fn spinpark_ggml_describe(usable: &mut bool) -> *const c_char {
     description.1.as_ptr()
 }
 
+/// # Safety
+/// `name` is a C string.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn spinpark_ggml_admits(name: *const c_char, bytes: usize) -> bool {
+    // SAFETY: the function's contract.
+    let name = unsafe { CStr::from_ptr(name) };
+    catch_unwind(|| admission::admits(name.to_bytes(), bytes)).unwrap_or(false)
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn spinpark_ggml_store_new() -> Box<Store> {
+    admission::end_model();
     Box::default()
 }
 

@@ -3,6 +3,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod admission;
 mod exports;
 mod ops;
 mod pages;

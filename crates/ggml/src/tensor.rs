@@ -2,8 +2,8 @@
 
 use std::slice;
 
-use spinpark_gemm::half::{bf16, f16};
-use spinpark_gemm::{BlockType, Blocks, Dense, Dtype, Source};
+use bytemuck::cast_slice;
+use spinpark_gemm::{BlockType, Blocks, Dense, Dtype, Source, with_dtype};
 
 use crate::Result;
 use crate::store::{Place, Store};
@@ -107,32 +107,13 @@ impl Tensor<'_> {
         let (k, experts) = (self.shape[0], self.shape[2] * self.shape[3]);
         let bytes = &bytes[..self.row_bytes() * n * experts];
         Ok(match self.dtype() {
-            Some(Dtype::F32) => Dense::new(elements::<f32>(bytes), n, k).experts(experts).into(),
-            Some(Dtype::F16) => Dense::new(elements::<f16>(bytes), n, k).experts(experts).into(),
-            Some(Dtype::Bf16) => Dense::new(elements::<bf16>(bytes), n, k).experts(experts).into(),
+            Some(dtype) => {
+                with_dtype!(T = dtype => Dense::new(cast_slice::<_, T>(bytes), n, k).experts(experts).into())
+            }
             None => {
                 let block_type = self.block_type().ok_or("weights of an unknown type")?;
                 Blocks::new(block_type, bytes, n, k).experts(experts).into()
             }
         })
     }
-}
-
-/// # Safety
-/// Any bits are a valid value.
-pub(crate) unsafe trait Plain {}
-// SAFETY: a float.
-unsafe impl Plain for f32 {}
-// SAFETY: a float.
-unsafe impl Plain for f16 {}
-// SAFETY: a float.
-unsafe impl Plain for bf16 {}
-// SAFETY: an integer.
-unsafe impl Plain for i32 {}
-
-pub(crate) fn elements<T: Plain>(bytes: &[u8]) -> &[T] {
-    // SAFETY: the trait's contract.
-    let (before, elements, _) = unsafe { bytes.align_to() };
-    assert!(before.is_empty(), "a tensor must be aligned to its elements");
-    elements
 }

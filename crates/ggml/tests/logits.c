@@ -1,5 +1,5 @@
 // Compares a model's logits before and after the back end is loaded.
-// Usage: logits BACKEND MODEL [LORA]
+// Usage: [MEMORY_IS_SHORT=1] logits BACKEND MODEL [LORA]
 #include <string.h>
 
 #include "check.h"
@@ -95,7 +95,8 @@ int main(int argc, char **argv) {
     int far_tokens = 0;
     for (int i = 0; i < TOKENS; i++) far_tokens += !(squared_error(ours.logits[i], stock.logits[i], VOCABULARY) < most_error);
     CHECK(far_tokens <= (stock.routed && stock.quantized ? MOST_REROUTED_TOKENS : 0));
-    CHECK(ours.our_products > 0 && ours.our_products == stock.other_products && !ours.other_products);
+    CHECK(ours.our_products > 0 && ours.our_products + ours.other_products == stock.other_products);
+    CHECK(!ours.other_products == !getenv("MEMORY_IS_SHORT"));
     CHECK(ours.fused_attentions > 0 && ours.fused_attentions == stock.fused_attentions);
     CHECK(!ours.embedding_copied);
     CHECK(!memcmp(ours.logits, unmapped.logits, sizeof ours.logits));

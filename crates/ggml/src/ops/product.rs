@@ -3,13 +3,13 @@
 use std::iter::repeat_n;
 use std::sync::Arc;
 
-use spinpark_gemm::half::{bf16, f16};
-use spinpark_gemm::{Dtype, Element, Format, Gemm, Precision, Weights};
+use bytemuck::{Pod, cast_slice};
+use spinpark_gemm::{Dtype, Element, Format, Gemm, Precision, Weights, with_dtype};
 use spinpark_pool::Executor;
 
 use super::{Node, Op, Workspace};
 use crate::Result;
-use crate::tensor::{Plain, Tensor, elements};
+use crate::tensor::Tensor;
 
 /// The id of a slot that goes to no expert, and whose result is zero.
 const NO_EXPERT: u32 = -1i32 as u32;
@@ -30,14 +30,11 @@ pub(super) fn compute(
     executor: &dyn Executor,
     workspace: &mut Workspace,
 ) -> Result<()> {
-    match node.inputs[1].dtype().ok_or("activations of an unknown type")? {
-        Dtype::F32 => multiply::<f32>(node, executor, &mut workspace.ids),
-        Dtype::F16 => multiply::<f16>(node, executor, &mut workspace.ids),
-        Dtype::Bf16 => multiply::<bf16>(node, executor, &mut workspace.ids),
-    }
+    let dtype = node.inputs[1].dtype().ok_or("activations of an unknown type")?;
+    with_dtype!(T = dtype => multiply::<T>(node, executor, &mut workspace.ids))
 }
 
-fn multiply<T: Element + Plain>(
+fn multiply<T: Element + Pod>(
     node: &mut Node,
     executor: &dyn Executor,
     ids: &mut Vec<u32>,
@@ -50,7 +47,7 @@ fn multiply<T: Element + Plain>(
         }
     };
 
-    let (values, k, mut copy) = (elements::<T>(x.bytes()), x.shape[0], Vec::new());
+    let (values, k, mut copy) = (cast_slice::<_, T>(x.bytes()), x.shape[0], Vec::new());
     let mut gemm = match x.row_stride() {
         Some(stride) => Gemm::new(values, x.rows(), &packed).x_stride(stride / size_of::<T>()),
         None => {

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use spinpark_gemm::half::{bf16, f16};
-use spinpark_gemm::{Dtype, Heads};
+use bytemuck::cast_slice;
+use spinpark_gemm::{Dtype, Heads, with_dtype};
 use spinpark_pool::{Executor, run_chunks};
 
 use crate::Result;
 use crate::pages::Pages;
-use crate::tensor::{Tensor, elements};
+use crate::tensor::Tensor;
 
 /// A task copies this many tokens, which is some tens of KiB.
 const TASK_TOKENS: usize = 64;
@@ -48,12 +48,8 @@ impl<'a> Stream<'a> {
     pub(super) fn tokens(self, tokens: Range<usize>) -> Heads<'a> {
         let Self { size, heads, dtype, .. } = self;
         let (bytes, tokens) = (&self.bytes[tokens.start * self.token_stride..], tokens.len());
-        match dtype {
-            Dtype::F32 => Heads::new(elements::<f32>(bytes), tokens, heads, size),
-            Dtype::F16 => Heads::new(elements::<f16>(bytes), tokens, heads, size),
-            Dtype::Bf16 => Heads::new(elements::<bf16>(bytes), tokens, heads, size),
-        }
-        .strides(self.token_stride / dtype.bytes(), self.head_stride / dtype.bytes())
+        with_dtype!(T = dtype => Heads::new(cast_slice::<_, T>(bytes), tokens, heads, size))
+            .strides(self.token_stride / dtype.bytes(), self.head_stride / dtype.bytes())
     }
 
     /// The tokens in `cells`, which are copied only if they are not one range.

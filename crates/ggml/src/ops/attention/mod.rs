@@ -3,6 +3,7 @@
 mod cache;
 mod visible;
 
+use bytemuck::cast_slice;
 use spinpark_gemm::half::f16;
 use spinpark_gemm::{Attention, Dtype, Heads};
 use spinpark_pool::Executor;
@@ -11,7 +12,7 @@ use self::cache::{Gathered, Stream};
 use self::visible::{Finder, Mask};
 use super::Node;
 use crate::Result;
-use crate::tensor::{Tensor, elements};
+use crate::tensor::Tensor;
 
 #[derive(Default)]
 pub(super) struct Workspace {
@@ -62,7 +63,7 @@ pub(super) fn compute(
             attention = attention.soft_cap(soft_cap);
         }
         if sinks.present {
-            attention = attention.sinks(elements::<f32>(sinks.bytes()));
+            attention = attention.sinks(cast_slice::<_, f32>(sinks.bytes()));
         }
         attention.run(executor, y)
     };
@@ -78,7 +79,7 @@ pub(super) fn compute(
             continue;
         };
 
-        let cells = &elements::<i32>(cells.bytes())[stream * mask.columns..][..mask.columns];
+        let cells = &cast_slice::<_, i32>(cells.bytes())[stream * mask.columns..][..mask.columns];
         let mut done = 0;
         while done < tokens {
             let sequence = mask.first_sequence(done..tokens);

@@ -4,10 +4,11 @@
 
 use std::ops::Range;
 
+use bytemuck::cast_slice;
 use spinpark_gemm::half::f16;
 
 use crate::Result;
-use crate::tensor::{Tensor, elements};
+use crate::tensor::Tensor;
 
 /// A mask's rows, one for each query.
 #[derive(Clone, Copy)]
@@ -20,7 +21,7 @@ pub(super) struct Mask<'a> {
 impl<'a> Mask<'a> {
     pub(super) fn of(tensor: &'a Tensor, stream: usize) -> Self {
         let [columns, queries, ..] = tensor.shape;
-        let entries = &elements(tensor.bytes())[stream * queries * columns..];
+        let entries = &cast_slice(tensor.bytes())[stream * queries * columns..];
         Self { entries, columns, stride: columns }
     }
 
