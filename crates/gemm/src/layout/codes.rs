@@ -140,6 +140,7 @@ impl<const BITS: usize> CodeLayout for Bits<BITS> {
 
 impl CodeLayout for Signs {
     const BITS: usize = 2;
+    const NEEDS_MASK: bool = false;
 
     #[inline(always)]
     fn factors<S: Simd>(s: S, scale: S::F32, _: u8) -> [S::F32; 2] {
@@ -181,6 +182,8 @@ pub(crate) trait CodeLayout: 'static {
     const BITS: usize;
     const WIDE: bool = false;
     const LOOKS_UP: bool = false;
+    /// Whether `weights` needs the other codes cleared from a quad's bytes.
+    const NEEDS_MASK: bool = true;
 
     /// The lengths of `Int8`'s blocks that tiles are compiled for.
     const BLOCKS: RangeInclusive<usize> = 32..=64;

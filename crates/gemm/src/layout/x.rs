@@ -119,29 +119,55 @@ impl Quantizing {
         s: S,
         x: &[[f32; LANES]],
         row_range: Option<u32>,
-        mut out: &mut [u32],
+        out: &mut [u32],
+    ) {
+        let (whole, last) = x.split_at(x.len() & !(self.block / LANES - 1));
+        let (out, last_out) = out.split_at_mut(self.words(LANES * whole.len()));
+        for (x, lines, out) in [(whole, self.block / LANES, out), (last, last.len(), last_out)] {
+            // The usual lengths get loops of their own, which are half as fast again.
+            match lines {
+                _ if x.is_empty() => {}
+                2 => self.quantize_blocks(s, x, 2, row_range, out),
+                4 => self.quantize_blocks(s, x, 4, row_range, out),
+                _ => self.quantize_blocks(s, x, lines, row_range, out),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn quantize_blocks<S: Simd>(
+        self,
+        s: S,
+        x: &[[f32; LANES]],
+        lines: usize,
+        row_range: Option<u32>,
+        out: &mut [u32],
     ) {
         // Any smaller, and the multiplier could overflow.
         const SMALLEST: f32 = 127.0 * f32::MIN_POSITIVE;
-        // The steps come first, so that no block waits for its own.
-        let mut factors = [(0.0, 0.0); SPAN / LANES];
-        for (block, factors) in ranges(0..x.len(), self.block / LANES).zip(&mut factors) {
+        let blocks = x.len() / lines;
+        let words =
+            XHeader::WORDS + ((lines * LANES / 4) << u32::from(S::WIDENS_BYTES && self.widened));
+        // The steps come first, so that no block waits for its own. Meanwhile the multiplier is kept
+        // in the place of the sum.
+        for block in 0..blocks {
+            let x = &x[block * lines..][..lines];
             let range = f32::from_bits(
-                row_range.unwrap_or_else(always_inline!(|| largest_magnitude(s, &x[block]))),
+                row_range.unwrap_or_else(always_inline!(|| largest_magnitude(s, x))),
             );
-            *factors = match range {
+            let (step, multiplier) = match range {
                 // A tiny step would make a subnormal of each scale, which is slow.
                 ..SMALLEST => (0.0, 0.0),
                 ..f32::INFINITY => (range / 127.0, 127.0 / range),
                 _ => (f32::NAN, 0.0),
             };
+            out[block * words + 1..][..2].copy_from_slice(&[step.to_bits(), multiplier.to_bits()]);
         }
-        for (block, (step, multiplier)) in ranges(0..x.len(), self.block / LANES).zip(&factors) {
-            let (words, rest) = out.split_at_mut(self.words(LANES * block.len()));
-            let (header, codes) = words.split_at_mut(XHeader::WORDS);
-            let (seed, sum) = self.quantize_block(s, &x[block], *multiplier, codes);
-            header.copy_from_slice(&[seed, step.to_bits(), sum.to_bits()]);
-            out = rest;
+        for block in 0..blocks {
+            let (header, codes) = out[block * words..][..words].split_at_mut(XHeader::WORDS);
+            let x = &x[block * lines..][..lines];
+            let (seed, sum) = self.quantize_block(s, x, f32::from_bits(header[2]), codes);
+            (header[0], header[2]) = (seed, sum.to_bits());
         }
     }
 

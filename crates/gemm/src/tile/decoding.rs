@@ -3,13 +3,13 @@
 use std::marker::PhantomData;
 
 use super::cover::{Pass, Tiles};
-use super::step::{accumulate, as_floats, zeros};
+use super::step::{as_floats, zeros};
 use super::strip::Strip;
 use super::{Kernel, Operands, Reads};
 use crate::isa::Simd;
 use crate::layout::{CodeLayout, Coded};
 use crate::line::Line;
-use crate::unroll::{always_inline, unroll};
+use crate::unroll::{always_inline, each, unroll};
 
 /// The k in one turn of the inner loop: the shortest group.
 const TURN: usize = 16;
@@ -85,20 +85,20 @@ impl<C: CodeLayout> DecodingKernel<C> {
         // SAFETY: as the caller promises.
         unsafe {
             unroll!(quad in 4 => {
-                let mut codes = [s.splat_word(0); P];
                 unroll!(p in 2 below P => {
-                    codes[p] = C::read(s, panels[p], first_quad + quad, &[0; 16]);
-                });
-                unroll!(byte in 4 => {
-                    accumulate::<S, false, R, P>(s, sums,
-                        always_inline!(|p| {
-                            s.as_words(C::weights(s, codes[p], byte, factors[p]))
-                        }),
-                        always_inline!(|sum, weights, r| {
+                    let mut codes = C::read(s, panels[p], first_quad + quad, &[0; 16]);
+                    // Or the compiler masks each byte anew.
+                    if const { C::NEEDS_MASK } {
+                        codes = s.pin(codes);
+                    }
+                    unroll!(byte in 4 => {
+                        let weights = C::weights(s, codes, byte, factors[p]);
+                        each!(r in R => {
                             let x = s.splat(*rows[r].add(4 * quad + byte).cast());
-                            s.as_words(s.mul_add(x, s.as_float(weights), s.as_float(sum)))
-                        }),
-                    );
+                            let sum = s.mul_add(x, weights, s.as_float(sums[r][p]));
+                            sums[r][p] = s.pin(s.as_words(sum));
+                        });
+                    });
                 });
             });
         }
