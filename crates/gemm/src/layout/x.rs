@@ -69,6 +69,9 @@ pub(crate) struct XHeader {
 
 impl XHeader {
     pub(crate) const WORDS: usize = 3;
+    const SEED: usize = 0;
+    const STEP: usize = 1;
+    const SUM: usize = 2;
 }
 
 /// How rows are quantized for some weights: into blocks, each an [`XHeader`] and then its k.
@@ -124,7 +127,7 @@ impl Quantizing {
         let (whole, last) = x.split_at(x.len() & !(self.block / LANES - 1));
         let (out, last_out) = out.split_at_mut(self.words(LANES * whole.len()));
         for (x, lines, out) in [(whole, self.block / LANES, out), (last, last.len(), last_out)] {
-            // The usual lengths get loops of their own, which are half as fast again.
+            // The usual lengths get loops of their own, which the compiler unrolls.
             match lines {
                 _ if x.is_empty() => {}
                 2 => self.quantize_blocks(s, x, 2, row_range, out),
@@ -161,13 +164,15 @@ impl Quantizing {
                 ..f32::INFINITY => (range / 127.0, 127.0 / range),
                 _ => (f32::NAN, 0.0),
             };
-            out[block * words + 1..][..2].copy_from_slice(&[step.to_bits(), multiplier.to_bits()]);
+            let header = &mut out[block * words..][..XHeader::WORDS];
+            (header[XHeader::STEP], header[XHeader::SUM]) = (step.to_bits(), multiplier.to_bits());
         }
         for block in 0..blocks {
             let (header, codes) = out[block * words..][..words].split_at_mut(XHeader::WORDS);
             let x = &x[block * lines..][..lines];
-            let (seed, sum) = self.quantize_block(s, x, f32::from_bits(header[2]), codes);
-            (header[0], header[2]) = (seed, sum.to_bits());
+            let (seed, sum) =
+                self.quantize_block(s, x, f32::from_bits(header[XHeader::SUM]), codes);
+            (header[XHeader::SEED], header[XHeader::SUM]) = (seed, sum.to_bits());
         }
     }
 
