@@ -16,8 +16,9 @@ pub(crate) struct Tuning {
     pub(crate) task_rows: usize,
     /// Up to this many rows, widening halves in each tile beats widening them once into scratch.
     pub(crate) max_widening_rows: usize,
-    /// The same for unpacking codes of two or four bits.
-    pub(crate) max_unpacking_rows: usize,
+    /// The same for unpacking codes of two or four bits, and for the others.
+    max_unpacking_rows: usize,
+    max_other_unpacking_rows: usize,
     /// From this many rows on, all codes go to the staged tiles, where the CPU has those.
     min_staged_rows: usize,
     /// The lines of a strip of unpacked bytes: half of L1.
@@ -36,6 +37,7 @@ const AVX2: Tuning = Tuning {
     task_rows: 48,
     max_widening_rows: usize::MAX,
     max_unpacking_rows: 24,
+    max_other_unpacking_rows: 4,
     min_staged_rows: usize::MAX,
     byte_strip_lines: 256,
     stream_leads: [64, 16, 8, 8],
@@ -49,7 +51,8 @@ const AVX512: Tuning = Tuning {
     near_bytes_per_cycle: 52,
     task_rows: 96,
     max_widening_rows: 48,
-    max_unpacking_rows: 12,
+    max_unpacking_rows: 24,
+    max_other_unpacking_rows: 24,
     stream_leads: [64, 32, 32, 32],
     ..AVX2
 };
@@ -60,6 +63,7 @@ const NEON: Tuning = Tuning {
     float_cycles: 1024,
     max_widening_rows: 18,
     max_unpacking_rows: 8,
+    max_other_unpacking_rows: 2,
     min_staged_rows: 8,
     byte_strip_lines: 512,
     ..AVX2
@@ -207,7 +211,7 @@ impl<const VNNI: bool> Family for isa::Avx512<VNNI> {
     }
 
     fn other_codes<K: Kernel<Self>>(self) -> TileSet {
-        tiles!(self: Self, K, [1 => 4 1, 2 => 2])
+        tiles!(self: Self, K, [1 => 4 1, 2 => 2, 3 => 2, 4 => 2, 5 => 2, 6 => 2])
     }
 }
 
@@ -284,12 +288,10 @@ impl Cpu {
         let tiles = with_simd!(s = self => s.packed(codes));
         let most = match codes {
             Codes::Bits(8) => usize::MAX,
-            Codes::Bits(2 | 4) | Codes::Signs if tiles.max_rows() > 0 => {
-                self.tuning().max_unpacking_rows
-            }
-            _ => tiles.max_rows(),
+            Codes::Bits(2 | 4) | Codes::Signs => self.tuning().max_unpacking_rows,
+            _ => self.tuning().max_other_unpacking_rows,
         };
-        (rows <= most).then_some(tiles)
+        (rows <= most && tiles.max_rows() > 0).then_some(tiles)
     }
 
     /// The tiles that read codes once they are unpacked to bytes.

@@ -7,6 +7,7 @@ use crate::element::Dtype;
 use crate::isa::Simd;
 use crate::layout::dense::DenseLayout;
 use crate::line::{LANES, Line, Strided};
+use crate::unroll::each;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct ScaleLayout {
@@ -38,6 +39,27 @@ impl ScaleLayout {
     pub(crate) unsafe fn read<S: Simd>(self, s: S, group: *const u8, place: usize) -> S::F32 {
         // SAFETY: as the caller promises.
         unsafe { crate::with_dtype!(T = self.dtype => T::read(s, group.cast(), place)) }
+    }
+
+    /// `read` for each of `P` groups.
+    ///
+    /// # Safety
+    /// As for `read`.
+    #[inline(always)]
+    pub(crate) unsafe fn read_each<S: Simd, const P: usize>(
+        self,
+        s: S,
+        groups: &[*const u8],
+        place: usize,
+    ) -> [S::F32; P] {
+        let mut all = [s.splat(0.0); P];
+        // SAFETY: as the caller promises.
+        unsafe {
+            crate::with_dtype!(T = self.dtype => each!(p in P => {
+                all[p] = T::read(s, groups[p].cast(), place);
+            }));
+        }
+        all
     }
 }
 

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use super::cover::{Pass, Tiles};
-use super::step::{accumulate, as_floats, opaque, zeros};
+use super::step::{Prefetch, accumulate, as_floats, opaque, zeros};
 use super::strip::Strip;
 use super::{Kernel, Operands, Reads};
 use crate::element::Dtype;
@@ -15,6 +15,11 @@ use crate::unroll::{always_inline, each, inlined, unroll};
 /// A turn of the inner loop takes a run of codes, in two halves. A half is the shortest block.
 const HALF: usize = CODE_RUN / 2;
 const HALF_QUADS: usize = HALF / 4;
+
+/// Whether tiles have up to four panels, which changes the best order of their instructions.
+const fn has_wide_tiles<S: Simd>() -> bool {
+    S::VECTORS >= 32
+}
 
 /// For codes in the layout `C`.
 pub(crate) struct IntegerKernel<C>(PhantomData<C>);
@@ -95,7 +100,7 @@ impl<C: CodeLayout> IntegerKernel<C> {
         (coded, quantizing): (Coded<'_>, Quantizing),
         pass: &Pass,
     ) -> [[S::F32; P]; R] {
-        let Pass { depth, mut panels, mut prefetch, .. } = *pass;
+        let (depth, mut panels, ahead) = (pass.depth, pass.panels, &mut { pass.prefetch });
         let mut groups = strip.scales::<S, P>(s, &coded, pass);
         let (block, table, layout, zero) =
             (quantizing.block, C::table(s, coded.codes), coded.scales.layout, coded.zero);
@@ -111,15 +116,13 @@ impl<C: CodeLayout> IntegerKernel<C> {
             while k < depth {
                 let mut dots = Self::start_block(s, &mut rows);
                 loop {
-                    // One more line, for the scales.
-                    prefetch.turn::<S, P>(s, C::BITS + 1);
-                    Self::add_half(s, &mut dots, &mut rows, &panels.all(), 0, &table);
+                    Self::add_half(s, &mut dots, &mut rows, &panels.all(), 0, &table, ahead);
                     if const { *C::BLOCKS.start() == HALF } && is_short {
                         Self::fold(s, totals, dots, &rows, (layout, zero), &groups.all());
                         groups.advance(if layout.group == HALF { layout.group_bytes() } else { 0 });
                         dots = Self::start_block(s, &mut rows);
                     }
-                    Self::add_half(s, &mut dots, &mut rows, &panels.all(), HALF_QUADS, &table);
+                    Self::add_half(s, &mut dots, &mut rows, &panels.all(), 1, &table, ahead);
                     panels.advance(C::BITS);
                     k += CODE_RUN;
                     if *C::BLOCKS.end() <= CODE_RUN || k & (block - 1) == 0 || k == depth {
@@ -147,7 +150,7 @@ impl<C: CodeLayout> IntegerKernel<C> {
         dots
     }
 
-    /// Adds the products of half a run, from its `first_quad` on.
+    /// Adds the products of a run's first or second `half`.
     ///
     /// # Safety
     /// The rows have half a run's words, and the panels a run's lines.
@@ -157,11 +160,17 @@ impl<C: CodeLayout> IntegerKernel<C> {
         dots: &mut [[S::I32; P]; R],
         rows: &mut Rows<R>,
         panels: &[*const Line],
-        first_quad: usize,
+        half: usize,
         table: &[u8; 16],
+        prefetch: &mut Prefetch,
     ) {
+        // One more line, for the scales.
+        let (first_step, lines) = (half * HALF_QUADS, C::BITS + 1);
+        if const { !has_wide_tiles::<S>() } && half == 0 {
+            prefetch.turn::<S, P>(s, lines);
+        }
         let odd = if S::WIDENS_BYTES && C::WIDE { HALF_QUADS } else { 0 };
-        let (line, first_quad) = (first_quad / C::QUADS * C::LINES, first_quad % C::QUADS);
+        let (line, first_quad) = (first_step / C::QUADS * C::LINES, first_step % C::QUADS);
         // SAFETY: as the caller promises.
         unsafe {
             let add = inlined(
@@ -175,7 +184,7 @@ impl<C: CodeLayout> IntegerKernel<C> {
                     }
                 },
             );
-            if const { R == 1 && C::BITS < 8 } {
+            if const { R == 1 && C::BITS < 8 && !has_wide_tiles::<S>() } {
                 // One row is short of loads, and has the registers to load each line only once.
                 unroll!(p in 4 below P => {
                     unroll!(quad in 4 below HALF_QUADS => {
@@ -186,6 +195,9 @@ impl<C: CodeLayout> IntegerKernel<C> {
                 each!(p in P => { dots[0][p] = s.pin(dots[0][p]); });
             } else {
                 unroll!(quad in 4 below HALF_QUADS => {
+                    if const { has_wide_tiles::<S>() } {
+                        prefetch.eighth::<S, P>(s, lines, first_step + quad, C::BITS < 8 || R <= 2);
+                    }
                     accumulate::<S, false, R, P>(s, dots,
                         always_inline!(|p| {
                             C::read(s, panels[p].add(line), first_quad + quad, table)
@@ -218,26 +230,49 @@ impl<C: CodeLayout> IntegerKernel<C> {
         // SAFETY: as the caller promises. Any three words are a valid `XHeader`.
         unsafe {
             let x = |r: usize| *rows.starts[r].add(rows.header).cast::<XHeader>();
-            unroll!(p in 4 below P => {
-                let scale = layout.read(s, groups[p], 0);
-                let add = inlined(#[inline(always)] |r: usize, total| {
+            let add_bias = inlined(
+                #[inline(always)]
+                |total, r: usize, centre| s.mul_add(centre, s.splat(x(r).sum), total),
+            );
+            let add_dot = inlined(
+                #[inline(always)]
+                |total, r: usize, p: usize, scale| {
                     let dot = if const { C::WIDE } {
                         s.dot_total::<true>(dots[r][p])
                     } else {
                         s.dot_total::<false>(dots[r][p])
                     };
                     s.mul_add(s.mul(scale, s.splat(x(r).step)), dot, total)
-                });
-                if const { !C::LOOKS_UP } && layout.biased {
-                    let centre =
-                        s.mul_add(scale, s.splat(zero.into()), layout.read(s, groups[p], 1));
-                    each!(r in R => {
-                        totals[r][p] = add(r, s.mul_add(centre, s.splat(x(r).sum), totals[r][p]));
+                },
+            );
+            let biased = const { !C::LOOKS_UP } && layout.biased;
+            if const { has_wide_tiles::<S>() } {
+                // The totals are in registers, so the panels can share each branch.
+                let scales = layout.read_each::<S, P>(s, groups, 0);
+                if biased {
+                    let biases = layout.read_each::<S, P>(s, groups, 1);
+                    each!(p in P => {
+                        let centre = s.mul_add(scales[p], s.splat(zero.into()), biases[p]);
+                        each!(r in R => { totals[r][p] = add_bias(totals[r][p], r, centre); });
                     });
-                } else {
-                    each!(r in R => { totals[r][p] = add(r, totals[r][p]); });
                 }
-            });
+                each!(r in R => {
+                    each!(p in P => { totals[r][p] = add_dot(totals[r][p], r, p, scales[p]); });
+                });
+            } else {
+                unroll!(p in 4 below P => {
+                    let scale = layout.read(s, groups[p], 0);
+                    if biased {
+                        let centre =
+                            s.mul_add(scale, s.splat(zero.into()), layout.read(s, groups[p], 1));
+                        each!(r in R => {
+                            totals[r][p] = add_dot(add_bias(totals[r][p], r, centre), r, p, scale);
+                        });
+                    } else {
+                        each!(r in R => { totals[r][p] = add_dot(totals[r][p], r, p, scale); });
+                    }
+                });
+            }
         }
     }
 }

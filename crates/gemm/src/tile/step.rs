@@ -125,6 +125,32 @@ impl Prefetch {
             });
         }
     }
+
+    /// A `turn` in eight calls, one for each `step`. The requests of four panels at once would fill
+    /// the queue that the loads need. Unless `always`, lines after the first are asked for if due.
+    #[inline(always)]
+    pub(super) fn eighth<S: Simd, const P: usize>(
+        &mut self,
+        s: S,
+        lines: usize,
+        step: usize,
+        always: bool,
+    ) {
+        let next = Runs::new(self.next, self.panel_bytes).all();
+        let (first, end) = ((step * lines).div_ceil(8), ((step + 1) * lines).div_ceil(8));
+        if first < end && (step == 0 || always || self.bytes_per_turn > LINE_BYTES) {
+            each!(p in P => {
+                let mut line = first;
+                while line < end {
+                    s.prefetch_after(next[p], line);
+                    line += 1;
+                }
+            });
+        }
+        if step == 7 {
+            self.next = self.next.wrapping_add(self.bytes_per_turn).map_addr(opaque);
+        }
+    }
 }
 
 /// Hides where a number came from. The compiler would otherwise keep the offset of every prefetch
