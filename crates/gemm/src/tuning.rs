@@ -19,6 +19,8 @@ pub(crate) struct Tuning {
     /// The same for unpacking codes of two or four bits, and for the others.
     max_unpacking_rows: usize,
     max_other_unpacking_rows: usize,
+    /// How many tiles of rows may each make f32 of the same codes.
+    decoding_passes: usize,
     /// From this many rows on, all codes go to the staged tiles, where the CPU has those.
     min_staged_rows: usize,
     /// The lines of a strip of unpacked bytes: half of L1.
@@ -38,12 +40,13 @@ const AVX2: Tuning = Tuning {
     max_widening_rows: usize::MAX,
     max_unpacking_rows: 24,
     max_other_unpacking_rows: 4,
+    decoding_passes: 1,
     min_staged_rows: usize::MAX,
     byte_strip_lines: 256,
     stream_leads: [64, 16, 8, 8],
 };
 
-/// Intel's cores widen halves on the two pipes that multiply.
+/// Measured on Skylake, which widens and unpacks on the two pipes that multiply.
 #[cfg(target_arch = "x86_64")]
 const AVX512: Tuning = Tuning {
     float_cycles: 256,
@@ -53,8 +56,17 @@ const AVX512: Tuning = Tuning {
     max_widening_rows: 48,
     max_unpacking_rows: 24,
     max_other_unpacking_rows: 24,
-    stream_leads: [64, 32, 32, 32],
+    stream_leads: [64, 64, 32, 32],
     ..AVX2
+};
+
+/// Measured on Zen 5, which unpacks on pipes that multiplying leaves idle.
+#[cfg(target_arch = "x86_64")]
+const ZEN_AVX512: Tuning = Tuning {
+    max_unpacking_rows: usize::MAX,
+    max_other_unpacking_rows: 48,
+    decoding_passes: 2,
+    ..AVX512
 };
 
 /// From models of Neoverse cores, where unpacking and widening take the pipes that multiply.
@@ -195,11 +207,11 @@ impl<const VNNI: bool> Family for isa::Avx512<VNNI> {
     }
 
     fn decoding<K: Kernel<Self>>(self) -> TileSet {
-        tiles!(self: Self, K, [1 => 2 1, 2 => 2, 3 => 2, 4 => 2, 5 => 2, 6 => 2])
+        tiles!(self: Self, K, [1 => 4 1, 2 => 4 1, 3 => 2, 4 => 2, 5 => 2, 6 => 2])
     }
 
     fn other_decoding<K: Kernel<Self>>(self) -> TileSet {
-        tiles!(self: Self, K, [1 => 2 1, 2 => 2, 3 => 2])
+        tiles!(self: Self, K, [1 => 2 1, 2 => 2, 3 => 2, 4 => 2, 5 => 2, 6 => 2])
     }
 
     fn bytes<K: Kernel<Self>>(self) -> TileSet {
@@ -207,7 +219,7 @@ impl<const VNNI: bool> Family for isa::Avx512<VNNI> {
     }
 
     fn unpacked<K: Kernel<Self>>(self) -> TileSet {
-        tiles!(self: Self, K, [1 =>, 2 => 1, 3 => 4 1, 4 => 2, 5 => 2, 6 => 2])
+        tiles!(self: Self, K, [1 =>, 2 => 1, 3 => 1, 4 =>, 5 => 2, 6 => 2])
     }
 
     fn other_codes<K: Kernel<Self>>(self) -> TileSet {
@@ -251,7 +263,12 @@ impl Cpu {
         fn of<S: Family>(_: S) -> &'static Tuning {
             S::TUNING
         }
-        with_base!(s = self => of(s))
+        match self {
+            // By default, only AMD's cores take this path.
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512Bf16(_) => &ZEN_AVX512,
+            _ => with_base!(s = self => of(s)),
+        }
     }
 
     #[inline(always)]
@@ -276,7 +293,7 @@ impl Cpu {
             Codes::Signs => s.decoding::<DecodingKernel<Signs>>(),
             Codes::Table(_) => return None,
         });
-        (rows <= tiles.max_rows()).then_some(tiles)
+        (rows <= self.tuning().decoding_passes * tiles.max_rows()).then_some(tiles)
     }
 
     /// The tiles that read `codes` as they are packed, if that is best for so many rows.

@@ -51,7 +51,7 @@ impl<C: CodeLayout> DecodingKernel<C> {
         unsafe {
             while k < depth {
                 if k & (coded.scales.layout.group - 1) == 0 {
-                    unroll!(p in 2 below P => {
+                    unroll!(p in 4 below P => {
                         factors[p] = coded.factors::<S, C>(s, groups.all()[p]);
                     });
                     groups.advance(coded.scales.layout.group_bytes());
@@ -85,7 +85,7 @@ impl<C: CodeLayout> DecodingKernel<C> {
         // SAFETY: as the caller promises.
         unsafe {
             unroll!(quad in 4 => {
-                unroll!(p in 2 below P => {
+                unroll!(p in 4 below P => {
                     let mut codes = C::read(s, panels[p], first_quad + quad, &[0; 16]);
                     // Or the compiler masks each byte anew.
                     if const { C::NEEDS_MASK } {

@@ -166,7 +166,9 @@ impl<C: CodeLayout> IntegerKernel<C> {
     ) {
         // One more line, for the scales.
         let (first_step, lines) = (half * HALF_QUADS, C::BITS + 1);
-        if const { !has_wide_tiles::<S>() } && half == 0 {
+        // Tall tiles of bytes mostly share their prefetching, which leaves each too little to spread.
+        let spreads = const { has_wide_tiles::<S>() && (C::BITS < 8 || R <= 3) };
+        if !spreads && half == 0 {
             prefetch.turn::<S, P>(s, lines);
         }
         let odd = if S::WIDENS_BYTES && C::WIDE { HALF_QUADS } else { 0 };
@@ -195,8 +197,8 @@ impl<C: CodeLayout> IntegerKernel<C> {
                 each!(p in P => { dots[0][p] = s.pin(dots[0][p]); });
             } else {
                 unroll!(quad in 4 below HALF_QUADS => {
-                    if const { has_wide_tiles::<S>() } {
-                        prefetch.eighth::<S, P>(s, lines, first_step + quad, C::BITS < 8 || R <= 2);
+                    if spreads {
+                        prefetch.eighth::<S, P>(s, lines, first_step + quad);
                     }
                     accumulate::<S, false, R, P>(s, dots,
                         always_inline!(|p| {

@@ -2,7 +2,7 @@
 
 use crate::isa::Simd;
 use crate::line::LINE_BYTES;
-use crate::unroll::each;
+use crate::unroll::{each, unroll};
 
 /// Updates every sum once: `sums[r][p] = add(sums[r][p], weights(p), r)`, where `add` loads the
 /// row's activation. The order is the one that needs the fewest registers. If `TRIMMED`, the
@@ -17,16 +17,21 @@ pub(super) fn accumulate<S: Simd, const TRIMMED: bool, const R: usize, const P: 
     if const { TRIMMED || R > P && R * P + P < S::VECTORS } {
         let [mut panels] = zeros::<S, 1, P>(s);
         each!(p in P => { panels[p] = weights(p); });
-        each!(r in R => {
-            let row = &mut sums[r];
-            each!(p in P => { row[p] = add(row[p], panels[p], r); });
-            each!(p in P => {
-                row[p] = if const { TRIMMED } && p == P - 1 {
-                    s.pin_lower(row[p])
-                } else {
-                    s.pin(row[p])
-                };
-            });
+        // In two loops for a tall tile. One is more than the compiler unrolls, and four times as slow.
+        unroll!(part in 2 below R.div_ceil(MAX_RUNS) => {
+            let mut r = part * MAX_RUNS;
+            while r < R && r < (part + 1) * MAX_RUNS {
+                let row = &mut sums[r];
+                each!(p in P => { row[p] = add(row[p], panels[p], r); });
+                each!(p in P => {
+                    row[p] = if const { TRIMMED } && p == P - 1 {
+                        s.pin_lower(row[p])
+                    } else {
+                        s.pin(row[p])
+                    };
+                });
+                r += 1;
+            }
         });
     } else {
         each!(p in P => {
@@ -127,26 +132,17 @@ impl Prefetch {
     }
 
     /// A `turn` in eight calls, one for each `step`. The requests of four panels at once would fill
-    /// the queue that the loads need. Unless `always`, lines after the first are asked for if due.
+    /// the queue that the loads need.
     #[inline(always)]
-    pub(super) fn eighth<S: Simd, const P: usize>(
-        &mut self,
-        s: S,
-        lines: usize,
-        step: usize,
-        always: bool,
-    ) {
+    pub(super) fn eighth<S: Simd, const P: usize>(&mut self, s: S, lines: usize, step: usize) {
         let next = Runs::new(self.next, self.panel_bytes).all();
-        let (first, end) = ((step * lines).div_ceil(8), ((step + 1) * lines).div_ceil(8));
-        if first < end && (step == 0 || always || self.bytes_per_turn > LINE_BYTES) {
-            each!(p in P => {
-                let mut line = first;
-                while line < end {
-                    s.prefetch_after(next[p], line);
-                    line += 1;
-                }
-            });
-        }
+        each!(p in P => {
+            let mut line = (step * lines).div_ceil(8);
+            while 8 * line < (step + 1) * lines {
+                s.prefetch_after(next[p], line);
+                line += 1;
+            }
+        });
         if step == 7 {
             self.next = self.next.wrapping_add(self.bytes_per_turn).map_addr(opaque);
         }
