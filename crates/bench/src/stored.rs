@@ -49,7 +49,12 @@ pub(crate) struct Reordered {
 impl Matrix {
     /// Makes the weights and packs them.
     pub fn pack(&self, executor: &dyn Executor) -> Result<Weights, Error> {
-        Stored::new(executor, self, None)?.pack(executor, &Packer::new())
+        self.pack_with(executor, &Packer::new())
+    }
+
+    /// The same, with a packer's options.
+    pub fn pack_with(&self, executor: &dyn Executor, packer: &Packer) -> Result<Weights, Error> {
+        Stored::new(executor, self, None)?.pack(executor, packer)
     }
 }
 

@@ -179,7 +179,7 @@ impl<'a> Arena<'a> {
     }
 }
 
-fn row_columns(rows: &[usize]) -> impl Iterator<Item = String> {
+pub fn row_columns(rows: &[usize]) -> impl Iterator<Item = String> {
     rows.iter().map(|&rows| format!("{rows} {}", if rows == 1 { "row" } else { "rows" }))
 }
 

@@ -14,14 +14,15 @@ use super::{Packed, Peer, floats, ggml, onnx};
 use crate::Options;
 use crate::onnx::Onnx;
 
-fn layers() -> [Layer; 16] {
-    use Precision::{F32, Int8};
+fn layers() -> [Layer; 19] {
+    use Precision::{Bf16, F32, Int8};
     let square = |format| Matrix::new(format, 4096, 4096);
     let affine = |bits, group| Format::Affine { bits, group };
     let wide = Matrix::new(affine(4, 64), 12_288, 4096);
     let ternary = Matrix::new(Format::Ternary, 8192, 8192);
     let moe128 = Matrix::new(affine(4, 64), 768, 2048).experts(128);
     let moe64 = Matrix::new(Format::Bf16, 512, 1024).experts(64);
+    let head = Matrix::new(Format::Bf16, 151_936, 1024);
     let cases = [
         ("4-bit Int8", "4096×4096", square(affine(4, 64)), Int8, Routing::None),
         ("4-bit Int8", "12288×4096", wide, Int8, Routing::None),
@@ -33,14 +34,11 @@ fn layers() -> [Layer; 16] {
         ("8-bit group 32 Int8", "4096×4096", square(affine(8, 32)), Int8, Routing::None),
         ("half", "f16-4096×4096", square(Format::F16), F32, Routing::None),
         ("half", "bf16-4096×4096", square(Format::Bf16), F32, Routing::None),
-        (
-            "half",
-            "bf16-head-151936×1024",
-            Matrix::new(Format::Bf16, 151_936, 1024),
-            F32,
-            Routing::None,
-        ),
+        ("half", "bf16-head-151936×1024", head, F32, Routing::None),
         ("half", "bf16-moe64-512×1024", moe64, F32, Routing::Sorted(of_64)),
+        ("Precision::Bf16", "4096×4096", square(Format::Bf16), Bf16, Routing::None),
+        ("Precision::Bf16", "head-151936×1024", head, Bf16, Routing::None),
+        ("Precision::Bf16", "moe64-512×1024", moe64, Bf16, Routing::Sorted(of_64)),
         ("f32", "4096×4096", square(Format::F32), F32, Routing::None),
         ("4-bit F32", "4096×4096", square(affine(4, 64)), F32, Routing::None),
         ("4-bit F32", "12288×4096", wide, F32, Routing::None),

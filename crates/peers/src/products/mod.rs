@@ -3,6 +3,7 @@
 mod arena;
 mod cortex;
 mod dense;
+mod extensions;
 mod formats;
 mod ggml;
 mod gguf;
@@ -16,6 +17,7 @@ use rayon::prelude::*;
 use spinpark_bench::{Format, Limit, Matrix, Problem};
 use spinpark_pool::Pool;
 
+pub use extensions::compare_extensions;
 pub use formats::compare_formats;
 pub use gguf::compare_gguf;
 pub use shapes::compare_shapes;
