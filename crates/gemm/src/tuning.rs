@@ -183,6 +183,15 @@ impl<const VNNI: bool> Family for isa::Avx2<VNNI> {
     }
 
     fn bytes<K: Kernel<Self>>(self) -> TileSet {
+        if const { VNNI } {
+            // A dot product needs no register but its sum.
+            tiles!(self: Self, K, [1 => 2 1, 2 => 2 1, 3 => 1, 4 => 1, 5 => 1, 6 => 1])
+        } else {
+            self.simple_codes::<K>()
+        }
+    }
+
+    fn simple_codes<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [1 => 2 1, 2 => 2 1, 3 => 1, 4 => 1])
     }
 
