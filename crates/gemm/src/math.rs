@@ -22,12 +22,16 @@ pub(crate) fn falling_exp<S: Simd>(s: S, v: S::F32) -> S::F32 {
         [1.0, LN_2 - 1.8e-7, 0.240_222_42, 0.055_507_336, 0.009_671_513, 0.001_326_472_7];
     // Moving so much of the exponent to the polynomial leaves the bits of 0 where `n` is least.
     const MOVED: u32 = 40;
+    const SCALED: [f32; 6] = {
+        let by = (1u64 << MOVED) as f32;
+        [P[0] * by, P[1] * by, P[2] * by, P[3] * by, P[4] * by, P[5] * by]
+    };
     let (v, log2_e, rounding) =
         (s.max(s.splat(-60.25), v), s.splat(LOG2_E), s.splat(TO_EXPONENT - MOVED as f32));
     let exponent = s.mul_add(v, log2_e, rounding);
     let f = s.mul_add(v, log2_e, s.sub(rounding, exponent));
     let power = s.as_float(s.shift_left(s.as_words(exponent), 23));
-    s.mul(polynomial(s, f, P.map(|term| term * (1u64 << MOVED) as f32)), power)
+    s.mul(polynomial(s, f, SCALED), power)
 }
 
 #[inline(always)]

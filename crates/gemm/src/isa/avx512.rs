@@ -3,6 +3,7 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
+use std::sync::LazyLock;
 
 use half::f16;
 
@@ -31,8 +32,9 @@ impl<const VNNI: bool> Avx512<VNNI> {
 
 /// Intel's cores take longer over a bf16 dot product than over the two multiply-adds that it replaces.
 pub(super) fn uses_bf16(extensions: Extensions) -> bool {
-    is_x86_feature_detected!("avx512bf16")
-        && (extensions == Extensions::All || __cpuid(0).ebx.to_le_bytes() != *b"Genu")
+    // A virtual machine takes microseconds to answer, and every row operation asks.
+    static IS_INTEL: LazyLock<bool> = LazyLock::new(|| __cpuid(0).ebx.to_le_bytes() == *b"Genu");
+    is_x86_feature_detected!("avx512bf16") && (extensions == Extensions::All || !*IS_INTEL)
 }
 
 // SAFETY: both types are one register of 16 lanes.
