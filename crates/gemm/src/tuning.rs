@@ -211,7 +211,7 @@ impl<const VNNI: bool> Family for isa::Avx512<VNNI> {
     fn float<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [
             1 => 4 2 1, 2 => 4 2 1, 3 => 4 2 1, 4 => 4 2 1, 5 => 4 2 1, 6 => 4 2 1,
-            7 => 2, 8 => 2, 9 => 2, 10 => 2, 11 => 2, 12 => 2
+            7 => 2, 8 => 2, 9 => 2, 10 => 2, 11 => 2, 12 => 2 1
         ])
     }
 
