@@ -1,10 +1,21 @@
 //! The memory of packed weights, and making room in vectors without aborting.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use spinpark_pool::{Executor, FloatMode, run_chunks};
 
 use crate::error::Error;
 use crate::line::Line;
 use crate::pages::{HUGE_PAGE, Pages};
+
+/// Of all the packed weights in the process.
+static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+/// Whether there are too many packed weights for a cache to keep any from one token to the next.
+#[inline]
+pub(crate) fn weights_outgrow_caches() -> bool {
+    LIVE_BYTES.load(Relaxed) > 64 << 20
+}
 
 /// An allocation of lines that is filled in parallel, and reused when it is large enough.
 pub(crate) struct Lines {
@@ -22,6 +33,7 @@ impl Lines {
         let bytes = len.saturating_mul(size_of::<Line>());
         if bytes > self.pages.bytes() {
             *self = Self { pages: Pages::new(bytes)?, len: 0 };
+            LIVE_BYTES.fetch_add(bytes, Relaxed);
         }
         Ok(())
     }
@@ -50,6 +62,12 @@ impl Lines {
 impl Default for Lines {
     fn default() -> Self {
         Self { pages: Pages::EMPTY, len: 0 }
+    }
+}
+
+impl Drop for Lines {
+    fn drop(&mut self) {
+        LIVE_BYTES.fetch_sub(self.pages.bytes(), Relaxed);
     }
 }
 

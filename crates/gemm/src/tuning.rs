@@ -28,6 +28,8 @@ pub(crate) struct Tuning {
     /// How many lines ahead a tile that has all of a task's rows prefetches, by its panels. One
     /// stream must cover memory's latency by itself; several get help from the hardware.
     pub(crate) stream_leads: [usize; 4],
+    /// Up to this many rows, codes that come from memory are read a panel at a time.
+    pub(crate) max_narrow_stream_rows: usize,
 }
 
 /// Measured on Zen 3. Halves widen on pipes that multiplying leaves idle.
@@ -44,6 +46,7 @@ const AVX2: Tuning = Tuning {
     min_staged_rows: usize::MAX,
     byte_strip_lines: 256,
     stream_leads: [64, 16, 8, 8],
+    max_narrow_stream_rows: 0,
 };
 
 /// Measured on Skylake, which widens and unpacks on the two pipes that multiply.
@@ -60,12 +63,15 @@ const AVX512: Tuning = Tuning {
     ..AVX2
 };
 
-/// Measured on Zen 5, which unpacks on pipes that multiplying leaves idle.
+/// Measured on Zen 5, which unpacks on pipes that multiplying leaves idle. Memory gives it one
+/// stream a sixth faster than four, although a tile of one panel is a quarter slower in cache.
 #[cfg(target_arch = "x86_64")]
 const ZEN_AVX512: Tuning = Tuning {
     max_unpacking_rows: usize::MAX,
     max_other_unpacking_rows: 48,
     decoding_passes: 2,
+    stream_leads: [192, 64, 32, 32],
+    max_narrow_stream_rows: 3,
     ..AVX512
 };
 

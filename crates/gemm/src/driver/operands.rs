@@ -8,6 +8,7 @@ use super::walk::{SCALE_LINES, Walk};
 use crate::encoding::Encoding;
 use crate::layout::{Block, CODE_RUN, Coded, dense_to_floats};
 use crate::line::{Line, SPAN, Strided};
+use crate::lines::weights_outgrow_caches;
 use crate::panels::spaced;
 use crate::tile::{Fetch, Stream, Strip, Sums, TileSet};
 
@@ -56,7 +57,14 @@ impl Walk<'_> {
             (self.weights.geometry, self.sums(&panels), Line::default());
         let (block, coded) = self.weights.span(self.task.expert, panels, ks.start, &mut one_scale);
         let header = |k: usize| geometry.encoding.span_lines(SPAN.min(geometry.depth - k)).0;
+        let (tuning, rows) = (geometry.cpu.tuning(), self.task.rows.len());
+        // Narrower codes would wait for the tile instead of memory.
+        let is_narrow = rows <= tuning.max_narrow_stream_rows
+            && self.method.quantizing().is_some()
+            && matches!(geometry.encoding, Encoding::Coded(coding) if coding.codes.bits() >= 4)
+            && weights_outgrow_caches();
         let stream = Stream {
+            widest: if is_narrow { tiles.least_width(rows) } else { usize::MAX },
             stride: geometry.span_stride,
             header_cut: header(ks.start) - header((ks.end - 1) / SPAN * SPAN),
             partial: sums[0],
@@ -65,7 +73,7 @@ impl Walk<'_> {
                 .small_scales()
                 .map(|small| (small, Cell::from_mut(spare).as_slice_of_cells())),
         };
-        let lead = geometry.cpu.tuning().stream_leads[tiles.width(self.task.rows.len()) - 1];
+        let lead = tuning.stream_leads[tiles.width(rows).min(stream.widest) - 1];
         let fetch = Fetch {
             start: block.weights.data.as_ptr().wrapping_add(lead),
             panel_stride: geometry.panel_stride,

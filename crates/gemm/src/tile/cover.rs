@@ -133,9 +133,10 @@ impl Tiles<'_> {
     /// Covers the strip's panels from `first_panel` on with tiles of `rows` rows.
     fn cover(&mut self, set: &TileSet, rows: usize, first_panel: usize) {
         self.first_panel = first_panel;
+        let widest = self.strip.stream.map_or(usize::MAX, |stream| stream.widest);
         for tile in set.by_rows[rows - 1] {
             let left = self.strip.panels - self.first_panel;
-            if left >= tile.panels {
+            if tile.panels <= left.min(widest) {
                 self.across = if left < 2 * tile.panels { 1 } else { left / tile.panels };
                 #[cfg(all(test, feature = "census"))]
                 super::census::record(tile);

@@ -133,6 +133,12 @@ impl TileSet {
         };
         self.by_rows[height - 1].first().map_or(1, |widest| widest.panels)
     }
+
+    /// The fewest panels that a tile of `rows` rows can have.
+    #[inline(always)]
+    pub(crate) fn least_width(&self, rows: usize) -> usize {
+        self.by_rows[rows - 1].last().map_or(1, |narrowest| narrowest.panels)
+    }
 }
 
 #[cfg(test)]

@@ -29,6 +29,8 @@ pub(crate) struct Strip<'a> {
 /// For rows that fit one tile, and so wait for memory. Each tile takes all spans of its panels,
 /// which lie far apart, so that each goes on into the next tile's as one stream.
 pub(crate) struct Stream<'a> {
+    /// The most panels that a tile may read side by side.
+    pub(crate) widest: usize,
     /// The lines from one span to the next.
     pub(crate) stride: usize,
     /// How many lines shorter the last span's header is than the first's.
