@@ -1,6 +1,7 @@
 // ggml's side of `estimate`: makes each call between two calls of `trace_mark`.
 // Each argument is a call: `TYPE ROWS N K PATH`, or `attention QUERIES KEYS HEAD_SIZE HEADS`.
-#include "../shims/ggml.c"
+#include "../shims/ggml/graph.c"
+#include "../shims/ggml/product.c"
 
 #include <math.h>
 #include <stdio.h>
@@ -63,7 +64,7 @@ static void fill(struct ggml_tensor *tensor, uint32_t seed) {
 }
 
 static void attention(int queries, int keys, int size, int heads) {
-    struct owned *call = new_owned();
+    struct owned *call = new_owned(MOST_TENSORS);
     struct ggml_context *context = call->context;
     struct ggml_tensor *q = ggml_new_tensor_3d(context, GGML_TYPE_F32, size, heads, queries);
     struct ggml_tensor *k = ggml_new_tensor_2d(context, GGML_TYPE_F16, size, keys);
@@ -75,9 +76,7 @@ static void attention(int queries, int keys, int size, int heads) {
     fill(v, 3);
     call->graph = ggml_new_graph(context);
     ggml_build_forward_expand(call->graph, call->tensor);
-    call->plan = ggml_graph_plan(call->graph, 1, NULL);
-    call->plan.work_data = aligned_alloc(64, call->plan.work_size / 64 * 64 + 64);
-    GGML_ASSERT(call->plan.work_data);
+    plan_graph(call, 1);
     trace(call);
 }
 
