@@ -74,7 +74,6 @@ static void attention(int queries, int keys, int size, int heads) {
     fill(q, 1);
     fill(k, 2);
     fill(v, 3);
-    call->graph = ggml_new_graph(context);
     ggml_build_forward_expand(call->graph, call->tensor);
     plan_graph(call, 1);
     trace(call);
