@@ -133,7 +133,7 @@ pub(crate) unsafe fn transpose_square<S: Simd, T: DenseLayout>(
         let pairs = [(s.zip_low(a, c), s.zip_low(b, d)), (s.zip_high(a, c), s.zip_high(b, d))];
         unroll!(line in 4 => {
             let (even, odd) = pairs[line / 2];
-            let mut words = if line % 2 == 0 { s.zip_low(even, odd) } else { s.zip_high(even, odd) };
+            let mut words = if line & 1 == 0 { s.zip_low(even, odd) } else { s.zip_high(even, odd) };
             if const { T::PER_LINE == 2 && cfg!(target_endian = "little") } {
                 words = s.or(s.shift_left(words, 16), s.shift_right(words, 16));
             }

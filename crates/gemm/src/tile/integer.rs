@@ -91,6 +91,14 @@ impl<const R: usize> Rows<R> {
 }
 
 impl<C: CodeLayout> IntegerKernel<C> {
+    /// A turn's codes, and one more line for the scales.
+    const TURN_LINES: usize = C::BITS + 1;
+
+    /// Tall tiles of bytes mostly share their prefetching, which leaves each too little to spread.
+    const fn spreads_prefetches<S: Simd>(rows: usize) -> bool {
+        has_wide_tiles::<S>() && (C::BITS < 8 || rows <= 3)
+    }
+
     /// # Safety
     /// As for `multiply`.
     #[inline(always)]
@@ -116,6 +124,9 @@ impl<C: CodeLayout> IntegerKernel<C> {
             while k < depth {
                 let mut dots = Self::start_block(s, &mut rows);
                 loop {
+                    if const { !Self::spreads_prefetches::<S>(R) } {
+                        ahead.turn::<S, P>(s, Self::TURN_LINES);
+                    }
                     Self::add_half(s, &mut dots, &mut rows, &panels.all(), 0, &table, ahead);
                     if const { *C::BLOCKS.start() == HALF } && is_short {
                         Self::fold(s, totals, dots, &rows, (layout, zero), &groups.all());
@@ -164,13 +175,7 @@ impl<C: CodeLayout> IntegerKernel<C> {
         table: &[u8; 16],
         prefetch: &mut Prefetch,
     ) {
-        // One more line, for the scales.
-        let (first_step, lines) = (half * HALF_QUADS, C::BITS + 1);
-        // Tall tiles of bytes mostly share their prefetching, which leaves each too little to spread.
-        let spreads = const { has_wide_tiles::<S>() && (C::BITS < 8 || R <= 3) };
-        if !spreads && half == 0 {
-            prefetch.turn::<S, P>(s, lines);
-        }
+        let first_step = half * HALF_QUADS;
         let odd = if S::WIDENS_BYTES && C::WIDE { HALF_QUADS } else { 0 };
         let (line, first_quad) = (first_step / C::QUADS * C::LINES, first_step % C::QUADS);
         // SAFETY: as the caller promises.
@@ -197,8 +202,8 @@ impl<C: CodeLayout> IntegerKernel<C> {
                 each!(p in P => { dots[0][p] = s.pin(dots[0][p]); });
             } else {
                 unroll!(quad in 4 below HALF_QUADS => {
-                    if spreads {
-                        prefetch.eighth::<S, P>(s, lines, first_step + quad);
+                    if const { Self::spreads_prefetches::<S>(R) } {
+                        prefetch.eighth::<S, P>(s, Self::TURN_LINES, first_step + quad);
                     }
                     accumulate::<S, false, R, P>(s, dots,
                         always_inline!(|p| {
