@@ -22,6 +22,8 @@ pub(crate) struct Coding {
     pub(crate) scaling: Scaling,
     /// How many k `Int8` sums in integers at a time.
     pub(crate) block: usize,
+    /// Whether a block of narrow codes could overflow sums of 16 bits.
+    pub(crate) has_long_blocks: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -46,17 +48,15 @@ impl Scaling {
 }
 
 impl Coding {
-    /// With the longest block, up to `max_block`, that one scale and 16-bit sums allow.
+    /// With the longest block, up to `max_block`, that has one scale.
     pub(crate) const fn new(codes: Codes, zero: u8, scaling: Scaling, max_block: usize) -> Self {
         assert!(!codes.is_wide() || zero == 128);
         assert!(matches!(codes, Codes::Bits(_)) || !scaling.layout().biased);
-        let mut block = max_block;
-        while block > scaling.layout().group
-            || !codes.is_wide() && block * codes.reach(zero) > MAX_NARROW_REACH
-        {
-            block /= 2;
-        }
-        Self { codes, zero, scaling, block }
+        let group = scaling.layout().group;
+        let block = if group < max_block { group } else { max_block };
+        let has_long_blocks = !codes.is_wide() && block * codes.reach(zero) > MAX_NARROW_REACH;
+        assert!(!has_long_blocks || matches!(codes, Codes::Bits(5 | 6)));
+        Self { codes, zero, scaling, block, has_long_blocks }
     }
 }
 

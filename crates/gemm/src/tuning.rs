@@ -1,8 +1,9 @@
 //! All that differs in speed between families of CPUs: a table of figures and of tiles for each.
 
 use crate::element::Dtype;
+use crate::encoding::Coding;
 use crate::isa::{self, Cpu, Simd, with_base, with_simd};
-use crate::layout::{Bits, Codes, Looked, NarrowBytes, Signs, WideBytes};
+use crate::layout::{Bits, Codes, InLongBlocks, Looked, NarrowBytes, Signs, WideBytes};
 use crate::tile::{DecodingKernel, FloatKernel, IntegerKernel, Kernel, TileSet, Trimmed, tiles};
 
 pub(crate) struct Tuning {
@@ -117,9 +118,15 @@ trait Family: Simd {
         self.bytes::<K>()
     }
 
-    /// The tiles that read `codes` as they are packed.
-    fn packed(self, codes: Codes) -> TileSet {
+    /// The tiles that read codes as they are packed.
+    fn packed(self, &Coding { codes, has_long_blocks, .. }: &Coding) -> TileSet {
         match codes {
+            Codes::Bits(5) if has_long_blocks => {
+                self.other_codes::<IntegerKernel<InLongBlocks<5>>>()
+            }
+            Codes::Bits(6) if has_long_blocks => {
+                self.other_codes::<IntegerKernel<InLongBlocks<6>>>()
+            }
             Codes::Bits(2) | Codes::Signs => self.simple_codes::<IntegerKernel<Bits<2>>>(),
             Codes::Bits(3) => self.other_codes::<IntegerKernel<Bits<3>>>(),
             Codes::Bits(4) => self.simple_codes::<IntegerKernel<Bits<4>>>(),
@@ -311,15 +318,26 @@ impl Cpu {
         (rows <= self.tuning().decoding_passes * tiles.max_rows()).then_some(tiles)
     }
 
-    /// The tiles that read `codes` as they are packed, if that is best for so many rows.
-    pub(crate) fn code_tiles(self, codes: Codes, rows: usize) -> Option<TileSet> {
+    #[inline(always)]
+    pub(crate) fn widens_bytes(self) -> bool {
+        fn of<S: Simd>(_: S) -> bool {
+            S::WIDENS_BYTES
+        }
+        with_simd!(s = self => of(s))
+    }
+
+    /// The tiles that read codes as they are packed, if that is best for so many rows.
+    pub(crate) fn code_tiles(self, coding: &Coding, rows: usize) -> Option<TileSet> {
+        let codes = coding.codes;
         if let Some(staged) = self.staged_tiles().filter(|_| rows >= self.tuning().min_staged_rows)
         {
             return (codes.bits() == 8 && !self.multiplies_matrices()).then_some(staged);
         }
-        let tiles = with_simd!(s = self => s.packed(codes));
+        let tiles = with_simd!(s = self => s.packed(coding));
         let most = match codes {
             Codes::Bits(8) => usize::MAX,
+            // The tiles of unpacked bytes could overflow.
+            _ if coding.has_long_blocks && self.widens_bytes() => usize::MAX,
             Codes::Bits(2 | 4) | Codes::Signs => self.tuning().max_unpacking_rows,
             _ => self.tuning().max_other_unpacking_rows,
         };

@@ -135,13 +135,8 @@ impl WeightRow {
 /// A row of activations as `precision` rounds it.
 pub(super) fn round_row(x: &[f32], format: Format, precision: Precision) -> Cow<'_, [f32]> {
     let (block, floor) = match (precision, format) {
-        (Precision::Int8, Format::Affine { bits, group }) => {
-            let longest = match bits {
-                5 => 32,
-                6 => 16,
-                _ => 64,
-            };
-            (group.min(longest), 127.0 * f32::MIN_POSITIVE)
+        (Precision::Int8, Format::Affine { group, .. }) => {
+            (group.min(64), 127.0 * f32::MIN_POSITIVE)
         }
         (Precision::Int8, Format::Ternary) => (x.len().max(1), 1e-5),
         (Precision::Bf16, _) => return x.iter().map(|&x| round(Dtype::Bf16, x)).collect(),

@@ -2,7 +2,6 @@
 
 use crate::element::Dtype;
 use crate::encoding::{Encoding, Scaling};
-use crate::isa::{Simd, with_simd};
 use crate::layout::Quantizing;
 use crate::line::LANES;
 use crate::panels::Geometry;
@@ -37,18 +36,14 @@ impl Method {
     /// `None` if the weights have no codes.
     #[inline]
     pub(crate) fn integer(weights: &Geometry) -> Option<Self> {
-        fn widens<S: Simd>(_: S) -> bool {
-            S::WIDENS_BYTES
-        }
         let Encoding::Coded(coding) = weights.encoding else { return None };
-        let (wide, by_row) = (coding.codes.is_wide(), matches!(coding.scaling, Scaling::Matrix));
-        let widened = wide && with_simd!(s = weights.cpu => widens(s));
+        let (widens, wide) = (weights.cpu.widens_bytes(), coding.codes.is_wide());
         Some(Self::Integer(Quantizing {
             block: coding.block,
-            by_row,
+            by_row: matches!(coding.scaling, Scaling::Matrix),
             zero: coding.zero,
-            wide,
-            widened,
+            wide: wide || widens && coding.has_long_blocks,
+            widened: wide && widens,
         }))
     }
 
@@ -101,8 +96,7 @@ impl Method {
             {
                 (cpu.float_tiles(dtype), Reading::Packed)
             }
-            (Encoding::Coded(coding), Some(quantizing)) => match cpu.code_tiles(coding.codes, rows)
-            {
+            (Encoding::Coded(coding), Some(quantizing)) => match cpu.code_tiles(coding, rows) {
                 Some(tiles) => (tiles, Reading::Packed),
                 None => (cpu.byte_tiles(quantizing.wide), Reading::Bytes),
             },

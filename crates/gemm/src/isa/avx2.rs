@@ -121,12 +121,17 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
     }
 
     #[inline(always)]
-    fn dot_total<const WIDE: bool>(self, sum: I32) -> F32 {
+    fn widen_dot(self, sum: I32) -> I32 {
+        // SAFETY: the token proves that the CPU has the instructions.
+        if const { VNNI } { sum } else { unsafe { add_pairs(sum) } }
+    }
+
+    #[inline(always)]
+    fn dot_total(self, sum: I32) -> F32 {
         if const { VNNI } {
             self.sub(self.as_float(sum), self.splat(WHOLE))
         } else {
-            // SAFETY: the token proves that the CPU has the instructions.
-            self.to_float(if const { WIDE } { sum } else { unsafe { add_pairs(sum) } })
+            self.to_float(sum)
         }
     }
 

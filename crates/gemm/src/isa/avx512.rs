@@ -142,13 +142,13 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
     }
 
     #[inline(always)]
-    fn dot_total<const WIDE: bool>(self, sum: I32) -> F32 {
-        self.to_float(if const { VNNI || WIDE } {
+    fn widen_dot(self, sum: I32) -> I32 {
+        if const { VNNI } {
             sum
         } else {
             // SAFETY: the token proves that the CPU has the instructions.
             unsafe { [_mm512_madd_epi16(sum[0], _mm512_set1_epi16(1))] }
-        })
+        }
     }
 
     #[inline(always)]

@@ -126,7 +126,7 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
     }
 
     #[inline(always)]
-    fn dot_total<const WIDE: bool>(self, sum: I32) -> F32 {
+    fn dot_total(self, sum: I32) -> F32 {
         self.sub(self.as_float(sum), self.splat(WHOLE))
     }
 

@@ -30,7 +30,8 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync + 'static {
     /// Whether `store_short` is as fast as a plain store.
     const MASKS_STORES: bool = false;
 
-    /// Whether `dot` multiplies wide bytes as 16-bit numbers, and so takes `x` in that form.
+    /// Whether `dot` is short of an instruction. It then sums narrow bytes' products in 16 bits,
+    /// and multiplies wide bytes as 16-bit numbers, taking `x` in that form.
     const WIDENS_BYTES: bool = false;
 
     /// Whether `dot` treats wide and narrow bytes alike, so that one kernel serves both.
@@ -146,8 +147,8 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync + 'static {
     /// The word that a dot product starts from in every lane.
     ///
     /// A dot product is `Σ (byte − zero) · x`, exactly, with `x` within ±127. `WIDE` bytes have any
-    /// value, and a `zero` of 128. Others are below 128, and so few and so near `zero` that either
-    /// half of the sum fits 16 bits: see [`MAX_NARROW_REACH`].
+    /// value, and a `zero` of 128. Others are below 128. Where those are summed in 16 bits, either
+    /// half of the sum must fit: see [`MAX_NARROW_REACH`].
     fn dot_seed(wide: bool, zero: u8, x: PairSums) -> u32;
     /// Adds four products to each lane: its four `bytes` by the four signed bytes of `x[0]`. If
     /// they are widened, `x` has the first and third as 16-bit numbers, and then the other two.
@@ -158,9 +159,14 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync + 'static {
     fn flip_wide(self, bytes: Self::I32) -> Self::I32 {
         bytes
     }
-    /// The finished dot products.
+    /// Gives sums of narrow bytes the form that sums of wide ones have.
     #[inline(always)]
-    fn dot_total<const WIDE: bool>(self, sum: Self::I32) -> Self::F32 {
+    fn widen_dot(self, sum: Self::I32) -> Self::I32 {
+        sum
+    }
+    /// The finished dot products, from that form.
+    #[inline(always)]
+    fn dot_total(self, sum: Self::I32) -> Self::F32 {
         self.to_float(sum)
     }
 

@@ -121,6 +121,8 @@ macro_rules! with_codes {
 pub(crate) use with_codes;
 
 pub(crate) struct Bits<const BITS: usize>;
+/// The same, in blocks that are too long for sums of 16 bits.
+pub(crate) struct InLongBlocks<const BITS: usize>;
 pub(crate) struct Signs;
 pub(crate) struct WideBytes;
 pub(crate) struct Looked<const WIDE: bool>;
@@ -136,6 +138,11 @@ impl<const BITS: usize> CodeLayout for Bits<BITS> {
         6 => 16..=16,
         _ => 16..=256,
     };
+}
+
+impl<const BITS: usize> CodeLayout for InLongBlocks<BITS> {
+    const BITS: usize = BITS;
+    const IN_LONG_BLOCKS: bool = true;
 }
 
 impl CodeLayout for Signs {
@@ -187,6 +194,7 @@ pub(crate) trait CodeLayout: 'static {
 
     /// The lengths of `Int8`'s blocks that tiles are compiled for.
     const BLOCKS: RangeInclusive<usize> = 32..=64;
+    const IN_LONG_BLOCKS: bool = false;
 
     /// The quads after which the layout repeats, and the lines that they fill.
     const QUADS: usize = if Self::BITS % 2 == 0 { 4 } else { 8 };

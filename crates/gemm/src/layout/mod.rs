@@ -11,7 +11,9 @@ mod transpose;
 mod unpack;
 mod x;
 
-pub(crate) use codes::{Bits, CODE_RUN, CodeLayout, Codes, Looked, NarrowBytes, Signs, WideBytes};
+pub(crate) use codes::{
+    Bits, CODE_RUN, CodeLayout, Codes, InLongBlocks, Looked, NarrowBytes, Signs, WideBytes,
+};
 pub(crate) use dense::DenseLayout;
 pub(crate) use scales::{ScaleLayout, Scales};
 pub(crate) use small_scales::{MAX_SMALL_SCALES, SmallScales};

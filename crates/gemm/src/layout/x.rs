@@ -83,6 +83,7 @@ pub(crate) struct Quantizing {
     pub(crate) by_row: bool,
     /// Of the weights' codes.
     pub(crate) zero: u8,
+    /// Whether dot products are summed as those of wide bytes are.
     pub(crate) wide: bool,
     /// Whether each k takes 16 bits instead of 8.
     pub(crate) widened: bool,

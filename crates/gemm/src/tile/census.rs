@@ -9,6 +9,7 @@ use spinpark_pool::Serial;
 
 use super::Tile;
 use crate::element::Float;
+use crate::encoding::{Coding, Scaling};
 use crate::isa::{Cpu, Extensions, Isa};
 use crate::layout::Codes;
 use crate::{
@@ -17,7 +18,7 @@ use crate::{
 
 const MAX_ROWS: usize = 26;
 const MAX_PANELS: usize = 7;
-const K: usize = 64;
+const K: usize = 256;
 
 thread_local! {
     static EXECUTED: RefCell<BTreeSet<&'static str>> = const { RefCell::new(BTreeSet::new()) };
@@ -35,8 +36,12 @@ fn compiled(cpu: Cpu) -> BTreeSet<&'static str> {
         Codes::Table(&[0; 16]),
         Codes::Table(&[255; 16]),
     ]);
-    let codes =
-        codes.flat_map(|codes| [cpu.code_tiles(codes, 1), cpu.decoding_tiles(codes, 1)]).flatten();
+    let codes = codes.flat_map(|codes| {
+        let coding = Coding::new(codes, 128, Scaling::Matrix, 1);
+        let long = Coding { has_long_blocks: matches!(codes, Codes::Bits(5 | 6)), ..coding };
+        [cpu.code_tiles(&coding, 1), cpu.code_tiles(&long, 1), cpu.decoding_tiles(codes, 1)]
+    });
+    let codes = codes.flatten();
     let sets = floats.chain(codes).chain([cpu.byte_tiles(false)]).chain(cpu.pair_tiles());
     sets.flat_map(|set| set.by_rows)
         .flat_map(|tiles| tiles.iter().map(|tile| (tile.name)()))
@@ -85,13 +90,15 @@ fn every_tile_is_executed_and_gives_the_portable_bits() {
         }
         for bits in [2, 3, 4, 5, 6, 8] {
             let codes: Vec<_> = (0..n * K).map(|_| rng.u8(..) >> (8 - bits)).collect();
-            check(Affine::codes(&codes, &floats[..n], &floats[n..2 * n], n, K).bits(bits).into());
+            let (scales, biases) = floats[..n * K / 32].split_at(n * K / 64);
+            check(Affine::codes(&codes, scales, biases, n, K).bits(bits).into());
         }
         check(Ternary::from_floats(&floats[..n * K], n, K).into());
-        for block_type in [BlockType::IQ4_NL, BlockType::MXFP4] {
+        for block_type in [BlockType::Q5_0, BlockType::Q6_K, BlockType::IQ4_NL, BlockType::MXFP4] {
             // With bit 6 clear, every scale is finite.
-            let bytes: Vec<_> =
-                (0..2 * n * block_type.block_bytes()).map(|_| rng.u8(..) & 0xbf | 0x20).collect();
+            let bytes: Vec<_> = (0..n * K / block_type.block_len() * block_type.block_bytes())
+                .map(|_| rng.u8(..) & 0xbf | 0x20)
+                .collect();
             check(Blocks::new(block_type, &bytes, n, K).into());
         }
     }

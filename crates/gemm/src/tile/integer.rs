@@ -7,7 +7,7 @@ use super::step::{Prefetch, accumulate, as_floats, opaque, zeros};
 use super::strip::Strip;
 use super::{Kernel, Operands, Reads};
 use crate::element::Dtype;
-use crate::isa::Simd;
+use crate::isa::{MAX_NARROW_REACH, Simd};
 use crate::layout::{CODE_RUN, CodeLayout, Coded, Quantizing, ScaleLayout, XHeader};
 use crate::line::{Line, SPAN};
 use crate::unroll::{always_inline, each, inlined, unroll};
@@ -93,6 +93,14 @@ impl<const R: usize> Rows<R> {
 impl<C: CodeLayout> IntegerKernel<C> {
     /// A turn's codes, and one more line for the scales.
     const TURN_LINES: usize = C::BITS + 1;
+
+    /// How many quads of codes can be summed in 16 bits without being centred.
+    const SHORT_QUADS: usize = MAX_NARROW_REACH / (4 << C::BITS);
+
+    /// Whether a block's sums would overflow, if they were not widened on the way.
+    const fn widens_early<S: Simd>() -> bool {
+        S::WIDENS_BYTES && C::IN_LONG_BLOCKS
+    }
 
     /// Tall tiles of bytes mostly share their prefetching, which leaves each too little to spread.
     const fn spreads_prefetches<S: Simd>(rows: usize) -> bool {
@@ -191,7 +199,7 @@ impl<C: CodeLayout> IntegerKernel<C> {
                     }
                 },
             );
-            if const { R == 1 && C::BITS < 8 && !has_wide_tiles::<S>() } {
+            if const { R == 1 && C::BITS < 8 && !C::IN_LONG_BLOCKS && !has_wide_tiles::<S>() } {
                 // One row is short of loads, and has the registers to load each line only once.
                 unroll!(p in 4 below P => {
                     unroll!(quad in 4 below HALF_QUADS => {
@@ -201,16 +209,25 @@ impl<C: CodeLayout> IntegerKernel<C> {
                 });
                 each!(p in P => { dots[0][p] = s.pin(dots[0][p]); });
             } else {
+                let short = &mut zeros::<S, R, P>(s);
                 unroll!(quad in 4 below HALF_QUADS => {
                     if const { Self::spreads_prefetches::<S>(R) } {
                         prefetch.eighth::<S, P>(s, Self::TURN_LINES, first_step + quad);
                     }
-                    accumulate::<S, false, R, P>(s, dots,
+                    let sums =
+                        if const { Self::widens_early::<S>() } { &mut *short } else { &mut *dots };
+                    accumulate::<S, false, R, P>(s, sums,
                         always_inline!(|p| {
                             C::read(s, panels[p].add(line), first_quad + quad, table)
                         }),
                         always_inline!(|dot, bytes, r| add(dot, bytes, r, quad)),
                     );
+                    if const { Self::widens_early::<S>() } && (quad + 1) % Self::SHORT_QUADS == 0 {
+                        each!(r in R => { each!(p in P => {
+                            dots[r][p] = s.add_words(dots[r][p], s.widen_dot(short[r][p]));
+                        }); });
+                        *short = zeros::<S, R, P>(s);
+                    }
                 });
             }
         }
@@ -244,11 +261,9 @@ impl<C: CodeLayout> IntegerKernel<C> {
             let add_dot = inlined(
                 #[inline(always)]
                 |total, r: usize, p: usize, scale| {
-                    let dot = if const { C::WIDE } {
-                        s.dot_total::<true>(dots[r][p])
-                    } else {
-                        s.dot_total::<false>(dots[r][p])
-                    };
+                    let is_wide = const { C::WIDE || Self::widens_early::<S>() };
+                    let dot =
+                        s.dot_total(if is_wide { dots[r][p] } else { s.widen_dot(dots[r][p]) });
                     s.mul_add(s.mul(scale, s.splat(x(r).step)), dot, total)
                 },
             );

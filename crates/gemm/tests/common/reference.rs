@@ -86,8 +86,6 @@ fn add_block(layer: &Layer, row: usize, x: &[f32], start: usize, sum: f32) -> f3
 /// The length of a block, and the code that counts as zero.
 fn int8(layer: &Layer) -> (usize, i32) {
     match layer.format {
-        Format::Affine { bits: 5, .. } => (32, 16),
-        Format::Affine { bits: 6, .. } => (16, 32),
         Format::Affine { bits, group } => (group.min(64), 1 << (bits - 1)),
         Format::Blocks(block_type) => int8_block_and_zero(block_type),
         _ => (256, 0),
