@@ -117,7 +117,7 @@ impl<'a> Panels<'a> {
         {
             let depth = SPAN.min(self.geometry.depth - k);
             scales.panels = with_base!(s = self.geometry.cpu => {
-                small.decode(s, scales.panels, block.panels, depth, spare)
+                small.decode(s, &scales.panels, block.panels, depth, spare)
             });
         }
         (block, coded)

@@ -18,7 +18,12 @@ const SUPER_GROUP: usize = 256;
 /// Scales of an even number of bits fill whole lines so many at a time.
 const RUN: usize = 16;
 
-#[derive(Clone, Copy, Debug)]
+const BIASED_SIXES: SmallScales =
+    SmallScales::Multiples { group: 32, biased: true, bits: 6, zero: 0 };
+const SIGNED_BYTES: SmallScales =
+    SmallScales::Multiples { group: 16, biased: false, bits: 8, zero: 128 };
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum SmallScales {
     /// `factor · (code − zero)`. The codes have 4, 6 or 8 bits. Before them come the factors in f16:
     /// one for the scales of 256 k, and one for their biases. With biases, `zero` is 0.
@@ -69,32 +74,51 @@ impl SmallScales {
     pub(crate) fn decode<'a, S: Simd>(
         self,
         s: S,
-        headers: Strided<'_, Line>,
+        headers: &Strided<'_, Line>,
+        panels: usize,
+        depth: usize,
+        out: &'a mut [Line],
+    ) -> Strided<'a, Line> {
+        macro_rules! decode {
+            ($scales:expr, $codes:ty) => {
+                s.enter(always_inline!(move || {
+                    $scales.decode_panels::<S, $codes>(s, headers, panels, depth, out)
+                }))
+            };
+        }
+        match self {
+            // One row is short of instruction slots, so the commonest get loops that know them.
+            BIASED_SIXES => decode!(BIASED_SIXES, Bits<6>),
+            SIGNED_BYTES => decode!(SIGNED_BYTES, WideBytes),
+            Self::Multiples { bits: 4, .. } => decode!(self, Bits<4>),
+            Self::Multiples { bits: 6, .. } => decode!(self, Bits<6>),
+            _ => decode!(self, WideBytes),
+        }
+    }
+
+    #[inline(always)]
+    fn decode_panels<'a, S: Simd, C: CodeLayout>(
+        self,
+        s: S,
+        headers: &Strided<'_, Line>,
         panels: usize,
         depth: usize,
         out: &'a mut [Line],
     ) -> Strided<'a, Line> {
         let ((factor_lines, code_lines), stride) =
             (self.lines(depth), self.decoded().lines(depth).next_multiple_of(RUN));
-        s.enter(always_inline!(|| {
-            for panel in 0..panels {
-                let (factors, codes) =
-                    headers.run(panel)[..factor_lines + code_lines].split_at(factor_lines);
-                let out = &mut out[panel * stride..][..stride];
-                match self {
-                    Self::Multiples { bits: 4, zero, .. } => {
-                        self.multiples::<_, Bits<4>>(s, factors, codes, zero, out)
-                    }
-                    Self::Multiples { bits: 6, zero, .. } => {
-                        self.multiples::<_, Bits<6>>(s, factors, codes, zero, out)
-                    }
-                    Self::Multiples { zero, .. } => {
-                        self.multiples::<_, WideBytes>(s, factors, codes, zero, out)
-                    }
-                    Self::Powers { .. } => powers(s, codes, out),
+        for panel in 0..panels {
+            let (factors, codes) =
+                headers.run(panel)[..factor_lines + code_lines].split_at(factor_lines);
+            let out = &mut out[panel * stride..][..stride];
+            match self {
+                Self::Multiples { zero, .. } => {
+                    self.multiples::<_, C>(s, factors, codes, zero, out)
                 }
+                Self::Powers { .. } if const { C::BITS == 8 } => powers(s, codes, out),
+                Self::Powers { .. } => unreachable!("powers are bytes"),
             }
-        }));
+        }
         Strided { data: out, stride }
     }
 

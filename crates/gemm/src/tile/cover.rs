@@ -98,7 +98,7 @@ impl Strip<'_> {
             let spare = unsafe {
                 std::slice::from_raw_parts_mut(spare.as_ptr().cast_mut().cast(), spare.len())
             };
-            let decoded = small.decode(s.base(), headers, P, depth, spare);
+            let decoded = small.decode(s.base(), &headers, P, depth, spare);
             return Runs::new(decoded.data.as_ptr().cast(), decoded.stride * LINE_BYTES);
         }
         Runs::new(panels.data.as_ptr().wrapping_add(first).cast(), spacing * LINE_BYTES)
