@@ -261,7 +261,8 @@ fn assert_exact_sum(format: Format, code: u8, k: usize, weight: f32) {
 
 #[test]
 fn integer_sums_never_saturate() {
-    for (bits, group) in [(2, 64), (3, 64), (4, 64), (4, 128), (5, 64), (6, 64), (8, 64), (8, 128)]
+    for (bits, group) in
+        [2, 3, 4, 5, 6, 8].into_iter().flat_map(|bits| [32, 64, 128].map(|group| (bits, group)))
     {
         for code in [0, u8::MAX >> (8 - bits)] {
             assert_exact_sum(Format::Affine { bits, group }, code, group, code.into());

@@ -42,7 +42,7 @@ impl Method {
             block: coding.block,
             by_row: matches!(coding.scaling, Scaling::Matrix),
             zero: coding.zero,
-            wide: wide || widens && coding.has_long_blocks,
+            wide_sums: wide || widens && coding.has_long_blocks,
             widened: wide && widens,
         }))
     }
@@ -96,9 +96,9 @@ impl Method {
             {
                 (cpu.float_tiles(dtype), Reading::Packed)
             }
-            (Encoding::Coded(coding), Some(quantizing)) => match cpu.code_tiles(coding, rows) {
+            (Encoding::Coded(coding), Some(_)) => match cpu.code_tiles(coding, rows) {
                 Some(tiles) => (tiles, Reading::Packed),
-                None => (cpu.byte_tiles(quantizing.wide), Reading::Bytes),
+                None => (cpu.byte_tiles(coding.codes.is_wide()), Reading::Bytes),
             },
             // Tiles that decode read `x` as far as the padding.
             (Encoding::Coded(coding), None) if weights.depth == weights.shape.k => {

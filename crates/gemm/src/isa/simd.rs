@@ -148,7 +148,8 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync + 'static {
     ///
     /// A dot product is `Σ (byte − zero) · x`, exactly, with `x` within ±127. `WIDE` bytes have any
     /// value, and a `zero` of 128. Others are below 128. Where those are summed in 16 bits, either
-    /// half of the sum must fit: see [`MAX_NARROW_REACH`].
+    /// half of the sum must fit: see [`MAX_NARROW_REACH`]. If they are widened sooner, the
+    /// seed is `wide`, with their own `zero`.
     fn dot_seed(wide: bool, zero: u8, x: PairSums) -> u32;
     /// Adds four products to each lane: its four `bytes` by the four signed bytes of `x[0]`. If
     /// they are widened, `x` has the first and third as 16-bit numbers, and then the other two.

@@ -84,7 +84,7 @@ pub(crate) struct Quantizing {
     /// Of the weights' codes.
     pub(crate) zero: u8,
     /// Whether dot products are summed as those of wide bytes are.
-    pub(crate) wide: bool,
+    pub(crate) wide_sums: bool,
     /// Whether each k takes 16 bits instead of 8.
     pub(crate) widened: bool,
 }
@@ -204,7 +204,7 @@ impl Quantizing {
         // Half a block's codes sum within 16 bits, and `WHOLE` leaves those alone.
         let pair = |at: usize| i32::from(code_sum[at].wrapping_add(code_sum[at + 1]) as i16);
         let pairs = PairSums { first_two: pair(0), last_two: pair(2) };
-        (S::dot_seed(self.wide, self.zero, pairs), s.total(sum))
+        (S::dot_seed(self.wide_sums, self.zero, pairs), s.total(sum))
     }
 }
 

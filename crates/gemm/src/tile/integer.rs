@@ -33,6 +33,7 @@ impl<S: Simd, C: CodeLayout> Kernel<S> for IntegerKernel<C> {
         let (Some(&coded), Some(quantizing)) = (strip.coded, strip.quantizing) else { return };
         assert!(
             quantizing.widened == (S::WIDENS_BYTES && C::WIDE)
+                && (!S::WIDENS_BYTES || quantizing.wide_sums == Self::has_wide_sums::<S>())
                 && C::BLOCKS.contains(&quantizing.block)
         );
         tiles.for_each::<R, P>(always_inline!(|pass| {
@@ -100,6 +101,15 @@ impl<C: CodeLayout> IntegerKernel<C> {
     /// Whether a block's sums would overflow, if they were not widened on the way.
     const fn widens_early<S: Simd>() -> bool {
         S::WIDENS_BYTES && C::IN_LONG_BLOCKS
+    }
+
+    const fn has_wide_sums<S: Simd>() -> bool {
+        C::WIDE || Self::widens_early::<S>()
+    }
+
+    /// One row is short of loads, and has the registers to load each line only once.
+    const fn goes_by_panel<S: Simd>(rows: usize) -> bool {
+        rows == 1 && C::BITS < 8 && !Self::widens_early::<S>() && !has_wide_tiles::<S>()
     }
 
     /// Tall tiles of bytes mostly share their prefetching, which leaves each too little to spread.
@@ -199,8 +209,7 @@ impl<C: CodeLayout> IntegerKernel<C> {
                     }
                 },
             );
-            if const { R == 1 && C::BITS < 8 && !C::IN_LONG_BLOCKS && !has_wide_tiles::<S>() } {
-                // One row is short of loads, and has the registers to load each line only once.
+            if const { Self::goes_by_panel::<S>(R) } {
                 unroll!(p in 4 below P => {
                     unroll!(quad in 4 below HALF_QUADS => {
                         let bytes = C::read(s, panels[p].add(line), first_quad + quad, table);
@@ -261,7 +270,7 @@ impl<C: CodeLayout> IntegerKernel<C> {
             let add_dot = inlined(
                 #[inline(always)]
                 |total, r: usize, p: usize, scale| {
-                    let is_wide = const { C::WIDE || Self::widens_early::<S>() };
+                    let is_wide = const { Self::has_wide_sums::<S>() };
                     let dot =
                         s.dot_total(if is_wide { dots[r][p] } else { s.widen_dot(dots[r][p]) });
                     s.mul_add(s.mul(scale, s.splat(x(r).step)), dot, total)

@@ -56,8 +56,18 @@ pub fn round(dtype: Dtype, values: &[f32]) -> Vec<f32> {
 }
 
 pub fn formats() -> Vec<Format> {
-    let affine =
-        [(4, 32), (4, 64), (4, 128), (8, 32), (8, 128), (2, 64), (3, 128), (5, 64), (6, 32)];
+    let affine = [
+        (4, 32),
+        (4, 64),
+        (4, 128),
+        (8, 32),
+        (8, 128),
+        (2, 64),
+        (3, 128),
+        (5, 32),
+        (5, 64),
+        (6, 32),
+    ];
     let affine = affine.map(|(bits, group)| Format::Affine { bits, group });
     let blocks = BlockType::ALL.iter().copied().map(Format::Blocks);
     Dtype::ALL

@@ -219,7 +219,7 @@ impl<const MATRICES: bool> StagedKernel<MATRICES> {
         }
         unroll!(quarter in 2 => {
             let factor = s.mul(by_column(scale, quarter), by_row(header.steps));
-            let dot = s.dot_total::<false>(sums[quarter]);
+            let dot = s.dot_total(sums[quarter]);
             totals[quarter] = s.mul_add(factor, dot, totals[quarter]);
         });
     }
