@@ -231,7 +231,9 @@ impl<C: CodeLayout> IntegerKernel<C> {
                         }),
                         always_inline!(|dot, bytes, r| add(dot, bytes, r, quad)),
                     );
-                    if const { Self::widens_early::<S>() } && (quad + 1) % Self::SHORT_QUADS == 0 {
+                    if const { Self::widens_early::<S>() }
+                        && (quad + 1).is_multiple_of(Self::SHORT_QUADS)
+                    {
                         each!(r in R => { each!(p in P => {
                             dots[r][p] = s.add_words(dots[r][p], s.widen_dot(short[r][p]));
                         }); });
