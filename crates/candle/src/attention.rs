@@ -138,8 +138,7 @@ impl Attention {
             let [keys, values] = (context.sequence)(index)?;
             let mut call = spinpark_gemm::Attention::new(q.heads(index)?, keys, values);
             if let Some(mask) = &mask {
-                // The stride of a single row means nothing.
-                let stride = mask.layout.stride()[2].max(context.tokens);
+                let stride = if queries > 1 { mask.layout.stride()[2] } else { 0 };
                 call =
                     with_dtype!(T = mask.dtype => call.mask(mask.starting_at::<T>(index)?, stride));
             }
@@ -160,16 +159,18 @@ impl Attention {
     }
 }
 
-/// `mask` broadcast to `sizes`, with a row of its own for each query.
+/// `mask` broadcast to `sizes`, with whole rows. A row that queries or sequences share is not copied
+/// for each.
 fn by_query(mask: &Tensor, sizes: [usize; 4]) -> Result<Tensor> {
-    let Ok(whole) = mask.broadcast_as(&sizes) else {
+    let Ok(mut distinct) = mask.broadcast_as(&sizes) else {
         bail!("mask is {:?}, expected one that broadcasts to {sizes:?}", mask.shape())
     };
-    let [.., queries, keys] = sizes;
-    match queries > 1 && whole.stride()[2] < keys {
-        true => whole.contiguous(),
-        false => with_whole_rows(&whole),
+    for axis in [0, 2] {
+        if distinct.stride()[axis] == 0 {
+            distinct = distinct.narrow(axis, 0, sizes[axis].min(1))?;
+        }
     }
+    with_whole_rows(&distinct)?.broadcast_as(&sizes)
 }
 
 impl fmt::Debug for Attention {

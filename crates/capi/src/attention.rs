@@ -32,7 +32,8 @@ pub struct spinpark_attention {
     pub causal: u32,
     /// If not 0, a query sees only tokens that are fewer than this many away from its own.
     pub window: usize,
-    /// [queries, keys], added to every head's scores; or empty. -INFINITY hides a key.
+    /// [queries, keys], or [keys] for every query, added to each head's scores; or empty.
+    /// -INFINITY hides a key.
     pub mask: spinpark_array,
     /// If not 0, the mask's rows start this many elements apart.
     pub mask_stride: usize,
@@ -79,10 +80,12 @@ pub unsafe extern "C" fn spinpark_attention_run(
         if mask.is_given() {
             // gemm's mask always has a stride, and so would take one that is too long.
             let dense_len = call.queries.tokens.saturating_mul(key_count);
-            if mask_stride == 0 && mask.len != dense_len {
-                return Err(Failure::invalid("mask.len", mask.len, dense_len));
-            }
-            let stride = if mask_stride == 0 { key_count } else { mask_stride };
+            let stride = match mask_stride {
+                0 if mask.len == dense_len => key_count,
+                0 if mask.len == key_count => 0,
+                0 => return Err(Failure::invalid("mask.len", mask.len, dense_len)),
+                stride => stride,
+            };
             with_dtype!(T = float_type("mask", mask.dtype)? => {
                 let mask = mask.slice::<T>("mask")?;
                 (attention, inputs[3]) = (attention.mask(mask, stride), addresses(mask));

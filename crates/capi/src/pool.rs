@@ -65,6 +65,8 @@ pub struct spinpark_pool_options {
     pub pin: u32,
     /// How long an idle worker polls before it parks. 0 is the default, and 1 parks almost at once.
     pub spin_nanoseconds: u64,
+    /// Each worker's stack, in bytes. 0 is 8 MiB, or a default pthread's if that is more.
+    pub stack_size: usize,
 }
 first_ended_with!(spinpark_pool_options, spin_nanoseconds: u64);
 
@@ -76,11 +78,14 @@ pub unsafe extern "C" fn spinpark_pool_create(
 ) -> spinpark_status {
     // SAFETY: the caller's pointers are null or valid.
     guard(|| unsafe {
-        let spinpark_pool_options { threads, spin_nanoseconds, pin, .. } =
+        let spinpark_pool_options { threads, spin_nanoseconds, pin, stack_size, .. } =
             sized("options", options)?;
         let mut builder = Pool::builder().threads(threads).pin(pin != 0);
         if spin_nanoseconds > 0 {
             builder = builder.spin_time(Duration::from_nanos(spin_nanoseconds));
+        }
+        if stack_size > 0 {
+            builder = builder.stack_size(stack_size);
         }
         give(out, || new_handle(spinpark_pool::new(Threads::Own(builder.build()?))))
     })
@@ -195,7 +200,7 @@ pub unsafe extern "C" fn spinpark_scratch_run(
             }
         };
         let pool = handle("pool", pool)?.executor();
-        scratch.try_reserve(pool.threads(), bytes)?;
+        scratch.try_reserve_for(pool, bytes)?;
         scratch.run(pool, tasks, bytes, move |index, buffer| {
             task(context.pointer(), index, buffer.as_mut_ptr().cast())
         });

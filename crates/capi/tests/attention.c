@@ -36,7 +36,8 @@ static double weight(const spinpark_attention *call, int query, int head, int ke
     for (int d = 0; d < KEY_SIZE; d++) score += (double)q[query][head][d] * k[head / (HEADS / KV_HEADS)][key][d];
     score *= call->scale ? call->scale : 1 / sqrt(KEY_SIZE);
     if (call->soft_cap) score = call->soft_cap * tanh(score / call->soft_cap);
-    if (call->mask.data) score += mask[query * (call->mask_stride ? call->mask_stride : KEYS) + key];
+    size_t stride = call->mask_stride ? call->mask_stride : call->mask.len == KEYS ? 0 : KEYS;
+    if (call->mask.data) score += ((const float *)call->mask.data)[query * stride + key];
     return exp(score);
 }
 
@@ -67,6 +68,9 @@ static void every_combination_of_options_matches(spinpark_attention call) {
         call.mask = options & 64 ? given : (spinpark_array){0};
         run_and_compare(&call);
     }
+    spinpark_attention padded = plain();
+    padded.mask = (spinpark_array){mask + KEYS, KEYS, SPINPARK_DTYPE_F32};
+    run_and_compare(&padded);
 }
 
 static void halves_are_read_and_written(void) {

@@ -49,6 +49,22 @@ static void a_signal_blocked_later_waits_for_the_host(void) {
     pthread_sigmask(SIG_UNBLOCK, &set, NULL);
 }
 
+static void use_stack(void *bytes, size_t task, size_t worker) {
+    (void)task;
+    volatile char locals[worker ? *(size_t *)bytes : 1];
+    for (size_t i = sizeof locals; i > 4096; i -= 4096) locals[i - 1] = 1;
+    nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
+}
+
+static void workers_have_a_pthreads_stack_or_more(void) {
+    spinpark_pool *roomy;
+    spinpark_pool_options options = {sizeof options, .threads = 2, .stack_size = 40 << 20};
+    OK(spinpark_pool_run(pool, 100, use_stack, &(size_t){3 << 20}));
+    OK(spinpark_pool_create(&options, &roomy));
+    OK(spinpark_pool_run(roomy, 100, use_stack, &(size_t){32 << 20}));
+    OK(spinpark_pool_destroy(roomy));
+}
+
 static pthread_key_t key;
 static int uses;
 
@@ -78,6 +94,7 @@ int main(void) {
     the_versions_agree();
     tasks_round_as_their_caller_does();
     a_signal_blocked_later_waits_for_the_host();
+    workers_have_a_pthreads_stack_or_more();
     calls_work_in_every_pass_of_a_destructor();
     OK(spinpark_pool_destroy(pool));
     puts("the library is a good guest");

@@ -34,9 +34,9 @@ mod gemm;
 mod isa;
 mod layout;
 mod line;
-mod lines;
 mod math;
-mod pages;
+mod memory;
+mod once;
 mod panels;
 mod quantize;
 mod ranges;
@@ -52,7 +52,6 @@ mod weights;
 
 pub use activation::Activation;
 pub use attention::{Attention, Heads, KvCache};
-pub use driver::release_workspace;
 pub use element::{Dtype, Element};
 pub use error::Error;
 pub use format::{Affine, BlockType, Blocks, Dense, Format, Source, Ternary};
@@ -62,3 +61,15 @@ pub use isa::Isa;
 pub use quantize::{Quantized, Quantizer};
 pub use rowwise::{Pairing, RowOp};
 pub use weights::{Packer, Weights};
+
+/// Frees the buffers that are kept between calls, but for those that are in use. The next call
+/// allocates them again.
+///
+/// ```
+/// spinpark_gemm::release_workspace();
+/// ```
+pub fn release_workspace() {
+    driver::WORKSPACES.clear();
+    attention::WORKSPACES.clear();
+    memory::release_scratch();
+}

@@ -8,6 +8,20 @@ use crate::line::Line;
 /// Adding this rounds to a whole number, and leaves it in the low bits as an f32 exponent.
 const TO_EXPONENT: f32 = WHOLE + 127.0;
 
+/// A minimax fit of `2ᶠ` for `|f| ≤ ½`, to a relative error of 1.1e-7.
+const EXP2: [f32; 6] =
+    [1.0, LN_2 - 1.8e-7, 0.240_222_42, 0.055_507_336, 0.009_671_513, 0.001_326_472_7];
+
+/// The coefficients of `factor · p(unit · v)`.
+const fn rescaled<const N: usize>(mut p: [f32; N], mut factor: f64, unit: f64) -> [f32; N] {
+    let mut power = 0;
+    while power < N {
+        p[power] = (p[power] as f64 * factor) as f32;
+        (factor, power) = (factor * unit, power + 1);
+    }
+    p
+}
+
 #[inline(always)]
 pub(crate) fn load<S: Simd>(s: S, line: &Line) -> S::F32 {
     s.as_float(s.words(line))
@@ -17,21 +31,27 @@ pub(crate) fn load<S: Simd>(s: S, line: &Line) -> S::F32 {
 /// that its products are not subnormal.
 #[inline(always)]
 pub(crate) fn falling_exp<S: Simd>(s: S, v: S::F32) -> S::F32 {
-    // A minimax fit, to a relative error of 1.1e-7.
-    const P: [f32; 6] =
-        [1.0, LN_2 - 1.8e-7, 0.240_222_42, 0.055_507_336, 0.009_671_513, 0.001_326_472_7];
     // Moving so much of the exponent to the polynomial leaves the bits of 0 where `n` is least.
     const MOVED: u32 = 40;
-    const SCALED: [f32; 6] = {
-        let by = (1u64 << MOVED) as f32;
-        [P[0] * by, P[1] * by, P[2] * by, P[3] * by, P[4] * by, P[5] * by]
-    };
+    const SCALED: [f32; 6] = rescaled(EXP2, (1u64 << MOVED) as f64, 1.0);
     let (v, log2_e, rounding) =
         (s.max(s.splat(-60.25), v), s.splat(LOG2_E), s.splat(TO_EXPONENT - MOVED as f32));
     let exponent = s.mul_add(v, log2_e, rounding);
     let f = s.mul_add(v, log2_e, s.sub(rounding, exponent));
     let power = s.as_float(s.shift_left(s.as_words(exponent), 23));
     s.mul(polynomial(s, f, SCALED), power)
+}
+
+/// `2²⁵ · exp(v)`, for `v` of at most 0. The factor keeps the result normal for as long as `exp(v)` is
+/// not 0 in f32, which is down to about −104. Below that the result is 0.
+#[inline(always)]
+pub(crate) fn raised_exp<S: Simd>(s: S, v: S::F32) -> S::F32 {
+    const TWICE: [f32; 6] = rescaled(EXP2, 2.0, std::f64::consts::LOG2_E);
+    let (v, rounding) = (s.max(s.splat(-104.6), v), s.splat(TO_EXPONENT + 24.0));
+    let exponent = s.mul_add(v, s.splat(LOG2_E), rounding);
+    // f32 has ln 2 five times more closely than its reciprocal, which matters for a large `v`.
+    let r = s.mul_add(s.sub(rounding, exponent), s.splat(LN_2), v);
+    s.mul(polynomial(s, r, TWICE), s.as_float(s.shift_left(s.as_words(exponent), 23)))
 }
 
 #[inline(always)]

@@ -7,7 +7,7 @@ use spinpark_pool::{Executor, FloatMode, run_chunks};
 use crate::element::{Element, Float, Floats, FloatsMut, typed};
 use crate::error::Error;
 use crate::format::{Affine, Scheme, check_finite};
-use crate::lines::{clear_for, lengthen};
+use crate::memory::clear_for;
 use crate::shape::Shape;
 
 /// A task takes about this many weights.
@@ -103,7 +103,8 @@ impl Quantizer {
 
 fn zeros<T: Copy + Default>(len: usize) -> Result<Vec<T>, Error> {
     let mut values = Vec::new();
-    lengthen(&mut values, len)?;
+    clear_for(&mut values, len)?;
+    values.resize(len, T::default());
     Ok(values)
 }
 

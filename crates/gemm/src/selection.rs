@@ -1,25 +1,29 @@
 //! Choosing an instruction set by name.
 
 use std::str::FromStr;
-use std::sync::OnceLock;
 
 use crate::error::Error;
 use crate::isa::{Cpu, Extensions, Isa};
+use crate::once::OnceByte;
 
 impl Isa {
     /// The one that packing uses by default: the one that `SPINPARK_ISA` names, or else the best
     /// that this CPU has. The variable is read once.
     pub fn selected() -> Result<Self, Error> {
-        static SELECTED: OnceLock<Result<Isa, Error>> = OnceLock::new();
-        let select = || {
-            let name = std::env::var_os("SPINPARK_ISA").unwrap_or_default();
-            let isa = match name.to_string_lossy().trim() {
-                "" => Self::available().last().unwrap_or(Self::Portable),
-                name => Self::parse("SPINPARK_ISA", name)?,
-            };
-            if isa.is_available() { Ok(isa) } else { Err(Error::Unavailable(isa)) }
+        static SELECTED: OnceByte = OnceByte::new();
+        if let Some(index) = SELECTED.get() {
+            return Ok(Self::ALL[usize::from(index)]);
+        }
+        let name = std::env::var_os("SPINPARK_ISA").unwrap_or_default();
+        let isa = match name.to_string_lossy().trim() {
+            "" => Self::available().last().unwrap_or(Self::Portable),
+            name => Self::parse("SPINPARK_ISA", name)?,
         };
-        SELECTED.get_or_init(select).clone()
+        if !isa.is_available() {
+            return Err(Error::Unavailable(isa));
+        }
+        SELECTED.set(isa as u8);
+        Ok(isa)
     }
 
     /// `isa` or else the selected one, with the proof that this CPU has it.

@@ -12,7 +12,7 @@ use crate::error::Error;
 use crate::format::{Dense, Format, Pack, Panel, Source};
 use crate::isa::{Extensions, Isa};
 use crate::line::{LANES, cast};
-use crate::lines::Lines;
+use crate::memory::Lines;
 use crate::panels::{Geometry, Panels};
 use crate::shape::{Shape, product};
 

@@ -4,6 +4,8 @@
 
 mod common;
 
+use std::sync::Barrier;
+
 use common::{Layer, crowded, methods, uniform};
 use spinpark_counting::{allocations, live_bytes};
 use spinpark_gemm::half::bf16;
@@ -11,7 +13,7 @@ use spinpark_gemm::{
     Activation, Attention, Dense, Dtype, Gemm, Heads, KvCache, Packer, Pairing, RowOp, Weights,
     release_workspace,
 };
-use spinpark_pool::{Pool, Scratch};
+use spinpark_pool::{Executor, Pool, Scratch, Serial};
 
 #[track_caller]
 fn assert_only_the_first_call_allocates(mut call: impl FnMut(usize)) {
@@ -135,7 +137,47 @@ fn proportional_memory(pool: &Pool) {
     }
 }
 
+/// A call on many threads does not make a later, longer row cost as many times its length.
+fn unrelated_calls_do_not_multiply() {
+    release_workspace();
+    RowOp::softmax(1024, 1024).run_in_place(&crowded(64), &mut vec![0.0; 1 << 20]).unwrap();
+    let mut row = vec![bf16::ZERO; 1 << 17];
+    let before = live_bytes();
+    RowOp::softmax(1, row.len()).run_in_place(&Serial, &mut row).unwrap();
+    assert!(live_bytes() - before < 2 << 20);
+}
+
+/// Each caller stops inside its job until all have started theirs.
+fn callers_share_their_workers_buffers() {
+    const CALLERS: usize = 40;
+    struct Meeting(Pool, Barrier);
+    // SAFETY: the pool runs the tasks.
+    unsafe impl Executor for Meeting {
+        fn threads(&self) -> usize {
+            self.0.threads()
+        }
+
+        fn run(&self, tasks: usize, task: &(dyn Fn(usize, usize) + Sync)) {
+            self.1.wait();
+            Executor::run(&self.0, tasks, task);
+        }
+    }
+
+    let (meeting, n, k) = (Meeting(crowded(16), Barrier::new(CALLERS)), 2048, 1024);
+    let (weights, x) = (Weights::dense(&Serial, &vec![1.0; n * k], n, k).unwrap(), vec![1.0; k]);
+    release_workspace();
+    let before = live_bytes();
+    std::thread::scope(|scope| {
+        for _ in 0..CALLERS {
+            scope.spawn(|| Gemm::new(&x, 1, &weights).run(&meeting, &mut vec![0.0; n]).unwrap());
+        }
+    });
+    assert!(live_bytes() - before < (CALLERS + meeting.threads()) * (512 << 10));
+}
+
 fn main() {
+    unrelated_calls_do_not_multiply();
+    callers_share_their_workers_buffers();
     for pool in [crowded(4), Pool::new(2)] {
         jobs(&pool);
         products(&pool);

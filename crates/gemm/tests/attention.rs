@@ -236,18 +236,20 @@ fn keys_longer_than_a_span_and_huge_scores_are_right() {
 
 #[test]
 fn what_a_hidden_key_holds_changes_nothing() {
-    let (mut rng, isa) = (Rng::with_seed(4), Isa::selected().unwrap());
-    let options = Options { queries: 5, keys: 200, ..Case::random(&mut rng, 1, 1).options };
-    let mut case = Case::with(&mut rng, options);
-    case.mask = Some(Vec::from_iter(
-        (0..5 * 200).map(|at| if at % 200 == 77 { f32::NEG_INFINITY } else { 0.0 }),
-    ));
-    let clean = case.run(0..5, isa, &Serial);
-    for (all, poison) in [(&mut case.k, f32::NAN), (&mut case.v, f32::INFINITY)] {
-        let token = all.len() / 200;
-        all[77 * token..][..token].fill(poison);
+    let mut rng = Rng::with_seed(4);
+    for (queries, isa) in Isa::available().flat_map(|isa| [1, 5, 40].map(|queries| (queries, isa)))
+    {
+        let options = Options { queries, keys: 200, ..Case::random(&mut rng, 1, 1).options };
+        let mut case = Case::with(&mut rng, options);
+        let entry = |at| if at % 200 == 77 { f32::NEG_INFINITY } else { 0.0 };
+        case.mask = Some((0..queries * 200).map(entry).collect());
+        let clean = case.run(0..queries, isa, &Serial);
+        for (all, poison) in [(&mut case.k, f32::NAN), (&mut case.v, f32::INFINITY)] {
+            let token = all.len() / 200;
+            all[77 * token..][..token].fill(poison);
+        }
+        assert_eq!(bits(&case.run(0..queries, isa, &Serial)), bits(&clean));
     }
-    assert_eq!(bits(&case.run(0..5, isa, &Serial)), bits(&clean));
 }
 
 #[test]
@@ -275,6 +277,8 @@ fn a_cache_gives_what_arrays_give_as_it_grows_and_is_cut_back() {
             Attention::new(Heads::new(&q, 1, heads, size), k, v).run(&Serial, &mut y).unwrap();
             y
         };
+        let copy = cache.clone();
+        assert_eq!(run(copy.keys(), copy.values()), run(cache.keys(), cache.values()));
         assert_eq!(
             run(cache.keys(), cache.values()),
             run(
@@ -325,6 +329,8 @@ fn bad_arguments_are_refused_before_y_is_touched() {
             "the number of queries is 2, expected at most the 1 keys",
         ),
         (Attention::new(q, kv, heads(3, 1, 3)), "y has 8 elements, but its shape needs 12"),
+        (plain.scale(f32::NAN), "scale is NaN, expected a finite number"),
+        (plain.mask(&[0.0; 2], 0), "mask has 2 elements, but its shape needs 3"),
         (plain.soft_cap(0.0), "soft_cap is 0, expected a positive number"),
         (plain.mask(&[0.0; 5], 3), "mask has 5 elements, but its shape needs 6"),
         (plain.sinks(&[0.0]), "sinks has 1 elements, but its shape needs 2"),
@@ -347,16 +353,77 @@ fn a_nan_sink_gives_nan_even_to_a_query_that_sees_no_key() {
 }
 
 #[test]
-fn more_keys_than_memory_could_hold_are_an_error() {
-    let pool = crowded(2);
-    let cases: [(_, _, &dyn Executor); 2] = [(usize::MAX, 2, &Serial), (usize::MAX / 2, 40, &pool)];
-    for (tokens, queries, executor) in cases {
-        // With a stride of 0, one vector stands for any number of tokens.
-        let repeated = |tokens| Heads::new(&[1.0; 256], tokens, 1, 256).strides(0, 0);
-        let attention = Attention::new(repeated(queries), repeated(tokens), repeated(tokens));
-        let error = attention.window(1).run(executor, &mut vec![0.0; queries * 256]).unwrap_err();
-        assert_eq!(error.to_string(), "the size of keys overflows");
+fn a_window_costs_the_same_however_many_keys_lie_before_it() {
+    // With a stride of 0, one vector stands for any number of tokens.
+    let repeated = |tokens| Heads::new(&[1.0; 256], tokens, 8, 256).strides(0, 0);
+    let attention =
+        |queries, keys| Attention::new(repeated(queries), repeated(keys), repeated(keys));
+    for (threads, queries, window) in [(1, 1, 128), (3, 1, 128), (16, 1, 1024), (2, 40, 1)] {
+        let mut y = vec![0.0; queries * 8 * 256];
+        let windowed = attention(queries, usize::MAX / 2).causal(true).window(window);
+        windowed.run(&crowded(threads), &mut y).unwrap();
+        assert!(y.iter().all(|&y| y == 1.0));
     }
+    let error = attention(1, usize::MAX).run(&Serial, &mut [0.0; 8 * 256]).unwrap_err();
+    assert_eq!(error.to_string(), "the size of keys overflows");
+}
+
+#[test]
+fn scattered_keys_have_the_bits_that_they_have_among_many() {
+    let (mut rng, pool) = (Rng::with_seed(7), crowded(3));
+    for round in 0..60 {
+        let options = Case::random(&mut rng, [1, 3, 60][round % 3], 1500).options;
+        let key_size = if round == 0 { 576 } else { options.key_size };
+        let mut case = Case::with(&mut rng, Options { key_size, ..options });
+        let (Options { queries, keys, .. }, one_in) = (case.options.clone(), rng.usize(12..100));
+        let shown = Vec::from_iter((0..queries * keys).map(|_| rng.usize(..one_in) == 0));
+        let mask = |hidden: f32| {
+            shown.iter().enumerate().map(move |(at, &shown)| match shown {
+                true => (at % 3) as f32,
+                false => hidden,
+            })
+        };
+        // So low a score weighs exactly 0 beside a sink, but its key is multiplied like any other.
+        case.sinks = Some(vec![0.5; case.options.heads * case.options.group]);
+        case.mask = Some(mask(-60_000.0).collect());
+        let among_many = case.run(0..queries, Isa::selected().unwrap(), &Serial);
+        case.mask = Some(mask(f32::NEG_INFINITY).collect());
+        case.assert_right(&among_many);
+        for isa in Isa::available() {
+            let scattered = case.run(0..queries, isa, &pool);
+            assert!(bits(&scattered) == bits(&among_many), "{:?} on {isa}", case.options);
+        }
+    }
+}
+
+#[test]
+fn the_least_float_hides_any_number_of_values() {
+    for (hidden, come_first) in [1, 255, 256, 700].into_iter().flat_map(|n| [(n, true), (n, false)])
+    {
+        let (tokens, shown) = (hidden + 1, if come_first { hidden } else { 0 });
+        let (mut mask, mut values) = (vec![f32::MIN; tokens], vec![f32::NAN; tokens]);
+        (mask[shown], values[shown]) = (0.0, 3.0);
+        let (ones, mut y) = (Heads::new(&[1.0], tokens, 1, 1).strides(0, 0), [0.0]);
+        Attention::new(Heads::new(&[1.0], 1, 1, 1), ones, Heads::new(&values, tokens, 1, 1))
+            .mask(&mask, tokens)
+            .run(&Serial, &mut y)
+            .unwrap();
+        assert_eq!(y, [3.0], "{hidden} hidden");
+    }
+}
+
+#[test]
+fn one_row_of_a_mask_serves_every_query() {
+    let (mut rng, tokens) = (Rng::with_seed(8), 300);
+    let (data, row) = (uniform(&mut rng, tokens * 16), uniform(&mut rng, tokens));
+    let heads = Heads::new(&data, tokens, 1, 16);
+    let [shared, repeated] =
+        [(row.clone(), 0), (row.repeat(tokens), tokens)].map(|(mask, stride)| {
+            let mut y = vec![0.0; tokens * 16];
+            Attention::new(heads, heads, heads).mask(&mask, stride).run(&Serial, &mut y).unwrap();
+            y
+        });
+    assert_eq!(shared, repeated);
 }
 
 #[test]

@@ -86,7 +86,7 @@ fn one_row_has_work_for_64_threads() {
 #[cfg(target_os = "linux")]
 mod memory {
     use spinpark_gemm::half::bf16;
-    use spinpark_gemm::{Dense, Error};
+    use spinpark_gemm::{Attention, Dense, Dtype, Error, Heads, KvCache};
 
     use super::*;
 
@@ -112,6 +112,41 @@ mod memory {
             (done.wait(), status_bytes("VmRSS:"), done.wait()).1
         });
         assert!(after < before + THREADS * (100 << 10), "{before} bytes grew to {after}");
+    }
+
+    pub fn of_a_cache_follows_its_tokens() {
+        let tokens = |count| Heads::new(&[1.0; 128], count, 8, 128).strides(0, 0);
+        let mut cache = KvCache::new(Dtype::F16, 8, 128, 128);
+        cache.append(tokens(8192), tokens(8192)).unwrap();
+        let before = status_bytes("VmRSS:");
+        cache.append(tokens(1), tokens(1)).unwrap();
+        cache.reserve(100_000).unwrap();
+        assert!(status_bytes("VmRSS:") < before + (6 << 20));
+    }
+
+    /// Each token has a page to itself, and reading a hidden one would fault.
+    pub fn of_hidden_keys_is_not_read() {
+        const PAGE: usize = 64 << 10;
+        let (tokens, mut y) = (2048, [0.0; 4 * 64]);
+        let mut mask = vec![f32::NEG_INFINITY; tokens];
+        // SAFETY: the mapping is new, and is never unmapped.
+        let all = unsafe {
+            let kind = libc::MAP_PRIVATE | libc::MAP_ANON;
+            let start =
+                libc::mmap(std::ptr::null_mut(), tokens * PAGE, libc::PROT_NONE, kind, -1, 0);
+            for token in (7..tokens).step_by(100) {
+                let (page, access) =
+                    (start.byte_add(token * PAGE), libc::PROT_READ | libc::PROT_WRITE);
+                assert_eq!(libc::mprotect(page, PAGE, access), 0);
+                page.cast::<[f32; 64]>().write([2.0; 64]);
+                mask[token] = 0.0;
+            }
+            std::slice::from_raw_parts(start.cast::<f32>(), tokens * PAGE / 4)
+        };
+        let heads = Heads::new(all, tokens, 1, 64).strides(PAGE / 4, 0);
+        let attention = Attention::new(Heads::new(&[0.0; 4 * 64], 1, 4, 64), heads, heads);
+        attention.mask(&mask, tokens).run(&crowded(3), &mut y).unwrap();
+        assert!(y.iter().all(|y| (y - 2.0).abs() < 1e-6));
     }
 
     pub fn keeps_no_advice_for_huge_pages() {
@@ -166,6 +201,8 @@ fn main() {
     #[cfg(target_os = "linux")]
     {
         memory::follows_the_products_that_run_at_once();
+        memory::of_a_cache_follows_its_tokens();
+        memory::of_hidden_keys_is_not_read();
         memory::keeps_no_advice_for_huge_pages();
         memory::running_out_is_an_error();
     }

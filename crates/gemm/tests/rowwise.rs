@@ -79,6 +79,45 @@ fn norms() {
 }
 
 #[test]
+fn softmax_is_accurate_on_long_rows_and_in_its_tail() {
+    let mut long = vec![-17.0; 1 << 18];
+    long[0] = 0.0;
+    let tail = Vec::from_iter((0..120).map(|step| -step as f32));
+    for x in [long, vec![1e30; 100_000], vec![0.0, -61.0], tail] {
+        let mut y = vec![f32::NAN; x.len()];
+        RowOp::softmax(1, x.len()).run(&Serial, &x, &mut y).unwrap();
+        let weight = |value: &f32| (f64::from(*value) - f64::from(x[0])).exp();
+        let sum: f64 = x.iter().map(weight).sum();
+        for (x, &y) in x.iter().zip(&y) {
+            let expected = weight(x) / sum;
+            assert!((f64::from(y) - expected).abs() <= 6e-7 * expected + 1e-45, "{x} gave {y}");
+        }
+    }
+}
+
+#[test]
+fn norms_are_accurate_on_constant_huge_tiny_and_long_rows() {
+    let mut rng = Rng::with_seed(5);
+    let rows = [(100.1, 0.0), (30000.7, 0.0), (1e-3, 0.0), (3e38, 0.0), (1e4, 1.0), (4.0, 1.0)]
+        .into_iter()
+        .chain([1e18, 3e38, 1e-22, 1e-40].map(|spread| (0.0, spread)));
+    for ((offset, spread), columns) in rows.flat_map(|row| [77, 4096, 1 << 17].map(|n| (row, n))) {
+        // An ordinary row on either side shows that looking ahead survives the odd one.
+        let (mut x, ones) = (uniform(&mut rng, 3 * columns), vec![1.0; columns]);
+        x[columns..2 * columns].iter_mut().for_each(|x| *x = offset + spread * *x);
+        let epsilon = if spread == 0.0 { 1e-5 } else { 0.0 };
+        let norm = |x: &[f64], mean: f64| {
+            let variance = x.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / columns as f64;
+            Vec::from_iter(x.iter().map(|x| (x - mean) / (variance + f64::from(epsilon)).sqrt()))
+        };
+        check(RowOp::rms_norm(3, &ones, epsilon), &x, columns, |_, x| norm(x, 0.0));
+        check(RowOp::layer_norm(3, &ones, None, epsilon), &x, columns, |_, x| {
+            norm(x, x.iter().sum::<f64>() / columns as f64)
+        });
+    }
+}
+
+#[test]
 fn rotary() {
     let mut rng = Rng::with_seed(3);
     for ([tokens, heads, size], pairs) in
@@ -136,6 +175,14 @@ fn gates() {
 fn bad_arguments_are_refused_before_y_is_touched() {
     for (op, message) in [
         (RowOp::softmax(3, 2), "x has 4 elements, but its shape needs 6"),
+        (
+            RowOp::rms_norm(2, &[1.0; 2], -1.0),
+            "epsilon is -1, expected a finite number of at least 0",
+        ),
+        (
+            RowOp::layer_norm(2, &[1.0; 2], None, f32::NAN),
+            "epsilon is NaN, expected a finite number of at least 0",
+        ),
         (RowOp::softmax(usize::MAX, 2), "the size of x overflows"),
         (
             RowOp::layer_norm(2, &[1.0; 2], Some(&[0.0]), 0.0),

@@ -90,7 +90,8 @@ impl Builder {
         Self { thread_name: Cow::Owned(name.into()), ..self }
     }
 
-    /// Each worker's stack, in bytes. The default is that of [`std::thread`].
+    /// Each worker's stack, in bytes. The default is 8 MiB, or more if new threads of
+    /// the C library or of [`std::thread`] get more.
     pub fn stack_size(self, bytes: usize) -> Self {
         Self { stack_size: Some(bytes), ..self }
     }

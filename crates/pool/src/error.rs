@@ -39,7 +39,7 @@ impl fmt::Display for BuildError {
 
 impl error::Error for BuildError {}
 
-/// The error of [`Scratch::try_reserve`](crate::Scratch::try_reserve).
+/// The error of [`Scratch::try_reserve`](crate::Scratch::try_reserve) and its like.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct OutOfMemory {
     /// The size that was refused, or `usize::MAX` if it overflows.

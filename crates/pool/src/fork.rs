@@ -32,10 +32,11 @@ fn count_forks() -> io::Result<()> {
 
     extern "C" fn in_child() {
         FORKS.fetch_add(1, Relaxed);
+        crate::system::restore_signals_after_fork();
     }
 
     if !COUNTING.load(Acquire) {
-        // SAFETY: the handler only adds to an atomic, which is safe in a forked child.
+        // SAFETY: the handler only adds to an atomic and sets a signal mask, which are safe in a forked child.
         match unsafe { libc::pthread_atfork(None, None, Some(in_child)) } {
             0 => COUNTING.store(true, Release),
             code => return Err(io::Error::from_raw_os_error(code)),

@@ -12,8 +12,8 @@ use crate::{affinity, system};
 /// or count the CPUs. So neither begins unless this much is free. glibc may ask for 1 MiB at once.
 pub(crate) const HEADROOM: usize = 2 << 20;
 
-/// The stack that `std` documents for a new thread, unless `RUST_MIN_STACK` is set.
-const STD_STACK_SIZE: usize = 2 << 20;
+/// The stack of a main thread on Linux and macOS. A task may run there, or on a worker.
+const MAIN_STACK_SIZE: usize = 8 << 20;
 
 /// No thread can finish starting while a library's constructor holds the loader's lock. A pool
 /// that is made there stops waiting after this long, and its workers take part when they can.
@@ -22,7 +22,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// Starts one pool's workers, one at a time.
 pub(crate) struct Launcher<'a> {
     name: &'a str,
-    stack_size: Option<usize>,
+    stack_size: usize,
     placement: Placement,
     patience: Duration,
     pin_refused: bool,
@@ -31,6 +31,7 @@ pub(crate) struct Launcher<'a> {
 impl<'a> Launcher<'a> {
     pub(crate) fn new(name: &'a str, stack_size: Option<usize>, placement: Placement) -> Self {
         system::stay_loaded();
+        let stack_size = stack_size.unwrap_or_else(default_stack_size);
         Self { name, stack_size, placement, patience: PATIENCE, pin_refused: false }
     }
 
@@ -44,18 +45,15 @@ impl<'a> Launcher<'a> {
         worker: usize,
         serve: impl FnOnce() + Send + 'static,
     ) -> io::Result<Option<thread::JoinHandle<()>>> {
-        system::check_room(
-            self.stack_size.unwrap_or_else(std_stack_size).saturating_add(HEADROOM),
-        )?;
-        let mut builder = thread::Builder::new().name(format!("{}-{worker}", self.name));
-        if let Some(bytes) = self.stack_size {
-            builder = builder.stack_size(bytes);
-        }
+        system::check_room(self.stack_size.saturating_add(HEADROOM))?;
+        let name = format!("{}-{worker}", self.name);
+        let builder = thread::Builder::new().name(name).stack_size(self.stack_size);
         let mask = self.placement.mask_of(worker);
         let arrival = Arc::new(Arrival::default());
         let theirs = Arc::clone(&arrival);
-        let thread = system::with_signals_blocked(|| {
+        let thread = system::with_signals_blocked(|host_signals| {
             builder.spawn(move || {
+                host_signals.restore_in_forks();
                 theirs.announce(mask.is_none_or(|cpus| affinity::confine(&cpus)));
                 serve();
             })
@@ -74,9 +72,10 @@ impl<'a> Launcher<'a> {
     }
 }
 
-fn std_stack_size() -> usize {
-    let bytes = std::env::var("RUST_MIN_STACK").ok().and_then(|bytes| bytes.parse().ok());
-    bytes.unwrap_or(STD_STACK_SIZE)
+/// As much as any of the host's threads has by default.
+fn default_stack_size() -> usize {
+    let rusts = std::env::var("RUST_MIN_STACK").ok().and_then(|bytes| bytes.parse().ok());
+    rusts.unwrap_or(0).max(system::thread_stack_size()).max(MAIN_STACK_SIZE)
 }
 
 /// A new thread's word that it is running. A channel would use up the builder's `unpark` token.

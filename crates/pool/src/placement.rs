@@ -34,9 +34,8 @@ impl Placement {
     /// How many threads can each have a physical core.
     pub(crate) fn cores(&self) -> usize {
         let topology = self.topology();
-        let has_siblings = topology.cpus().iter().any(|cpu| cpu.core != cpu.id);
-        // A system that describes nothing shows no siblings either.
-        let cores = if has_siblings { topology.cores() } else { num_cpus::get_physical() };
+        let cores =
+            if topology.is_described() { topology.cores() } else { num_cpus::get_physical() };
         cores.min(self.parallelism)
     }
 

@@ -1,5 +1,6 @@
 //! A buffer for each worker of any executor.
 
+use std::collections::TryReserveError;
 use std::fmt;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
@@ -13,9 +14,10 @@ struct Block([MaybeUninit<u8>; 128]);
 
 /// One buffer of `T` for each worker: exclusive to the running task, 64-byte aligned and reused.
 ///
-/// A buffer holds `T::default()` when it is new or has grown, and otherwise whatever earlier tasks
-/// left. All buffers are sized before a job starts, so a second job of that size allocates
-/// nothing. A nested job needs a `Scratch` of its own, which the borrow checker enforces.
+/// A buffer holds `T::default()` where it is new or has grown, and otherwise whatever earlier tasks
+/// left. Room is reserved before a job starts, for the workers that can take part, so a second job
+/// of that size allocates nothing. A worker's buffer becomes resident only when it runs a task. A
+/// nested job needs a `Scratch` of its own, which the borrow checker enforces.
 ///
 /// ```
 /// use spinpark_pool::{Pool, Scratch};
@@ -30,18 +32,55 @@ struct Block([MaybeUninit<u8>; 128]);
 /// });
 /// assert_eq!(medians, [2.0, 8.0]);
 /// ```
-pub struct Scratch<T> {
+pub struct Scratch<T>(Vec<Buffer<T>>);
+
+struct Buffer<T> {
+    /// Only its spare capacity is used.
     blocks: Vec<Block>,
-    workers: usize,
-    /// The initialised elements of each worker's buffer.
+    /// How many elements are initialised.
     len: usize,
     element: PhantomData<T>,
+}
+
+impl<T: Copy + Default> Buffer<T> {
+    const EMPTY: Self = Self { blocks: Vec::new(), len: 0, element: PhantomData };
+
+    fn blocks_for(len: usize) -> usize {
+        len.saturating_mul(size_of::<T>()).div_ceil(size_of::<Block>()).max(1)
+    }
+
+    #[inline]
+    fn reserve(&mut self, len: usize) -> Result<(), TryReserveError> {
+        const { assert!(align_of::<T>() <= align_of::<Block>(), "T is aligned above 128 bytes") };
+        if Self::blocks_for(len) <= self.blocks.capacity() {
+            return Ok(());
+        }
+        // The old blocks go first, since there may not be room for both.
+        *self = Self::EMPTY;
+        self.blocks.try_reserve_exact(Self::blocks_for(len))
+    }
+
+    #[inline]
+    fn elements(&mut self, len: usize) -> &mut [T] {
+        // There is room already, unless the executor uses workers beyond its concurrency.
+        if self.reserve(len).is_err() {
+            panic!("{}", OutOfMemory { bytes: len.saturating_mul(size_of::<T>()) });
+        }
+        let start = self.blocks.as_mut_ptr().cast::<T>();
+        if self.len < len {
+            // SAFETY: the blocks are aligned for `T`, and have room for `len` of them.
+            (self.len..len).for_each(|index| unsafe { start.add(index).write(T::default()) });
+            self.len = len;
+        }
+        // SAFETY: so many are initialised.
+        unsafe { std::slice::from_raw_parts_mut(start, len) }
+    }
 }
 
 impl<T> Scratch<T> {
     /// An empty set of buffers. It allocates on first use.
     pub const fn new() -> Self {
-        Self { blocks: Vec::new(), workers: 0, len: 0, element: PhantomData }
+        Self(Vec::new())
     }
 }
 
@@ -59,10 +98,38 @@ impl<T: Copy + Default + Send> Scratch<T> {
     /// If there is not enough memory. The scratch is then empty, and can be used again.
     #[inline]
     pub fn try_reserve(&mut self, workers: usize, len: usize) -> Result<(), OutOfMemory> {
-        if workers <= self.workers && len <= self.len {
-            return Ok(());
-        }
-        self.grow(workers.max(self.workers), len.max(self.len))
+        self.reserve(workers, workers, len)
+    }
+
+    /// Makes room for a job of `len` elements on `executor`, as [`run`](Self::run) would.
+    ///
+    /// # Errors
+    /// As for [`try_reserve`](Self::try_reserve).
+    #[inline]
+    pub fn try_reserve_for(
+        &mut self,
+        executor: &dyn Executor,
+        len: usize,
+    ) -> Result<(), OutOfMemory> {
+        let threads = executor.threads();
+        self.reserve(threads, executor.concurrency().min(threads), len)
+    }
+
+    /// Gives each of `threads` a buffer, of which the first `workers` have room for `len`.
+    #[inline]
+    fn reserve(&mut self, threads: usize, workers: usize, len: usize) -> Result<(), OutOfMemory> {
+        let mut reserve = || {
+            if self.0.len() < threads {
+                self.0.try_reserve_exact(threads - self.0.len())?;
+                self.0.resize_with(threads, || Buffer::EMPTY);
+            }
+            self.0[..workers].iter_mut().try_for_each(|buffer| buffer.reserve(len))
+        };
+        reserve().map_err(|_| {
+            *self = Self::new();
+            let blocks = Buffer::<T>::blocks_for(len).saturating_mul(workers);
+            OutOfMemory { bytes: blocks.saturating_mul(size_of::<Block>()) }
+        })
     }
 
     /// Calls `task(index, buffer)` for each index in `0..tasks`, with a buffer of `len` elements.
@@ -83,17 +150,13 @@ impl<T: Copy + Default + Send> Scratch<T> {
         len: usize,
         task: impl Fn(usize, &mut [T]) + Sync,
     ) {
-        if let Err(error) = self.try_reserve(executor.threads(), len) {
+        if let Err(error) = self.try_reserve_for(executor, len) {
             panic!("{error}");
         }
-        let buffers = Chunks::new(&mut self.blocks, Self::blocks_for(self.len));
+        let buffers = Chunks::new(&mut self.0, 1);
         executor.run(tasks, &move |index, worker| {
-            // SAFETY: the executor keeps `worker` in range and exclusive, and `try_reserve` has
-            // initialised at least `len` elements at the aligned start of each chunk.
-            let buffer = unsafe {
-                std::slice::from_raw_parts_mut(buffers.part(worker).as_mut_ptr().cast(), len)
-            };
-            task(index, buffer);
+            // SAFETY: the executor keeps `worker` in range and exclusive.
+            task(index, unsafe { buffers.part(worker) }[0].elements(len));
         });
     }
 
@@ -117,31 +180,6 @@ impl<T: Copy + Default + Send> Scratch<T> {
             task(index, unsafe { chunks.part(index) }, buffer);
         });
     }
-
-    fn blocks_for(len: usize) -> usize {
-        len.saturating_mul(size_of::<T>()).div_ceil(size_of::<Block>()).max(1)
-    }
-
-    #[cold]
-    fn grow(&mut self, workers: usize, len: usize) -> Result<(), OutOfMemory> {
-        const { assert!(align_of::<T>() <= align_of::<Block>(), "T is aligned above 128 bytes") };
-        // The old buffers go first, since there may not be room for both.
-        *self = Self::new();
-        let each = Self::blocks_for(len);
-        let count = each.saturating_mul(workers);
-        let mut blocks = Vec::new();
-        let refused = OutOfMemory { bytes: count.saturating_mul(size_of::<Block>()) };
-        blocks.try_reserve_exact(count).map_err(|_| refused)?;
-        blocks.resize(count, Block([MaybeUninit::uninit(); 128]));
-        for buffer in blocks.chunks_mut(each) {
-            let start = buffer.as_mut_ptr().cast::<MaybeUninit<T>>();
-            // SAFETY: the chunk is aligned for `T` and has room for `len` of them.
-            let elements = unsafe { std::slice::from_raw_parts_mut(start, len) };
-            elements.fill(MaybeUninit::new(T::default()));
-        }
-        *self = Self { blocks, workers, len, element: PhantomData };
-        Ok(())
-    }
 }
 
 impl<T> Default for Scratch<T> {
@@ -152,6 +190,6 @@ impl<T> Default for Scratch<T> {
 
 impl<T> fmt::Debug for Scratch<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scratch").field("workers", &self.workers).field("len", &self.len).finish()
+        f.debug_struct("Scratch").field("workers", &self.0.len()).finish_non_exhaustive()
     }
 }

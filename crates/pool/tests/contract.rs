@@ -342,6 +342,35 @@ fn scratch_that_cannot_be_had_is_an_error_before_any_task() {
 }
 
 #[test]
+fn scratch_is_reserved_only_for_the_workers_that_take_part() {
+    let reserved = |job: &mut dyn FnMut()| {
+        let before = spinpark_counting::allocated_by_this_thread();
+        job();
+        (spinpark_counting::allocated_by_this_thread() - before) >> 20
+    };
+    let (few, many) =
+        (Pool::builder().threads(64).concurrency(2).build().unwrap(), crowded(16, BRIEF));
+    let mut scratch = Scratch::<u8>::new();
+    assert_eq!(reserved(&mut || scratch.run(&few, 64, 1 << 20, |_, _| ())), 2);
+    assert_eq!(reserved(&mut || scratch.run(&many, 64, 100, |_, _| ())), 0);
+    assert_eq!(reserved(&mut || scratch.run(&Serial, 1, 4 << 20, |_, _| ())), 4);
+}
+
+#[test]
+fn a_reduction_that_memory_cannot_hold_panics_before_any_task() {
+    let parts = spinpark_pool::Ranges::new(0..1 << 50, 1);
+    let job = || {
+        _ = spinpark_pool::Reduction::<u64>::new().run(
+            &Serial,
+            parts,
+            |_, _| unreachable!(),
+            |a, _| a,
+        )
+    };
+    assert!(message(catch_unwind(job)).contains("out of memory"));
+}
+
+#[test]
 fn the_callers_unpark_token_is_still_there() {
     let caller = thread::spawn(|| {
         thread::current().unpark();

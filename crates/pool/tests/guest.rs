@@ -140,3 +140,26 @@ fn scratch_is_an_error_until_there_is_room_for_it() {
     assert_eq!(refused, Err(OutOfMemory { bytes: 256 << 20 }));
     assert_eq!(with_room(1 << 20, || scratch.try_reserve(4, 1024)), Ok(()));
 }
+
+#[test]
+fn a_child_that_a_worker_forks_has_the_hosts_signals() {
+    let hosts = blocked_signals();
+    crowded(2, Duration::ZERO).broadcast(|_| {
+        let status = in_forked_child(|| _ = unsafe { libc::raise(libc::SIGTERM) });
+        assert!(!hosts.contains(&libc::SIGTERM) && libc::WTERMSIG(status) == libc::SIGTERM);
+    });
+}
+
+#[test]
+fn workers_have_the_stack_that_the_hosts_threads_have() {
+    if rerun_alone("workers_have_the_stack_that_the_hosts_threads_have", &[], "ulimit -s 32768") {
+        return;
+    }
+    #[inline(never)]
+    fn use_12_mib_of_stack() -> u8 {
+        let mut locals = mem::MaybeUninit::<[u8; 12 << 20]>::uninit();
+        unsafe { std::hint::black_box(locals.as_mut_ptr()).write_bytes(1, 1) };
+        unsafe { locals.assume_init_ref()[1 << 20] }
+    }
+    Pool::new(2).broadcast(|worker| assert!(worker == 0 || use_12_mib_of_stack() == 1));
+}

@@ -76,6 +76,7 @@ fn masks_broadcast_as_in_candle() -> Result<()> {
     for mask in [
         causal_mask(KEYS)?,
         random(4, &[KEYS])?,
+        random(9, &[QUERIES, 1])?,
         random(5, &[2, 1, 1, KEYS])?,
         random(6, &[2, 1, QUERIES, KEYS])?,
         random(7, &[9, 200])?.narrow(0, 1, QUERIES)?.narrow(1, 3, KEYS)?,

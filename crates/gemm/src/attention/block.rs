@@ -4,20 +4,34 @@ use std::ops::Range;
 
 use super::in_place::InPlace;
 use super::packed::Packed;
+use super::picked::Picker;
+use super::scattered::are_scattered;
 use super::softmax::{HEAD_LINES, Shaping};
-use super::{Attention, BLOCK, Seen};
+use super::visible::{Seen, span_of};
+use super::{Attention, BLOCK, Heads};
+use crate::element::Floats;
 use crate::isa::{Cpu, Simd, vectorised};
-use crate::line::{LANES, Line, Strided, cast, cast_mut};
+use crate::line::{LANES, Line, Strided, cast};
 use crate::ranges::ranges;
 
 /// The most rows in a task, which share the packing of each block. A *row* is a query's head.
 pub(super) const TASK_ROWS: usize = 192;
 
 /// So many rows at a time keep their scores in L1, and share the range of keys that they take.
-const CHUNK_ROWS: usize = 24;
+pub(super) const CHUNK_ROWS: usize = 24;
 
 /// An odd number of lines spreads the rows over a cache's sets.
-const SCORE_LINES: usize = (BLOCK / LANES) | 1;
+pub(super) const SCORE_LINES: usize = (BLOCK / LANES) | 1;
+
+/// Each of a block's keys, counted from its first.
+const EVERY_KEY: [u8; BLOCK] = {
+    let (mut keys, mut key) = ([0; BLOCK], 0);
+    while key < BLOCK {
+        keys[key] = key as u8;
+        key += 1;
+    }
+    keys
+};
 
 /// The rows of one head of keys, in order of token.
 pub(super) struct Rows<'a> {
@@ -49,27 +63,29 @@ impl Attention<'_> {
     }
 }
 
-impl Rows<'_> {
-    /// Calls `take(first, summaries)` with the summaries of the rows that may see some of `keys`,
-    /// which are one block. Rows count from this task's first.
+impl<'a> Rows<'a> {
+    /// Calls `take(row, summaries)` with the summaries of the rows that may see some of the block
+    /// that starts at the key `first`. Rows count from this task's first. `seen` has room for each.
     pub(super) fn summarise(
         &self,
-        keys: Range<usize>,
+        first: usize,
+        seen: &mut [Seen],
         spare: &mut [Line],
         take: &mut dyn FnMut(usize, &[Line]),
     ) {
-        let (attention, group) = (self.attention, self.attention.group());
-        let (first, mut seen) = (self.rows.start, [Seen::default(); TASK_ROWS]);
-        for token in first / group..self.rows.end.div_ceil(group) {
-            let rows =
-                first.max(token * group) - first..self.rows.end.min((token + 1) * group) - first;
-            seen[rows].fill(attention.seen(token, &keys));
+        let (&Self { attention, cpu, head, .. }, Range { start, end }) = (self, self.rows.clone());
+        let (group, lines) = (attention.group(), attention.summary_lines());
+        for token in start / group..end.div_ceil(group) {
+            let rows = start.max(token * group) - start..end.min((token + 1) * group) - start;
+            seen[rows].fill(attention.seen(cpu, token, first));
         }
-        let Some(keys) = union(&seen[..self.rows.len()]) else { return };
+        let Some(keys) = span_of(seen) else { return };
 
-        let (&Self { cpu, head, .. }, lines) = (self, attention.summary_lines());
         let (scores, spare) = spare.split_at_mut(CHUNK_ROWS * SCORE_LINES);
         let (summaries, spare) = spare.split_at_mut(CHUNK_ROWS * lines);
+        if attention.mask.is_some() && are_scattered(seen, keys.len()) {
+            return self.summarise_scattered(first, seen, [scores, summaries, spare], take);
+        }
         let mut block = match InPlace::suits(attention, self.rows.len(), &keys) {
             true => Block::InPlace(InPlace {
                 cpu,
@@ -80,8 +96,9 @@ impl Rows<'_> {
             }),
             false => Block::Packed(attention.pack(cpu, (head, self.rows.len()), keys, spare)),
         };
+        let mut is_finite = true;
         for chunk in ranges(0..self.rows.len(), CHUNK_ROWS) {
-            let Some(own) = union(&seen[chunk.clone()]) else { continue };
+            let Some(own) = span_of(&seen[chunk.clone()]) else { continue };
             let (queries, panels) = (self.queries.skip(chunk.start, 0), own.len().div_ceil(LANES));
             match &mut block {
                 Block::Packed(packed) => {
@@ -93,58 +110,50 @@ impl Rows<'_> {
             }
 
             vectorised!(s = self.cpu => for (index, row) in chunk.clone().enumerate() {
-                let Seen { start, end, is_masked } = seen[row];
-                let (token, mask) = ((first + row) / group, attention.mask.filter(|_| is_masked));
+                let Seen { start, end, .. } = seen[row];
                 let shaping = Shaping {
                     seen: if start < end { start - own.start..end - own.start } else { 0..0 },
-                    mask: mask.map(|(mask, stride)| mask.skip(token * stride + own.start)),
+                    mask: self.mask_of(row, &seen[row], own.start),
                     soft_cap: attention.soft_cap,
                 };
                 let scores = &mut scores[index * SCORE_LINES..][..panels];
                 shaping.weigh(s, scores, &mut summaries[index * lines..]);
             });
 
-            let weights = Strided { data: cast(scores), stride: SCORE_LINES * LANES };
-            let out = (&mut summaries[HEAD_LINES..], lines);
-            match &mut block {
-                Block::Packed(packed) => packed.values(weights, chunk.len(), own.clone(), out),
-                Block::InPlace(in_place) => in_place.values(weights, chunk.len(), own.clone(), out),
-            }
             let summaries = &mut summaries[..chunk.len() * lines];
-            if !vectorised!(s = self.cpu => are_finite(s, summaries)) {
-                for (index, summary) in summaries.chunks_mut(lines).enumerate() {
-                    self.sum_without_hidden(
-                        &own,
-                        cast(&scores[index * SCORE_LINES..]),
-                        cast_mut(&mut summary[HEAD_LINES..]),
-                    );
+            if is_finite {
+                let weights = Strided { data: cast(scores), stride: SCORE_LINES * LANES };
+                let (rows, out) = (chunk.len(), (&mut summaries[HEAD_LINES..], lines));
+                match &mut block {
+                    Block::Packed(packed) => packed.values(weights, rows, own.clone(), out),
+                    Block::InPlace(in_place) => in_place.values(weights, rows, own.clone(), out),
+                }
+                is_finite = vectorised!(s = self.cpu => are_finite(s, summaries));
+            }
+            // Tiles multiply a hidden value by 0, which makes a NaN of one that is not finite.
+            if !is_finite {
+                let values = self.picker(&attention.values, first);
+                let keys = &EVERY_KEY[own.start - first..own.end - first];
+                for (summary, weights) in
+                    summaries.chunks_mut(lines).zip(scores.chunks(SCORE_LINES))
+                {
+                    values.sum_values(keys, cast(weights), &mut summary[HEAD_LINES..]);
                 }
             }
             take(chunk.start, summaries);
         }
     }
 
-    /// Tiles multiply a hidden value by 0, which makes a NaN of one that is not finite.
-    #[cold]
-    fn sum_without_hidden(&self, keys: &Range<usize>, weights: &[f32], sums: &mut [f32]) {
-        sums.fill(0.0);
-        for (key, &weight) in keys.clone().zip(weights).filter(|(_, weight)| **weight != 0.0) {
-            let values = &self.attention.values;
-            for (index, sum) in sums[..values.size].iter_mut().enumerate() {
-                *sum = weight.mul_add(values.get(key, self.head, index), *sum);
-            }
-        }
+    /// A row's mask from the key `first` on, unless it changes nothing that the row has `seen`.
+    #[inline(always)]
+    pub(super) fn mask_of(&self, row: usize, seen: &Seen, first: usize) -> Option<Floats<'a>> {
+        let (mask, stride) = self.attention.mask.filter(|_| seen.is_masked)?;
+        Some(mask.skip((self.rows.start + row) / self.attention.group() * stride + first))
     }
-}
 
-/// The keys that any of the rows sees, from the start of a panel.
-fn union(seen: &[Seen]) -> Option<Range<usize>> {
-    let all = seen
-        .iter()
-        .map(|seen| (seen.start, seen.end))
-        .filter(|(start, end)| start < end)
-        .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
-    all.map(|(start, end)| start / LANES * LANES..end)
+    pub(super) fn picker(&self, heads: &'a Heads<'a>, first: usize) -> Picker<'a> {
+        Picker { cpu: self.cpu, heads, head: self.head, first }
+    }
 }
 
 #[inline(always)]

@@ -2,14 +2,14 @@
 
 use std::fmt;
 
+use super::segments::Segments;
 use super::squares::{Role, block_lines};
 use super::{BLOCK, Heads};
 use crate::element::Dtype;
 use crate::error::Error;
 use crate::isa::{Cpu, Extensions, Isa, Simd, vectorised};
 use crate::layout::DenseLayout;
-use crate::line::{LANES, Line, cast_mut};
-use crate::lines::lengthen;
+use crate::line::{LANES, cast_mut};
 use crate::ranges::ranges;
 use crate::shape::product;
 
@@ -26,30 +26,27 @@ use crate::shape::product;
 /// assert_eq!(y, [2.0, 4.0]);
 /// # Ok::<(), spinpark_gemm::Error>(())
 /// ```
-#[derive(Clone)]
 pub struct KvCache {
     dtype: Dtype,
     heads: usize,
     len: usize,
-    /// The room for each head.
-    blocks: usize,
     parts: [Part; 2],
 }
 
 /// All keys, or all values.
-#[derive(Clone)]
 struct Part {
     role: Role,
     size: usize,
-    lines: Vec<Line>,
+    /// Each has every head in turn.
+    blocks: Segments,
 }
 
 impl KvCache {
     /// An empty cache, for so many heads with keys and values of these sizes.
     pub fn new(dtype: Dtype, heads: usize, key_size: usize, value_size: usize) -> Self {
         let parts = [(Role::Keys, key_size), (Role::Values, value_size)];
-        let parts = parts.map(|(role, size)| Part { role, size, lines: Vec::new() });
-        Self { dtype, heads, len: 0, blocks: 0, parts }
+        let parts = parts.map(|(role, size)| Part { role, size, blocks: Segments::default() });
+        Self { dtype, heads, len: 0, parts }
     }
 
     /// The type that keys and values are rounded to.
@@ -74,31 +71,12 @@ impl KvCache {
 
     /// Makes room for `tokens` in all, so that appending up to there allocates nothing.
     pub fn reserve(&mut self, tokens: usize) -> Result<(), Error> {
-        let blocks = tokens.div_ceil(BLOCK);
-        if blocks <= self.blocks {
-            return Ok(());
-        }
-        let mut grown = [Vec::new(), Vec::new()];
-        for (part, grown) in self.parts.iter().zip(&mut grown) {
-            let factors = [self.heads, blocks, part.size.div_ceil(LANES)];
-            let lines = factors
+        self.parts.iter_mut().try_for_each(|part| {
+            let lines = [self.heads, part.size.div_ceil(LANES)]
                 .into_iter()
                 .try_fold(block_lines(self.dtype, LANES), |a, b| product("the cache", a, b));
-            lengthen(grown, lines?)?;
-        }
-        for (part, mut grown) in self.parts.iter_mut().zip(grown) {
-            if !part.lines.is_empty() {
-                let block = block_lines(self.dtype, part.size);
-                for (old, new) in
-                    part.lines.chunks(self.blocks * block).zip(grown.chunks_mut(blocks * block))
-                {
-                    new[..old.len()].copy_from_slice(old);
-                }
-            }
-            part.lines = grown;
-        }
-        self.blocks = blocks;
-        Ok(())
+            part.blocks.reserve(tokens.div_ceil(BLOCK), lines?)
+        })
     }
 
     /// Adds tokens at the end. An error changes nothing.
@@ -118,11 +96,14 @@ impl KvCache {
         }
         let cpu = Isa::chosen(None, Extensions::None)?.1;
         let len = self.len.checked_add(keys.tokens).ok_or(Error::Overflow { name: "the cache" })?;
-        if len.div_ceil(BLOCK) > self.blocks {
-            self.reserve(len.max(self.blocks.saturating_mul(2 * BLOCK)))?;
+        // The values' room is made last, so the keys have at least as much.
+        let room = self.parts[1].blocks.blocks().saturating_mul(BLOCK);
+        if len > room {
+            // A limit on address space may still allow what is needed.
+            self.reserve(len.max(room.saturating_mul(2))).or_else(|_| self.reserve(len))?;
         }
         for (new, part) in [keys, values].iter().zip(&mut self.parts) {
-            if !part.lines.is_empty() {
+            if self.heads > 0 && part.size > 0 {
                 crate::with_dtype!(T = self.dtype => part.write::<T>(cpu, new, self.len));
             }
         }
@@ -141,24 +122,45 @@ impl KvCache {
     }
 
     fn view<'a>(&self, part: &'a Part) -> Heads<'a> {
-        Heads::cached(part.role, self.dtype, &part.lines, [self.len, self.heads, part.size])
+        Heads::cached(part.role, self.dtype, &part.blocks, [self.len, self.heads, part.size])
     }
 }
 
 impl Part {
     fn write<T: DenseLayout>(&mut self, cpu: Cpu, new: &Heads<'_>, first: usize) {
-        let (role, size, head_lines) = (self.role, self.size, self.lines.len() / new.heads);
-        vectorised!(s = cpu => for (head, lines) in self.lines.chunks_mut(head_lines).enumerate() {
-            let squares = cast_mut::<_, T>(lines).as_chunks_mut().0;
-            for token in 0..new.tokens {
-                let vector = new.vector(token, head);
-                for part in ranges(0..size, LANES) {
-                    let square = &mut squares[role.square(size, first + token, part.start)];
-                    let elements = T::store(s, vector.load(s, part.start, part.len()));
-                    role.place(square, first + token, elements);
+        let (role, size, end) = (self.role, self.size, first + new.tokens);
+        for block in first / BLOCK..end.div_ceil(BLOCK) {
+            let (lines, tokens) = (
+                self.blocks.block_mut(block),
+                first.max(block * BLOCK)..end.min((block + 1) * BLOCK),
+            );
+            let heads = lines.chunks_mut(lines.len() / new.heads).enumerate();
+            vectorised!(s = cpu => for (head, lines) in heads {
+                let squares = cast_mut::<_, T>(lines).as_chunks_mut().0;
+                for token in tokens.clone() {
+                    let vector = new.vector(token - first, head);
+                    for part in ranges(0..size, LANES) {
+                        let square = &mut squares[role.square(size, token, part.start)];
+                        let elements = T::store(s, vector.load(s, part.start, part.len()));
+                        role.place(square, token, elements);
+                    }
                 }
-            }
-        });
+            });
+        }
+    }
+}
+
+/// The copy has room only for the tokens that are held.
+///
+/// # Panics
+/// If there is not enough memory.
+impl Clone for KvCache {
+    fn clone(&self) -> Self {
+        let copy = |part: &Part| match part.blocks.copy(self.len.div_ceil(BLOCK)) {
+            Ok(blocks) => Part { blocks, ..*part },
+            Err(error) => panic!("{error}"),
+        };
+        Self { parts: self.parts.each_ref().map(copy), ..*self }
     }
 }
 

@@ -2,10 +2,12 @@
 
 use std::fmt;
 
-use super::squares::Role;
+use super::BLOCK;
+use super::segments::Segments;
+use super::squares::{Role, block_lines};
 use crate::element::{Dtype, Element, Float, Floats};
 use crate::error::Error;
-use crate::line::{LANES, Line, cast};
+use crate::line::Line;
 use crate::shape::product;
 
 /// A `[tokens, heads, size]` array of any [`Element`].
@@ -25,8 +27,8 @@ pub struct Heads<'a> {
     pub(super) heads: usize,
     pub(super) size: usize,
     strides: Option<(usize, usize)>,
-    /// If `data` is a cache's: what it is there, and the same memory as lines.
-    cached: Option<(Role, &'a [Line])>,
+    /// If these are a cache's: what they are there, and its blocks. `data` then has only the type.
+    cached: Option<(Role, &'a Segments)>,
 }
 
 impl<'a> Heads<'a> {
@@ -43,11 +45,11 @@ impl<'a> Heads<'a> {
     pub(super) fn cached(
         role: Role,
         dtype: Dtype,
-        lines: &'a [Line],
+        blocks: &'a Segments,
         [tokens, heads, size]: [usize; 3],
     ) -> Self {
-        let data = crate::with_dtype!(T = dtype => T::erased(cast(lines)));
-        Self { data, tokens, heads, size, strides: None, cached: Some((role, lines)) }
+        let data = crate::with_dtype!(T = dtype => T::erased(&[]));
+        Self { data, tokens, heads, size, strides: None, cached: Some((role, blocks)) }
     }
 
     /// A cache's vectors can have only their own `role`.
@@ -89,18 +91,15 @@ impl<'a> Heads<'a> {
             && self.strides.is_none_or(|(token, head)| head < token)
     }
 
-    /// A head's panels, if these are a cache's.
-    pub(super) fn panels(&self, head: usize) -> Option<&'a [Line]> {
-        self.cached.map(|(_, lines)| &lines[head * (lines.len() / self.heads)..])
+    pub(super) fn are_cached(&self) -> bool {
+        self.cached.is_some()
     }
 
-    pub(super) fn get(&self, token: usize, head: usize, index: usize) -> f32 {
-        let Some((role, _)) = self.cached else { return self.vector(token, head).get(index) };
-        let square = head * (self.data.len() / self.heads)
-            + role.square(self.size, token, index) * LANES * LANES;
-        self.data.get(
-            square + crate::with_dtype!(T = self.data.dtype() => role.position::<T>(token, index)),
-        )
+    /// A head's panels in the block that has `token`, if these are a cache's.
+    #[inline]
+    pub(super) fn block(&self, head: usize, token: usize) -> Option<&'a [Line]> {
+        let lines = block_lines(self.data.dtype(), self.size);
+        self.cached.map(|(_, blocks)| &blocks.block(token / BLOCK)[head * lines..][..lines])
     }
 
     /// This and the methods below are for arrays alone.

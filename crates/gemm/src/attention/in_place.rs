@@ -33,7 +33,7 @@ pub(super) struct InPlace<'a> {
 impl InPlace<'_> {
     pub(super) fn suits(attention: &Attention<'_>, rows: usize, keys: &Range<usize>) -> bool {
         let is_whole = |heads: &Heads<'_>| {
-            heads.size.is_multiple_of(LANES) && heads.size <= SPAN && heads.panels(0).is_none()
+            heads.size.is_multiple_of(LANES) && heads.size <= SPAN && !heads.are_cached()
         };
         rows <= MAX_ROWS
             && keys.len() >= LANES

@@ -1,4 +1,4 @@
-//! Attention's options: checking them, and which keys they let a query see.
+//! Attention's options, and checking them.
 
 mod ahead;
 mod block;
@@ -6,24 +6,26 @@ mod cache;
 mod heads;
 mod in_place;
 mod packed;
+mod picked;
 mod plan;
+mod scattered;
+mod segments;
 mod softmax;
 mod squares;
 mod tasks;
-
-use std::ops::Range;
+mod visible;
 
 pub use cache::KvCache;
 pub use heads::Heads;
+pub(crate) use plan::WORKSPACES;
 use spinpark_pool::Executor;
 use squares::Role;
 use tasks::Job;
 
 use crate::driver::Output;
-use crate::element::{Element, Float, Floats, FloatsMut, typed};
+use crate::element::{Element, Floats, FloatsMut};
 use crate::error::Error;
 use crate::isa::{Extensions, Isa};
-use crate::line::cast;
 use crate::shape::{Matrix, product};
 
 /// Keys are summarised in blocks of this many, at fixed positions. It is part of the result.
@@ -93,7 +95,8 @@ impl<'a> Attention<'a> {
     }
 
     /// Adds `mask`, of `[queries, keys]` with rows `stride` apart, to every head's scores.
-    /// −∞ hides a key, whatever it and its value hold.
+    /// With a `stride` of 0, one row serves every query. −∞ hides a key, whatever it and its value
+    /// hold.
     pub fn mask<T: Element>(self, mask: &'a [T], stride: usize) -> Self {
         Self { mask: Some((T::erase(mask), stride)), ..self }
     }
@@ -158,12 +161,18 @@ impl<'a> Attention<'a> {
                 format_args!("at most the {} keys", keys.tokens),
             ));
         }
+        if !self.scale.is_finite() {
+            return Err(Error::invalid("scale", self.scale, "a finite number"));
+        }
         if let Some(cap) = self.soft_cap.filter(|cap| !cap.is_normal() || *cap < 0.0) {
             return Err(Error::invalid("soft_cap", cap, "a positive number"));
         }
         if let Some((mask, stride)) = self.mask {
-            Matrix { name: "mask", rows: queries.tokens, columns: keys.tokens }
-                .check(mask.len(), Some(stride))?;
+            let (rows, stride) = match stride {
+                0 => (queries.tokens.min(1), keys.tokens),
+                _ => (queries.tokens, stride),
+            };
+            Matrix { name: "mask", rows, columns: keys.tokens }.check(mask.len(), Some(stride))?;
         }
         if let Some(sinks) = self.sinks {
             Matrix { name: "sinks", rows: 1, columns: queries.heads }.check(sinks.len(), None)?;
@@ -186,53 +195,4 @@ impl<'a> Attention<'a> {
     fn group(&self) -> usize {
         self.queries.heads / self.keys.heads
     }
-
-    /// The keys that a query sees, but for the mask.
-    #[inline(always)]
-    fn in_reach(&self, token: usize) -> Range<usize> {
-        let position = (self.keys.tokens + token).saturating_sub(self.queries.tokens);
-        let after = if self.causal { self.window.min(1) } else { self.window };
-        (position + 1).saturating_sub(self.window)..position.saturating_add(after)
-    }
-
-    /// The first to the last of `keys` that a query sees.
-    #[inline(always)]
-    fn seen(&self, token: usize, keys: &Range<usize>) -> Seen {
-        let (reach, Range { start, end }) = (self.in_reach(token), keys.clone());
-        let start = start.max(reach.start);
-        let end = end.min(reach.end).max(start);
-        let unmasked = Seen { start, end, is_masked: false };
-        let Some((mask, stride)) = self.mask.filter(|_| start < end) else { return unmasked };
-        let mask = mask.skip(token * stride).slice(start..end);
-        match typed!(Floats(mask) = mask => shown(mask)) {
-            Some(shown) => {
-                Seen { start: start + shown.start, end: start + shown.end, is_masked: true }
-            }
-            None => unmasked,
-        }
-    }
-}
-
-/// The keys that a query may see in a block, and whether its mask changes any of their scores.
-#[derive(Clone, Copy, Default)]
-struct Seen {
-    start: usize,
-    end: usize,
-    is_masked: bool,
-}
-
-/// From the first entry that is not −∞ to the last, or `None` if all are 0. Comparing bits is quicker
-/// than widening halves.
-#[inline(never)]
-fn shown<T: Float>(mask: &[T]) -> Option<Range<usize>> {
-    // Most masks leave or hide whole blocks, and a loop with no exit takes many entries at a time.
-    if cast::<T, u8>(mask).iter().fold(0, |any, byte| any | byte) == 0 {
-        return None;
-    }
-    let hidden = [T::narrow(f32::NEG_INFINITY)];
-    let shows = |entry: &T| cast::<T, u8>(&[*entry]) != cast::<T, u8>(&hidden);
-    if !mask.iter().fold(false, |any, entry| any | shows(entry)) {
-        return Some(0..0);
-    }
-    Some(mask.iter().position(shows)?..mask.iter().rposition(shows)? + 1)
 }

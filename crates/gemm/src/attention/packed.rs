@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::heads::Heads;
-use super::squares::{Role, block_lines};
+use super::squares::Role;
 use super::{Attention, BLOCK};
 use crate::element::Dtype;
 use crate::isa::Cpu;
@@ -91,15 +91,19 @@ impl Packing<'_> {
             Role::Keys => (self.tokens.len(), heads.size),
             Role::Values => (heads.size, self.tokens.len()),
         };
-        let cached = self.cached(heads, role);
-        let next =
-            cached.map_or(Fetch { start: room.as_ptr(), panel_stride: 0, lines: 0 }, |lines| {
-                Fetch {
-                    start: lines.data.as_ptr().wrapping_add(block_lines(dtype, heads.size)),
-                    panel_stride: lines.stride,
-                    lines: lines.stride,
-                }
-            });
+        let cached = self.cached(heads, role, self.tokens.start);
+        let next = match cached {
+            Some(lines) if self.tokens.start + BLOCK < heads.tokens => Fetch {
+                start: self
+                    .cached(heads, role, self.tokens.start + BLOCK)
+                    .unwrap_or(lines)
+                    .data
+                    .as_ptr(),
+                panel_stride: lines.stride,
+                lines: lines.stride,
+            },
+            _ => Fetch { start: room.as_ptr(), panel_stride: 0, lines: 0 },
+        };
         let widens = self.widens && dtype != Dtype::F32;
         if cached.is_none() {
             let (all, token_stride) =
@@ -126,11 +130,12 @@ impl Packing<'_> {
         Panels { dtype: Dtype::F32, lines: Strided { data: room, stride }, next }
     }
 
-    fn cached<'a>(&self, heads: &Heads<'a>, role: Role) -> Option<Strided<'a, Line>> {
+    /// A cache's panels, from the token `first` to the end of its block.
+    fn cached<'a>(&self, heads: &Heads<'a>, role: Role, first: usize) -> Option<Strided<'a, Line>> {
         let square_lines = LANES * heads.data.dtype().bytes() / 4;
         let at = |token, index| role.square(heads.size, token, index) * square_lines;
         let stride = if role == Role::Keys { at(LANES, 0) } else { at(0, LANES) };
-        Some(Strided { data: &heads.panels(self.head)?[at(self.tokens.start, 0)..], stride })
+        Some(Strided { data: &heads.block(self.head, first)?[at(first, 0)..], stride })
     }
 }
 

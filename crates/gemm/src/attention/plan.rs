@@ -1,15 +1,18 @@
 //! Sharing attention among threads: by heads and rows, or for few rows by heads and blocks of keys.
 
-use spinpark_pool::{Executor, FloatMode, Serial};
+use std::cell::Cell;
+
+use spinpark_pool::{Executor, Serial};
 
 use super::block::TASK_ROWS;
 use super::softmax;
 use super::tasks::{Job, merge_all};
+use super::visible::Seen;
 use super::{Attention, BLOCK};
-use crate::driver::{self, Workspace};
+use crate::driver;
 use crate::error::Error;
 use crate::line::Line;
-use crate::lines::lengthen;
+use crate::memory::{Buffer, Scratch, Shelf, clear_for};
 use crate::ranges::Cut;
 use crate::shape::product;
 
@@ -25,26 +28,54 @@ const MIN_TASK_ROWS: usize = 24;
 /// Whole tiles on every instruction set.
 const ROW_UNIT: usize = 12;
 
+/// The memory that an attention's tasks share, which is kept between calls.
+#[derive(Default)]
+pub(crate) struct Workspace {
+    /// The first key of each block that any query sees.
+    blocks: Vec<usize>,
+    /// For each head and block, where the threads share a head's blocks.
+    summaries: Buffer,
+}
+
+pub(crate) static WORKSPACES: Shelf<Workspace> = Shelf::new();
+
+thread_local!(static LAST_USED: Cell<usize> = const { Cell::new(0) });
+
 impl Job<'_> {
     pub(super) fn run(&self, executor: &dyn Executor) -> Result<(), Error> {
-        let Attention { keys, values, .. } = self.attention;
+        WORKSPACES.lend(&LAST_USED, |workspace| self.run_in(workspace, executor))
+    }
+
+    fn run_in(&self, workspace: &mut Workspace, executor: &dyn Executor) -> Result<(), Error> {
+        let (Attention { queries, keys, values, .. }, Workspace { blocks, summaries }) =
+            (self.attention, workspace);
+        let reach = self.attention.in_reach(0..queries.tokens).len();
+        // Room is made in powers of two, so that a growing cache seldom allocates.
+        let most_blocks = (reach.div_ceil(BLOCK) + 1).next_power_of_two();
+        clear_for(blocks, most_blocks)?;
+        blocks.extend(self.attention.blocks_seen(self.cpu));
+
         let (heads, len) = (keys.heads, self.rows());
-        let work = [len + 2, keys.tokens, keys.size + values.size]
+        let work = [len + 2, reach.min(blocks.len() * BLOCK), keys.size + values.size]
             .into_iter()
             .fold(heads, usize::saturating_mul);
         let executor: &dyn Executor = if work < MIN_SHARED_WORK { &Serial } else { executor };
         let threads = executor.concurrency().min(executor.threads()).max(1);
         let tasks = if threads == 1 { 1 } else { TASKS_PER_THREAD * threads };
-        let is_few = len < 2 * MIN_TASK_ROWS && keys.tokens > BLOCK;
-        Workspace::with(|workspace| {
-            workspace.scratch.try_reserve(executor.threads(), self.scratch_lines())?;
-            if is_few && (keys.are_interleaved() || !heads.is_multiple_of(threads)) {
-                return self.run_by_blocks(executor, tasks, workspace);
-            }
+        let is_few = len < 2 * MIN_TASK_ROWS && reach > BLOCK && !blocks.is_empty();
+        if is_few && (keys.are_interleaved() || !heads.is_multiple_of(threads)) {
+            let lines = heads * len * self.attention.summary_lines();
+            summaries.lengthen(product("keys", most_blocks, lines)?)?;
+            let len = heads * blocks.len();
+            let cut = Cut { len, unit: 1, parts: tasks.min(len) };
+            let scratch = Scratch::reserve(threads.min(heads * most_blocks), self.scratch_lines())?;
+            self.run_by_blocks(executor, cut, blocks, summaries, scratch);
+        } else {
             let parts = tasks.div_ceil(heads).min(len / MIN_TASK_ROWS).max(len.div_ceil(TASK_ROWS));
-            self.run_by_rows(executor, Cut { len, unit: ROW_UNIT, parts }, workspace);
-            Ok(())
-        })
+            let scratch = Scratch::reserve(threads.min(heads * parts), self.scratch_lines())?;
+            self.run_by_rows(executor, Cut { len, unit: ROW_UNIT, parts }, blocks, scratch);
+        }
+        Ok(())
     }
 
     /// Of each head of keys.
@@ -58,84 +89,77 @@ impl Job<'_> {
             + attention.spare_lines()
     }
 
-    fn run_by_rows(&self, executor: &dyn Executor, cut: Cut, workspace: &mut Workspace) {
-        let (&Attention { keys, sinks, mask, window, .. }, mode) =
-            (self.attention, FloatMode::current());
+    fn run_by_rows(
+        &self,
+        executor: &dyn Executor,
+        cut: Cut,
+        blocks: &[usize],
+        mut scratch: Scratch,
+    ) {
+        let &Attention { keys, sinks, mask, window, .. } = self.attention;
         let lines = self.attention.summary_lines();
         // Then every row gets one summary, and there is nothing to merge.
         let is_one_block =
             (1..=BLOCK).contains(&keys.tokens) && sinks.is_none() && mask.is_none() && window > 0;
-        workspace.scratch.run(
-            executor,
-            keys.heads * cut.parts,
-            self.scratch_lines(),
-            |index, scratch| {
-                // The last rows see the most keys, so they go first.
-                let (head, rows) = (index / cut.parts, cut.part(cut.parts - 1 - index % cut.parts));
-                let (summaries, scratch) = scratch.split_at_mut(rows.len() * lines);
-                // SAFETY: no other task has these rows of this head.
-                let finish = |first: usize, summaries: &[Line]| unsafe {
-                    self.finish(head, rows.start + first, summaries)
-                };
-                let all_keys = 0..keys.tokens;
-                mode.run(|| {
-                    if is_one_block {
-                        return self.summarise(head, rows.clone(), all_keys, scratch, &mut &finish);
-                    }
-                    self.start(head, rows.start, summaries);
-                    self.summarise(head, rows.clone(), all_keys, scratch, &mut |first, block| {
-                        merge_all(self.cpu, &mut summaries[first * lines..], block, lines);
-                    });
-                    finish(0, summaries);
-                });
-            },
-        );
+        scratch.run(executor, keys.heads * cut.parts, |index, scratch| {
+            // The last rows see the most keys, so they go first.
+            let (head, rows) = (index / cut.parts, cut.part(cut.parts - 1 - index % cut.parts));
+            let (summaries, scratch) = scratch.split_at_mut(rows.len() * lines);
+            let room = (&mut [Seen::default(); TASK_ROWS], scratch);
+            // SAFETY: no other task has these rows of this head.
+            let finish = |first: usize, summaries: &[Line]| unsafe {
+                self.finish(head, rows.start + first, summaries)
+            };
+            if is_one_block {
+                return self.summarise(head, rows.clone(), blocks, room, &mut &finish);
+            }
+            self.start(head, rows.start, summaries);
+            self.summarise(head, rows.clone(), blocks, room, &mut |first, block| {
+                merge_all(self.cpu, &mut summaries[first * lines..], block, lines);
+            });
+            finish(0, summaries);
+        });
     }
 
     /// One job summarises each head's blocks, in the order of memory, and a second merges them.
     fn run_by_blocks(
         &self,
         executor: &dyn Executor,
-        tasks: usize,
-        workspace: &mut Workspace,
-    ) -> Result<(), Error> {
-        let (keys, Workspace { scratch, span_sums: by_block, .. }) =
-            (&self.attention.keys, workspace);
-        let (heads, blocks, rows) = (keys.heads, keys.tokens.div_ceil(BLOCK), self.rows());
-        let (lines, mode) = (self.attention.summary_lines(), FloatMode::current());
-        // The size is doubled as it grows, so that a growing cache seldom allocates.
-        lengthen(by_block, product("keys", blocks.next_power_of_two(), heads * rows * lines)?)?;
+        cut: Cut,
+        blocks: &[usize],
+        by_block: &mut [Line],
+        mut scratch: Scratch,
+    ) {
+        let (keys, rows, lines) =
+            (&self.attention.keys, self.rows(), self.attention.summary_lines());
         let shared = driver::Rows::new(by_block, rows * lines);
-        let cut = Cut { len: heads * blocks, unit: 1, parts: tasks.min(heads * blocks) };
-        scratch.run(executor, cut.parts, self.scratch_lines(), |task, scratch| {
+        scratch.run(executor, cut.parts, |task, scratch| {
+            let seen = &mut [Seen::default(); TASK_ROWS];
             for index in cut.part(task) {
                 let (head, block) = match keys.are_interleaved() {
-                    true => (index % heads, index / heads),
-                    false => (index / blocks, index % blocks),
+                    true => (index % keys.heads, index / keys.heads),
+                    false => (index / blocks.len(), index % blocks.len()),
                 };
                 // SAFETY: no other task has this block of this head.
-                let out = unsafe { shared.part(head * blocks + block, 0..rows * lines) };
+                let out = unsafe { shared.part(head * blocks.len() + block, 0..rows * lines) };
                 out.fill(Line::default());
                 out.chunks_mut(lines).for_each(|summary| softmax::start(summary, None));
-                let keys = block * BLOCK..keys.tokens.min((block + 1) * BLOCK);
-                mode.run(|| {
-                    self.summarise(head, 0..rows, keys, scratch, &mut |first, summaries| {
-                        out[first * lines..][..summaries.len()].copy_from_slice(summaries);
-                    })
-                });
+                let mut keep = |first: usize, summaries: &[Line]| {
+                    out[first * lines..][..summaries.len()].copy_from_slice(summaries);
+                };
+                self.summarise(head, 0..rows, &blocks[block..=block], (seen, scratch), &mut keep);
             }
         });
         let by_block = &by_block[..];
-        scratch.run(executor, heads, rows * lines, |head, summaries| {
-            mode.run(|| {
-                self.start(head, 0, summaries);
-                for block in by_block.chunks(rows * lines).skip(head * blocks).take(blocks) {
-                    merge_all(self.cpu, summaries, block, lines);
-                }
-                // SAFETY: no other task has this head.
-                unsafe { self.finish(head, 0, summaries) };
-            });
+        scratch.run(executor, keys.heads, |head, scratch| {
+            let summaries = &mut scratch[..rows * lines];
+            self.start(head, 0, summaries);
+            for block in by_block.chunks(rows * lines).skip(head * blocks.len()).take(blocks.len())
+            {
+                merge_all(self.cpu, summaries, block, lines);
+            }
+            // SAFETY: no other task has this head.
+            unsafe { self.finish(head, 0, summaries) };
         });
-        Ok(())
     }
 }

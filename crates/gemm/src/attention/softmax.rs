@@ -45,7 +45,7 @@ impl Shaping<'_> {
             }
         }
         if let Some(mask) = self.mask {
-            typed!(Floats(mask) = mask => add_mask(s, scores, &mask[..end]));
+            typed!(Floats(mask) = mask => add_mask(s, scores, &mask[..mask.len().min(end.next_multiple_of(LANES))]));
         }
         if end - start < scores.len() * LANES {
             cast_mut(scores)[..start].fill(f32::NEG_INFINITY);
@@ -79,12 +79,17 @@ pub(super) fn merge<S: Simd>(s: S, summary: &mut [Line], block: &[Line]) {
     let (old, new) = (f32::from_bits(summary[0].0[0]), f32::from_bits(block[0].0[0]));
     // The larger keeps its scale, so one `exp` serves.
     let factor = falling_exp(s, s.splat(-(old - new).abs()));
-    let pairs = summary[1..].iter_mut().zip(&block[1..]);
+    // A factor of 0 hides values, whatever they hold, as a weight of 0 does within a block.
+    let scaled = if s.to_array(factor)[0] == 0.0 { HEAD_LINES } else { block.len() };
+    let pairs = summary[1..scaled].iter_mut().zip(&block[1..]);
     if old < new {
         for (ours, theirs) in pairs {
             *ours = s.to_line(s.mul_add(load(s, ours), factor, load(s, theirs)));
         }
         summary[0] = block[0];
+        if scaled < block.len() {
+            summary[scaled..].copy_from_slice(&block[scaled..]);
+        }
     } else {
         for (ours, theirs) in pairs {
             *ours = s.to_line(s.mul_add(load(s, theirs), factor, load(s, ours)));

@@ -20,13 +20,13 @@ impl Role {
         }
     }
 
-    /// Which of a head's squares has a token's `index`-th element.
+    /// Which of a head's squares in a block has a token's `index`-th element.
     #[inline(always)]
     pub(super) fn square(self, size: usize, token: usize, index: usize) -> usize {
         let (across, column) = (size.div_ceil(LANES), index / LANES);
         match self {
-            Self::Keys => token / LANES * across + column,
-            Self::Values => ((token / BLOCK * across + column) * BLOCK + token % BLOCK) / LANES,
+            Self::Keys => token % BLOCK / LANES * across + column,
+            Self::Values => (column * BLOCK + token % BLOCK) / LANES,
         }
     }
 

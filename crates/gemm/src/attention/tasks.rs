@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::block::Rows;
+use super::block::{Rows, TASK_ROWS};
+use super::visible::Seen;
 use super::{Attention, BLOCK, softmax};
 use crate::driver::Output;
 use crate::element::typed;
@@ -39,13 +40,14 @@ impl Job<'_> {
         }
     }
 
-    /// Calls `take(first, summaries)` for each block of `keys`, in order. `first` counts within `rows`.
+    /// Calls `take(first, summaries)` for the blocks that start at `blocks`, in order. `first` counts
+    /// within `rows`.
     pub(super) fn summarise(
         &self,
         head: usize,
         rows: Range<usize>,
-        keys: Range<usize>,
-        scratch: &mut [Line],
+        blocks: &[usize],
+        (seen, scratch): (&mut [Seen; TASK_ROWS], &mut [Line]),
         take: &mut dyn FnMut(usize, &[Line]),
     ) {
         let &Self { attention, cpu, .. } = self;
@@ -60,12 +62,14 @@ impl Job<'_> {
                 }
             }
         });
-        let first = attention.in_reach(rows.start / attention.group()).start / BLOCK * BLOCK;
-        let end = attention.in_reach((rows.end - 1) / attention.group()).end.min(keys.end);
-        let queries = Strided { data: cast(queries), stride: lines * LANES };
+        let group = attention.group();
+        let reach = attention.in_reach(rows.start / group..rows.end.div_ceil(group));
+        let blocks = &blocks[blocks.partition_point(|first| first + BLOCK <= reach.start)..];
+        let (queries, seen) =
+            (Strided { data: cast(queries), stride: lines * LANES }, &mut seen[..rows.len()]);
         let rows = Rows { attention, cpu, head, rows, queries };
-        for keys in ranges(keys.start.max(first).min(end)..end, BLOCK) {
-            rows.summarise(keys, spare, take);
+        for &first in blocks.iter().take_while(|&&first| first < reach.end) {
+            rows.summarise(first, seen, spare, take);
         }
     }
 

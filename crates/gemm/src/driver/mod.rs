@@ -16,12 +16,12 @@ mod underflow;
 mod walk;
 mod workspace;
 
-use spinpark_pool::{Executor, FloatMode, Serial};
+use spinpark_pool::{Executor, Serial};
 
 pub(crate) use method::Method;
 pub(crate) use output::{Output, Rows};
 pub(crate) use underflow::least_magnitude;
-pub use workspace::release_workspace;
+pub(crate) use workspace::WORKSPACES;
 
 use crate::activation::Activation;
 use crate::element::Floats;
@@ -29,7 +29,7 @@ use crate::encoding::Encoding;
 use crate::error::Error;
 use crate::layout::XRows;
 use crate::line::{LANES, SPAN, cast_mut};
-use crate::lines::{clear_for, lengthen};
+use crate::memory::{Scratch, clear_for};
 use crate::panels::Panels;
 use crate::ranges::ranges;
 use crate::tile::TileSet;
@@ -40,7 +40,7 @@ use plan::{Plan, Problem, Task};
 
 use task::SCRATCH_LINES;
 use walk::Walk;
-pub(crate) use workspace::Workspace;
+use workspace::{LAST_USED, Workspace};
 
 /// Up to this many rows times panels times k, about a microsecond, planning would take as long.
 const MAX_UNPLANNED_WORK: usize = 4096;
@@ -127,20 +127,15 @@ impl Product<'_> {
             }
             _ => self,
         };
-        Workspace::with(|workspace| {
-            product.reserve(executor, &problem, workspace)?;
-            product.run_batches(executor, &problem, workspace);
+        WORKSPACES.lend(&LAST_USED, |workspace| {
+            let scratch = product.reserve(&problem, workspace)?;
+            product.run_batches(executor, &problem, workspace, scratch);
             Ok(())
         })
     }
 
     /// Everything is allocated before `y` is touched, and for any ids.
-    fn reserve(
-        &self,
-        executor: &dyn Executor,
-        problem: &Problem,
-        workspace: &mut Workspace,
-    ) -> Result<(), Error> {
+    fn reserve(&self, problem: &Problem, workspace: &mut Workspace) -> Result<Scratch, Error> {
         let geometry = self.weights.geometry;
         if self.ids.is_some() {
             workspace.routing.reserve(self.rows, geometry.shape.experts)?;
@@ -149,23 +144,28 @@ impl Product<'_> {
         if problem.prepared_rows > 0 {
             let rows =
                 if self.shares_rows() { problem.prepared_rows } else { problem.batch_rows() };
-            lengthen(&mut workspace.prepared, rows.saturating_mul(problem.prepared_stride()))?;
+            workspace.prepared.lengthen(rows.saturating_mul(problem.prepared_stride()))?;
         }
         if self.cuts_k(problem) {
-            lengthen(
-                &mut workspace.span_sums,
-                geometry.depth.div_ceil(SPAN) * self.rows * geometry.panels,
-            )?;
+            workspace
+                .span_sums
+                .lengthen(geometry.depth.div_ceil(SPAN) * self.rows * geometry.panels)?;
         }
-        Ok(workspace.scratch.try_reserve(executor.threads(), SCRATCH_LINES)?)
+        Scratch::reserve(problem.threads, SCRATCH_LINES)
     }
 
     fn cuts_k(&self, problem: &Problem) -> bool {
         self.ids.is_none() && problem.is_deep()
     }
 
-    fn run_batches(&self, executor: &dyn Executor, problem: &Problem, workspace: &mut Workspace) {
-        let Workspace { routing, grids, prepared, span_sums, scratch } = workspace;
+    fn run_batches(
+        &self,
+        executor: &dyn Executor,
+        problem: &Problem,
+        workspace: &mut Workspace,
+        mut scratch: Scratch,
+    ) {
+        let Workspace { routing, grids, prepared, span_sums } = workspace;
         let order =
             routing.order(self.ids, self.weights.geometry.shape.experts, self.experts_per_row);
         let (whole_x, prepared) = match self.shares_rows() {
@@ -186,32 +186,29 @@ impl Product<'_> {
             });
             if self.ids.is_none() && problem.is_one_task() {
                 // SAFETY: there is no other task.
-                return scratch.run(&Serial, 1, SCRATCH_LINES, |_, scratch| unsafe {
-                    self.run_task(&self.as_one_task(), x, order, scratch)
-                });
+                return unsafe { self.run_task(&self.as_one_task(), x, order, scratch.own()) };
             }
-            let (product, mode) =
-                (Self { y: self.y.for_threads(problem.threads), ..*self }, FloatMode::current());
+            let product = Self { y: self.y.for_threads(problem.threads), ..*self };
             let plan = Plan::new(order.runs(rows.clone()), problem, self.cuts_k(problem), grids);
             let by_span = self
                 .cuts_k(problem)
                 .then(|| Rows::new(cast_mut(span_sums), problem.panels * LANES));
             // All by value: a worker waits for the caller's cache once more for each pointer that
             // it follows.
-            scratch.run(executor, plan.tasks(), SCRATCH_LINES, move |index, scratch| {
+            scratch.run(executor, plan.tasks(), move |index, scratch| {
                 let task = plan.task(index);
                 let x = x.skip(task.rows.start - rows.start, 0);
                 // SAFETY: the executor hands out each index once.
-                mode.run(|| unsafe {
+                unsafe {
                     match &by_span {
                         None => product.run_task(&task, x, order, scratch),
                         Some(sums) => product.run_spans(&task, x, sums, scratch),
                     }
-                });
+                }
             });
         }
         if self.cuts_k(problem) {
-            self.add_spans(span_sums, scratch);
+            self.add_spans(span_sums, scratch.own());
         }
     }
 }

@@ -8,7 +8,7 @@ use super::walk::{SCALE_LINES, Walk};
 use crate::encoding::Encoding;
 use crate::layout::{Block, CODE_RUN, Coded, dense_to_floats};
 use crate::line::{Line, SPAN, Strided};
-use crate::lines::weights_outgrow_caches;
+use crate::memory::weights_outgrow_caches;
 use crate::panels::spaced;
 use crate::tile::{Fetch, Stream, Strip, Sums, TileSet};
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::error::Error;
-use crate::lines::clear_for;
+use crate::memory::clear_for;
 
 /// With more, sorting by comparison beats counting for a huge stack's empty experts.
 const MAX_COUNTED_EXPERTS_PER_ROW: usize = 8;

@@ -1,7 +1,5 @@
 //! Running one task: where its sums go, and what finishes them.
 
-use spinpark_pool::{Scratch, Serial};
-
 use super::Product;
 use super::output::Rows;
 use super::plan::{MAX_TASK_SUMS, Task};
@@ -77,23 +75,22 @@ impl Product<'_> {
     }
 
     /// Adds what `run_spans` has left in order of k, as a task of all k would, and finishes.
-    pub(super) fn add_spans(&self, span_sums: &[Line], scratch: &mut Scratch<Line>) {
+    pub(super) fn add_spans(&self, span_sums: &[Line], scratch: &mut [Line]) {
         let task = self.as_one_task();
         let (rows, panels, spans) = (self.rows, task.panels.len(), task.ks.len().div_ceil(SPAN));
-        scratch.run(&Serial, 1, rows * panels, |_, totals| {
-            for (index, total) in totals.iter_mut().enumerate() {
-                let first = index % rows * panels + index / rows;
-                *total = span_sums[first];
-                for span in 1..spans {
-                    let sum = span_sums[span * rows * panels + first];
-                    for lane in 0..LANES {
-                        total.0[lane] =
-                            (f32::from_bits(total.0[lane]) + f32::from_bits(sum.0[lane])).to_bits();
-                    }
+        let totals = &mut scratch[..rows * panels];
+        for (index, total) in totals.iter_mut().enumerate() {
+            let first = index % rows * panels + index / rows;
+            *total = span_sums[first];
+            for span in 1..spans {
+                let sum = span_sums[span * rows * panels + first];
+                for lane in 0..LANES {
+                    total.0[lane] =
+                        (f32::from_bits(total.0[lane]) + f32::from_bits(sum.0[lane])).to_bits();
                 }
             }
-            // SAFETY: there is no other task.
-            unsafe { self.finish(&task, Order::PLAIN, totals) };
-        });
+        }
+        // SAFETY: there is no other task.
+        unsafe { self.finish(&task, Order::PLAIN, totals) };
     }
 }

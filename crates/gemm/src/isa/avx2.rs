@@ -197,6 +197,15 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
     }
 
     #[inline(always)]
+    fn lanes_less(self, a: Self::F32, b: Self::F32) -> u16 {
+        // SAFETY: as for `low_bytes`.
+        unsafe {
+            let low = _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_LT_OQ>(a[0], b[0]));
+            (low | _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_LT_OQ>(a[1], b[1])) << 8) as u16
+        }
+    }
+
+    #[inline(always)]
     fn largest_float(self, [low, high]: Self::F32) -> f32 {
         // SAFETY: as for `low_bytes`.
         unsafe {

@@ -3,7 +3,6 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
-use std::sync::LazyLock;
 
 use half::f16;
 
@@ -11,6 +10,7 @@ use super::Extensions;
 use super::avx2::{Avx2, align_stack, prefetch_to_write};
 use super::simd::{PairSums, Simd, partwise};
 use crate::line::LANES;
+use crate::once::OnceByte;
 
 type F32 = [__m512; 1];
 type I32 = [__m512i; 1];
@@ -33,8 +33,10 @@ impl<const VNNI: bool> Avx512<VNNI> {
 /// Intel's cores take longer over a bf16 dot product than over the two multiply-adds that it replaces.
 pub(super) fn uses_bf16(extensions: Extensions) -> bool {
     // A virtual machine takes microseconds to answer, and every row operation asks.
-    static IS_INTEL: LazyLock<bool> = LazyLock::new(|| __cpuid(0).ebx.to_le_bytes() == *b"Genu");
-    is_x86_feature_detected!("avx512bf16") && (extensions == Extensions::All || !*IS_INTEL)
+    static IS_INTEL: OnceByte = OnceByte::new();
+    let ask = || IS_INTEL.set((__cpuid(0).ebx.to_le_bytes() == *b"Genu").into());
+    is_x86_feature_detected!("avx512bf16")
+        && (extensions == Extensions::All || IS_INTEL.get().unwrap_or_else(ask) == 0)
 }
 
 // SAFETY: both types are one register of 16 lanes.
@@ -177,6 +179,12 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
     fn largest_lane(self, [a]: Self::I32) -> u32 {
         // SAFETY: as for `low_bytes`.
         unsafe { _mm512_reduce_max_epu32(a) }
+    }
+
+    #[inline(always)]
+    fn lanes_less(self, [a]: Self::F32, [b]: Self::F32) -> u16 {
+        // SAFETY: as for `low_bytes`.
+        unsafe { _mm512_cmp_ps_mask::<_CMP_LT_OQ>(a, b) }
     }
 
     #[inline(always)]

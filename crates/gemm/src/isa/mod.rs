@@ -41,7 +41,7 @@ pub enum Isa {
 }
 
 impl Isa {
-    /// From the least preferred to the most.
+    /// In the order of their declaration, which is from the least preferred to the most.
     pub(crate) const ALL: [Self; 4] = [Self::Portable, Self::Avx2, Self::Avx512, Self::Neon];
 
     /// Those that this CPU can run, from the slowest to the fastest.

@@ -80,6 +80,15 @@ pub(crate) unsafe trait Simd: Copy + Send + Sync + 'static {
     fn mul_add(self, a: Self::F32, b: Self::F32, c: Self::F32) -> Self::F32;
     /// `if a < b { yes } else { no }`.
     fn if_less(self, a: Self::F32, b: Self::F32, yes: Self::F32, no: Self::F32) -> Self::F32;
+    /// A bit for each lane in which `a < b`.
+    #[inline(always)]
+    fn lanes_less(self, a: Self::F32, b: Self::F32) -> u16 {
+        let (a, b, mut bits) = (self.to_array(a), self.to_array(b), 0);
+        for lane in 0..LANES {
+            bits |= u16::from(a[lane] < b[lane]) << lane;
+        }
+        bits
+    }
     /// `if b < a { a } else { b }`.
     #[inline(always)]
     fn max(self, a: Self::F32, b: Self::F32) -> Self::F32 {

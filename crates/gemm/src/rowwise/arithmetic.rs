@@ -2,13 +2,21 @@
 
 use crate::activation::Activation;
 use crate::isa::Simd;
+use crate::math::raised_exp;
 use crate::row::{Row, Vector};
 use crate::unroll::{always_inline, inlined};
+
+/// Where the mean is more standard deviations than this from 0, its rounding in f32 would show.
+const MAX_MEAN_IN_DEVIATIONS: f32 = 8.0;
+
+/// Below this, squares that were lost as subnormals could matter.
+const MIN_VARIANCE: f32 = 1e-30;
 
 /// Any padding is −∞.
 #[inline(always)]
 pub(super) fn softmax<S: Simd>(s: S, mut row: Row<'_>) {
-    let sum = s.total(row.weigh(s).1);
+    let most = s.splat(row.largest(s));
+    let sum = row.map_and_sum(s, always_inline!(|v| raised_exp(s, s.sub(v, most))));
     let factor = s.splat(if sum == 0.0 { 0.0 } else { sum.recip() });
     row.map(s, always_inline!(|_, weight| s.mul(weight, factor)));
 }
@@ -45,43 +53,68 @@ impl Norm<'_> {
                 if CENTRED { s.add(sum, v) } else { s.mul_add(v, v, sum) }
             },
         );
-        let first_sum = match ahead.first_sum {
+        let first_sum = match ahead.first_sum.take() {
             Some(sum) => sum,
-            None => total(s, Row::new(x, y).fold(s, 0.0, add_first)),
+            None => Row::new(x, y).sum(s, add_first),
         };
         let (mut mean, mut squares) = (0.0, first_sum);
         if CENTRED {
             mean = first_sum / columns as f32;
             y.as_flattened_mut()[columns..].fill(mean);
         }
-        let (row, mean) = (Row::new(x, y), s.splat(mean));
+        let centre = s.splat(mean);
         if CENTRED {
-            let sums = row.fold(
-                s,
-                0.0,
-                always_inline!(|sum, v| s.mul_add(s.sub(v, mean), s.sub(v, mean), sum)),
-            );
-            squares = total(s, sums);
+            let add_square = inlined(always_inline!(|sum, v| {
+                s.mul_add(s.sub(v, centre), s.sub(v, centre), sum)
+            }));
+            squares = Row::new(x, y).sum(s, add_square);
         }
-        let factor = s.splat((squares / columns as f32 + epsilon).sqrt().recip());
+        let variance = squares / columns as f32;
+        let suits_f32 = (MIN_VARIANCE..=f32::MAX).contains(&(variance + epsilon))
+            && (!CENTRED || mean.abs() <= MAX_MEAN_IN_DEVIATIONS * variance.sqrt());
+        if !suits_f32 {
+            return self.apply_in_f64(CENTRED, x, y);
+        }
+        let (row, factor) = (Row::new(x, y), s.splat((variance + epsilon).sqrt().recip()));
         let normalise = inlined(
             #[inline(always)]
             |index: usize, v| {
-                let (scaled, weight) = (s.mul(s.sub(v, mean), factor), s.floats(&weight[index]));
+                let (scaled, weight) = (s.mul(s.sub(v, centre), factor), s.floats(&weight[index]));
                 match bias {
                     Some(bias) if CENTRED => s.mul_add(scaled, weight, s.floats(&bias[index])),
                     _ => s.mul(scaled, weight),
                 }
             },
         );
-        let sums = row.map_and_fold(s, normalise, ahead.next_row, add_first);
-        ahead.first_sum = (!ahead.next_row.is_empty()).then_some(total(s, sums));
+        let sum = row.map_and_sum_next(s, normalise, ahead.next_row, add_first);
+        ahead.first_sum = (!ahead.next_row.is_empty()).then_some(sum);
+    }
+
+    /// For a row that is nearly constant, or whose squares are too large or too small for f32.
+    #[cold]
+    fn apply_in_f64(&self, centred: bool, x: Option<&[Vector]>, y: &mut [Vector]) {
+        if let Some(x) = x {
+            y.copy_from_slice(&x[..y.len()]);
+        }
+        let row = &mut y.as_flattened_mut()[..self.columns];
+        let mean = if centred { mean_of(row, |v| v) } else { 0.0 };
+        let variance = mean_of(row, |v| (v - mean) * (v - mean));
+        let factor = (variance + f64::from(self.epsilon)).sqrt().recip();
+        for (v, &weight) in row.iter_mut().zip(self.weight.as_flattened()) {
+            *v = ((f64::from(*v) - mean) * factor * f64::from(weight)) as f32;
+        }
+        for (v, bias) in row.iter_mut().zip(self.bias.unwrap_or_default().as_flattened()) {
+            *v += bias;
+        }
     }
 }
 
-#[inline(always)]
-fn total<S: Simd>(s: S, [a, b, c, d]: [S::F32; 4]) -> f32 {
-    s.total(s.add(s.add(a, b), s.add(c, d)))
+fn mean_of(row: &[f32], term: impl Fn(f64) -> f64) -> f64 {
+    let ((whole, rest), mut sums) = (row.as_chunks::<8>(), [0.0; 8]);
+    for eight in whole {
+        sums.iter_mut().zip(eight).for_each(|(sum, &v)| *sum += term(v.into()));
+    }
+    sums.into_iter().chain(rest.iter().map(|&v| term(v.into()))).sum::<f64>() / row.len() as f64
 }
 
 #[inline(always)]

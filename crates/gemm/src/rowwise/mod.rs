@@ -143,6 +143,9 @@ impl<'a> RowOp<'a> {
         check("x", x.map_or(y_len, Floats::len), rows, columns)
             .and(check("y", y_len, rows, columns))?;
         match self.kind {
+            Kind::Norm { epsilon, .. } if !(0.0..=f32::MAX).contains(&epsilon) => {
+                Err(Error::invalid("epsilon", epsilon, "a finite number of at least 0"))
+            }
             Kind::Norm { bias: Some(bias), .. } => check("bias", bias.len(), 1, columns),
             Kind::Rotary { pairs, head_size, .. } if pairs > head_size / 2 => Err(Error::invalid(
                 "the number of pairs",

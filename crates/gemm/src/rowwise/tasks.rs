@@ -1,18 +1,19 @@
 //! Sharing rows among threads. A row of whole vectors in f32 is used where it lies, and any other
 //! goes through scratch.
 
-use spinpark_pool::{Executor, FloatMode, Serial};
+use spinpark_pool::{Executor, Serial};
 
 use super::arithmetic::{LookAhead, Norm, gate, softmax};
 use super::rotary::Rotary;
 use super::{Kind, RowOp};
 use crate::activation::Activation;
-use crate::driver::{Output, Workspace};
+use crate::driver::Output;
 use crate::element::{Float, Floats, typed};
 use crate::error::Error;
 use crate::isa::{Cpu, Simd, vectorised};
 use crate::layout::widen_row;
 use crate::line::{LANES, Line, cast, cast_mut};
+use crate::memory::Scratch;
 use crate::row::{Row, Vector};
 
 /// A task has about this many elements, which take some microseconds.
@@ -26,30 +27,23 @@ impl RowOp<'_> {
         x: Option<Floats<'_>>,
         y: Output<'_>,
     ) -> Result<(), Error> {
-        let (&Self { rows, columns, .. }, mode) = (self, FloatMode::current());
+        let &Self { rows, columns, .. } = self;
         let (task_rows, lines) = (TASK_ELEMENTS.div_ceil(columns), columns.div_ceil(LANES));
-        let executor: &dyn Executor = if rows <= task_rows { &Serial } else { executor };
-        Workspace::with(|Workspace { scratch, .. }| {
-            scratch.try_reserve(executor.threads(), 3 * lines)?;
-            scratch.run(executor, rows.div_ceil(task_rows), 3 * lines, |task, scratch| {
-                let (lines, spare) = scratch.split_at_mut(lines);
-                let (end, mut ahead) = (rows.min((task + 1) * task_rows), LookAhead::default());
-                mode.run(|| {
-                    for row in task * task_rows..end {
-                        let x_row =
-                            |row: usize| x.map(|x| x.slice(row * columns..(row + 1) * columns));
-                        ahead.next_row =
-                            if row + 1 < end { x_row(row + 1).and_then(as_vectors) } else { None }
-                                .unwrap_or_default();
-                        // SAFETY: each row is in one task.
-                        unsafe {
-                            self.run_row(cpu, (row, x_row(row)), y, (lines, spare), &mut ahead)
-                        };
-                    }
-                });
-            });
-            Ok(())
-        })
+        let tasks = rows.div_ceil(task_rows);
+        let executor: &dyn Executor = if tasks == 1 { &Serial } else { executor };
+        let mut scratch = Scratch::reserve(executor.concurrency().min(tasks), 3 * lines)?;
+        scratch.run(executor, tasks, |task, scratch| {
+            let (lines, spare) = scratch.split_at_mut(lines);
+            let (end, mut ahead) = (rows.min((task + 1) * task_rows), LookAhead::default());
+            let x_row = |row: usize| x.map(|x| x.slice(row * columns..(row + 1) * columns));
+            for row in task * task_rows..end {
+                let next = if row + 1 < end { x_row(row + 1).and_then(as_vectors) } else { None };
+                ahead.next_row = next.unwrap_or_default();
+                // SAFETY: each row is in one task.
+                unsafe { self.run_row(cpu, (row, x_row(row)), y, (lines, spare), &mut ahead) };
+            }
+        });
+        Ok(())
     }
 
     /// # Safety

@@ -1,9 +1,14 @@
 //! Affinity masks on Linux, and those that OpenMP has narrowed.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_int, c_ulong, c_void};
 use std::mem::transmute;
 
-use super::{allowed, parallelism};
+use super::parallelism;
+
+/// Beyond any kernel's limit, which is 8,192 at present.
+const MAX_CPUS: usize = 1 << 16;
+
+const WORD_BITS: usize = c_ulong::BITS as usize;
 
 /// OpenMP binds no thread unless one of these is set.
 const BINDING_VARIABLES: [&str; 4] =
@@ -12,15 +17,34 @@ const BINDING_VARIABLES: [&str; 4] =
 /// A plug-in's runtime is not among the global symbols, so it is looked for by name too.
 const OPENMP_RUNTIMES: [&CStr; 4] = [c"libgomp.so.1", c"libomp.so.5", c"libomp.so", c"libiomp5.so"];
 
+/// This thread's CPUs, in rising order. Empty if the system does not tell.
+pub(crate) fn allowed() -> Vec<usize> {
+    // SAFETY: the size is the mask's.
+    read_mask(|mask| unsafe {
+        libc::sched_getaffinity(0, size_of_val(mask), mask.as_mut_ptr().cast()) == 0
+    })
+}
+
+/// The kernel refuses a mask that is too short for all the CPUs that it could have, which the C
+/// library's `cpu_set_t` may be.
+fn read_mask(read: impl Fn(&mut [c_ulong]) -> bool) -> Vec<usize> {
+    let masks = [libc::CPU_SETSIZE as usize, MAX_CPUS].into_iter();
+    let mask = masks
+        .map(|cpus| vec![0; cpus / WORD_BITS])
+        .find_map(|mut mask| read(&mut mask).then_some(mask));
+    let mask = mask.unwrap_or_default();
+    (0..mask.len() * WORD_BITS)
+        .filter(|cpu| mask[cpu / WORD_BITS] >> (cpu % WORD_BITS) & 1 == 1)
+        .collect()
+}
+
 /// Keeps this thread to `cpus`, and returns whether the system agreed.
 pub(crate) fn confine(cpus: &[usize]) -> bool {
-    // SAFETY: zeroes are an empty set, and only CPUs that it has room for are added.
-    cpus.iter().all(|&cpu| cpu < libc::CPU_SETSIZE as usize)
-        && unsafe {
-            let mut set = std::mem::zeroed();
-            cpus.iter().for_each(|&cpu| libc::CPU_SET(cpu, &mut set));
-            libc::sched_setaffinity(0, size_of_val(&set), &set) == 0
-        }
+    let Some(&last) = cpus.iter().max().filter(|&&last| last < MAX_CPUS) else { return false };
+    let mut mask: Vec<c_ulong> = vec![0; last / WORD_BITS + 1];
+    cpus.iter().for_each(|cpu| mask[cpu / WORD_BITS] |= 1 << (cpu % WORD_BITS));
+    // SAFETY: the size is the mask's.
+    unsafe { libc::sched_setaffinity(0, size_of_val(&*mask), mask.as_ptr().cast()) == 0 }
 }
 
 /// The [`parallelism`] of a thread on `cpus`, which are in rising order, if it may have them all.
@@ -75,5 +99,22 @@ fn openmp_symbol(name: &CStr) -> Option<*mut c_void> {
         // The host should not find an error of ours.
         libc::dlerror();
         (!symbol.is_null()).then_some(symbol)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kernel_with_room_for_thousands_of_cpus_gives_its_true_mask() {
+        let kernel = |mask: &mut [c_ulong]| {
+            let fits = mask.len() * WORD_BITS >= 8192;
+            if fits {
+                (mask[0], mask[4096 / WORD_BITS]) = (0b110, 1);
+            }
+            fits
+        };
+        assert_eq!(read_mask(kernel), [1, 2, 4096]);
     }
 }

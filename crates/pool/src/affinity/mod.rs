@@ -6,14 +6,11 @@ mod system;
 
 use std::num::NonZero;
 
-pub(crate) use system::{confine, openmp_cpus, parallelism_on};
-
-/// This thread's CPUs, in rising order. Empty if the system does not tell.
-pub(crate) fn allowed() -> Vec<usize> {
-    core_affinity::get_core_ids().unwrap_or_default().iter().map(|cpu| cpu.id).collect()
-}
+pub(crate) use system::{allowed, confine, openmp_cpus, parallelism_on};
 
 /// How many of this thread's CPUs the container's quota pays for.
 pub(crate) fn parallelism() -> usize {
-    std::thread::available_parallelism().map_or(1, NonZero::get)
+    let paid = std::thread::available_parallelism().map_or(1, NonZero::get);
+    // On a machine that can have over 1,024 CPUs, `std` cannot read the mask, and counts them all.
+    NonZero::new(allowed().len()).map_or(paid, |allowed| paid.min(allowed.get()))
 }

@@ -1,7 +1,7 @@
 //! Combines tasks' results in an order that no thread count changes.
 
 use super::{Chunks, Parts, for_each};
-use crate::Executor;
+use crate::{Executor, OutOfMemory};
 
 /// Room for one result from each task. Keep it, and a job with no more parts allocates nothing.
 ///
@@ -23,6 +23,16 @@ impl<T> Reduction<T> {
     pub const fn new() -> Self {
         Self(Vec::new())
     }
+
+    /// Makes room for the results of `parts`.
+    ///
+    /// # Errors
+    /// If there is not enough memory.
+    pub fn try_reserve(&mut self, parts: usize) -> Result<(), OutOfMemory> {
+        self.0.clear();
+        let refused = OutOfMemory { bytes: parts.saturating_mul(size_of::<Option<T>>()) };
+        self.0.try_reserve(parts).map_err(|_| refused)
+    }
 }
 
 impl<T: Send> Reduction<T> {
@@ -30,7 +40,7 @@ impl<T: Send> Reduction<T> {
     /// from first to last on this thread. Without parts, it returns `None`.
     ///
     /// # Panics
-    /// As [`for_each`] does.
+    /// Where [`try_reserve`](Self::try_reserve) returns an error, and as [`for_each`] does.
     #[track_caller]
     pub fn run<P: Parts>(
         &mut self,
@@ -39,6 +49,9 @@ impl<T: Send> Reduction<T> {
         task: impl Fn(usize, P::Part) -> T + Sync,
         combine: impl FnMut(T, T) -> T,
     ) -> Option<T> {
+        if let Err(error) = self.try_reserve(parts.count()) {
+            panic!("{error}");
+        }
         self.0.resize_with(parts.count(), || None);
         for_each(executor, (parts, Chunks::new(&mut self.0, 1)), |index, (part, result)| {
             result[0] = Some(task(index, part));

@@ -3,8 +3,18 @@
 use std::hint::black_box;
 use std::io;
 
-pub(crate) fn with_signals_blocked<R>(spawn: impl FnOnce() -> R) -> R {
-    spawn()
+pub(crate) struct HostSignals;
+
+impl HostSignals {
+    pub(crate) fn restore_in_forks(self) {}
+}
+
+pub(crate) fn with_signals_blocked<R>(spawn: impl FnOnce(HostSignals) -> R) -> R {
+    spawn(HostSignals)
+}
+
+pub(crate) fn thread_stack_size() -> usize {
+    0
 }
 
 /// Fails unless the process could allocate `bytes` more.

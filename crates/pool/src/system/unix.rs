@@ -1,5 +1,6 @@
 //! What starting a thread asks of a Unix system.
 
+use std::cell::Cell;
 use std::mem::MaybeUninit;
 use std::{io, ptr};
 
@@ -16,29 +17,64 @@ const SIGNALS_FOR_WORKERS: [libc::c_int; 8] = [
     libc::SIGVTALRM,
 ];
 
+/// The signal mask of the thread that made a pool.
+#[derive(Clone, Copy)]
+pub(crate) struct HostSignals(libc::sigset_t);
+
+thread_local!(static MASK_FOR_FORKS: Cell<Option<HostSignals>> = const { Cell::new(None) });
+
+impl HostSignals {
+    /// Gives this mask to any child that this thread forks, which could otherwise not be stopped.
+    pub(crate) fn restore_in_forks(self) {
+        MASK_FOR_FORKS.set(Some(self));
+    }
+
+    fn restore(&self) {
+        // SAFETY: the set is initialised.
+        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, ptr::null_mut()) };
+    }
+}
+
+pub(crate) fn restore_signals_after_fork() {
+    MASK_FOR_FORKS.get().inspect(HostSignals::restore);
+}
+
 /// A thread that `spawn` starts inherits the mask, so there is no moment when it could take a
 /// signal that is meant for the host.
-pub(crate) fn with_signals_blocked<R>(spawn: impl FnOnce() -> R) -> R {
-    struct Restore(libc::sigset_t);
+pub(crate) fn with_signals_blocked<R>(spawn: impl FnOnce(HostSignals) -> R) -> R {
+    struct Restore(HostSignals);
 
     impl Drop for Restore {
         fn drop(&mut self) {
-            // SAFETY: the set is initialised.
-            unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, ptr::null_mut()) };
+            self.0.restore();
         }
     }
 
     let (mut blocked, mut own) = (MaybeUninit::zeroed(), MaybeUninit::zeroed());
     // SAFETY: both sets are local, and any bits make a valid one.
-    let _restore = unsafe {
+    let own = unsafe {
         libc::sigfillset(blocked.as_mut_ptr());
         for signal in SIGNALS_FOR_WORKERS {
             libc::sigdelset(blocked.as_mut_ptr(), signal);
         }
         libc::pthread_sigmask(libc::SIG_BLOCK, blocked.as_ptr(), own.as_mut_ptr());
-        Restore(own.assume_init())
+        Restore(HostSignals(own.assume_init()))
     };
-    spawn()
+    // A pool that is made inside a task hands on the host's mask, and not its worker's.
+    spawn(MASK_FOR_FORKS.get().unwrap_or(own.0))
+}
+
+/// The stack that the C library gives a new thread. glibc's follows `ulimit -s`.
+pub(crate) fn thread_stack_size() -> usize {
+    let (mut attributes, mut bytes) = (MaybeUninit::uninit(), 0);
+    // SAFETY: the attributes are read only between being made and being destroyed.
+    unsafe {
+        if libc::pthread_attr_init(attributes.as_mut_ptr()) == 0 {
+            libc::pthread_attr_getstacksize(attributes.as_ptr(), &mut bytes);
+            libc::pthread_attr_destroy(attributes.as_mut_ptr());
+        }
+    }
+    bytes
 }
 
 /// Fails unless the process could map `bytes` more. It touches none of them.

@@ -39,7 +39,10 @@ pub struct Cpu {
 /// # Ok::<(), spinpark_pool::BuildError>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Topology(Vec<Cpu>);
+pub struct Topology {
+    cpus: Vec<Cpu>,
+    is_described: bool,
+}
 
 impl Topology {
     /// The CPUs of a pool that is made on this thread.
@@ -55,7 +58,10 @@ impl Topology {
         let folder = |id: usize| devices.join(format!("system/cpu/cpu{id}"));
         let capacity = |id| first_number(&folder(id).join("cpu_capacity"));
         let best = ids.iter().filter_map(|&id| capacity(id)).max();
-        let atoms = std::fs::read_to_string(devices.join("cpu_atom/cpus")).unwrap_or_default();
+        let list =
+            |kind| std::fs::read_to_string(devices.join(kind).join("cpus")).unwrap_or_default();
+        // Intel lists its efficiency cores, and apart from them its still slower low-power ones.
+        let (atoms, low_power) = (list("cpu_atom"), list("cpu_lowpower"));
         let describe = |&id: &usize| {
             let folder = folder(id);
             let number = |file: &str| first_number(&folder.join(file));
@@ -66,29 +72,36 @@ impl Topology {
             Cpu {
                 id,
                 core: number("topology/thread_siblings_list").unwrap_or(id),
-                efficiency: little || list_contains(&atoms, id),
+                efficiency: little || list_contains(&atoms, id) || list_contains(&low_power, id),
                 cache: caches.last().unwrap_or(0),
                 node: node_of(&folder).unwrap_or(0),
                 package: number("topology/physical_package_id").unwrap_or(0),
             }
         };
         let mut cpus: Vec<_> = ids.iter().map(describe).collect();
-        cpus.sort_by_key(|cpu| (cpu.efficiency, cpu.package, cpu.node, cpu.cache, cpu.id));
+        let slowness = |cpu: &Cpu| (cpu.efficiency, list_contains(&low_power, cpu.id));
+        cpus.sort_by_key(|cpu| (slowness(cpu), cpu.package, cpu.node, cpu.cache, cpu.id));
         let mut cores = HashSet::new();
         let (whole, siblings): (Vec<_>, Vec<_>) =
             cpus.iter().partition(|cpu| cores.insert(cpu.core));
-        Self([whole, siblings].concat())
+        let is_described = ids.first().is_some_and(|&id| folder(id).join("topology").exists());
+        Self { cpus: [whole, siblings].concat(), is_described }
+    }
+
+    /// Whether the system has told which CPUs share a core.
+    pub(crate) fn is_described(&self) -> bool {
+        self.is_described
     }
 
     /// In the order of pinning: one CPU of each performance core, then of each efficiency core,
     /// then their siblings. Within each of these, CPUs that share a cache are next to one another.
     pub fn cpus(&self) -> &[Cpu] {
-        &self.0
+        &self.cpus
     }
 
     /// The number of physical cores.
     pub fn cores(&self) -> usize {
-        self.0.iter().map(|cpu| cpu.core).collect::<HashSet<_>>().len()
+        self.cpus.iter().map(|cpu| cpu.core).collect::<HashSet<_>>().len()
     }
 }
 

@@ -15,7 +15,7 @@ fn read(layout: &str, allowed: impl IntoIterator<Item = usize>) -> Topology {
         fs::write(devices.join(file), format!("{text}\n")).unwrap();
     };
     let table = format!("{}/tests/layouts/{layout}.txt", env!("CARGO_MANIFEST_DIR"));
-    let (table, mut atoms) = (fs::read_to_string(table).unwrap(), Vec::new());
+    let (table, mut listed) = (fs::read_to_string(table).unwrap(), Vec::new());
     for line in table.lines().filter(|line| !line.starts_with('#')) {
         let [id, siblings, cache, node, package, kind] = Vec::from_iter(line.split(' '))[..] else {
             panic!("{line}");
@@ -28,12 +28,13 @@ fn read(layout: &str, allowed: impl IntoIterator<Item = usize>) -> Topology {
         write(&format!("node{node}"), "");
         match kind {
             "-" => {}
-            "atom" => atoms.push(id),
+            "atom" | "lowpower" => listed.push((kind, id)),
             capacity => write("cpu_capacity", capacity),
         }
     }
-    if let [first, .., last] = atoms[..] {
-        write("cpu_atom/cpus", &format!("{first}-{last}"));
+    for same in listed.chunk_by(|a, b| a.0 == b.0) {
+        let ((kind, first), (_, last)) = (same[0], same[same.len() - 1]);
+        write(&format!("cpu_{kind}/cpus"), &format!("{first}-{last}"));
     }
     let topology = Topology::read(&devices, &Vec::from_iter(allowed));
     fs::remove_dir_all(devices).unwrap();
@@ -80,12 +81,26 @@ fn any_mask_gives_each_cpu_once_and_each_core_before_any_sibling() {
         let mut ids = each(&topology, |cpu| cpu.id);
         ids.sort_unstable();
         assert_eq!(ids, mask);
-        let first = Topology(topology.cpus()[..topology.cores()].to_vec());
+        let first = Topology { cpus: topology.cpus()[..topology.cores()].to_vec(), ..topology };
         assert_eq!(first.cores(), topology.cores());
     }
 }
 
 #[test]
 fn cpus_that_are_not_described_are_cores_of_their_own() {
-    assert_eq!(read("big-little", 20..23).cores(), 3);
+    let unknown = read("big-little", 20..23);
+    assert_eq!((unknown.cores(), unknown.is_described()), (3, false));
+}
+
+#[test]
+fn cores_without_siblings_are_described_too() {
+    let arm = read("big-little", 0..2);
+    assert_eq!((arm.cores(), arm.is_described()), (2, true));
+}
+
+#[test]
+fn low_power_cores_come_last() {
+    let laptop = read("low-power-island", 0..6);
+    assert_eq!(each(&laptop, |cpu| cpu.id), [2, 3, 4, 5, 0, 1]);
+    assert_eq!(each(&laptop, |cpu| cpu.efficiency), [false, false, true, true, true, true]);
 }

@@ -1,12 +1,12 @@
-//! The memory of packed weights, and making room in vectors without aborting.
+//! The memory of packed weights.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use spinpark_pool::{Executor, FloatMode, run_chunks};
 
+use super::pages::{HUGE_PAGE, Pages};
 use crate::error::Error;
 use crate::line::Line;
-use crate::pages::{HUGE_PAGE, Pages};
 
 /// Of all the packed weights in the process.
 static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
@@ -18,6 +18,7 @@ pub(crate) fn weights_outgrow_caches() -> bool {
 }
 
 /// An allocation of lines that is filled in parallel, and reused when it is large enough.
+#[derive(Default)]
 pub(crate) struct Lines {
     pages: Pages,
     len: usize,
@@ -59,12 +60,6 @@ impl Lines {
     }
 }
 
-impl Default for Lines {
-    fn default() -> Self {
-        Self { pages: Pages::EMPTY, len: 0 }
-    }
-}
-
 impl Drop for Lines {
     fn drop(&mut self) {
         LIVE_BYTES.fetch_sub(self.pages.bytes(), Relaxed);
@@ -78,24 +73,4 @@ impl std::ops::Deref for Lines {
         // SAFETY: the pages are initialised, and hold `len` lines.
         unsafe { std::slice::from_raw_parts(self.pages.start().cast(), self.len) }
     }
-}
-
-/// Empties `values`, and makes room for `len` of them.
-#[inline]
-pub(crate) fn clear_for<T>(values: &mut Vec<T>, len: usize) -> Result<(), Error> {
-    values.clear();
-    values
-        .try_reserve(len)
-        .map_err(|_| Error::OutOfMemory { bytes: len.saturating_mul(size_of::<T>()) })
-}
-
-/// Lengthens `values` to at least `len`. What they held may be lost.
-#[inline]
-pub(crate) fn lengthen<T: Copy + Default>(values: &mut Vec<T>, len: usize) -> Result<(), Error> {
-    if values.len() < len {
-        *values = Vec::new();
-        clear_for(values, len)?;
-        values.resize(len, T::default());
-    }
-    Ok(())
 }

@@ -1,4 +1,4 @@
-//! Zeroed memory, aligned to a cache line, that is an error to run out of.
+//! Zeroed memory, aligned to a cache line. The system backs large amounts only as they are used.
 
 use std::alloc::{self, Layout};
 use std::ptr::NonNull;
@@ -8,10 +8,10 @@ use crate::error::Error;
 const CACHE_LINE: usize = 64;
 
 /// Streaming through 4 KiB pages misses the TLB on each, so big buffers ask for huge ones.
-pub(crate) const HUGE_PAGE: usize = 2 << 20;
+pub(super) const HUGE_PAGE: usize = 2 << 20;
 
-pub(crate) struct Pages {
-    start: NonNull<u8>,
+pub(super) struct Pages {
+    allocation: NonNull<u8>,
     bytes: usize,
 }
 
@@ -21,45 +21,54 @@ unsafe impl Send for Pages {}
 unsafe impl Sync for Pages {}
 
 impl Pages {
-    pub(crate) const EMPTY: Self = Self {
-        start: NonNull::without_provenance(std::num::NonZero::new(CACHE_LINE).unwrap()),
-        bytes: 0,
-    };
-
     #[cold]
-    pub(crate) fn new(bytes: usize) -> Result<Self, Error> {
-        let start = match Layout::from_size_align(bytes, CACHE_LINE) {
-            Ok(_) if bytes == 0 => return Ok(Self::EMPTY),
+    pub(super) fn new(bytes: usize) -> Result<Self, Error> {
+        let allocation = match Self::layout(bytes) {
+            Some(_) if bytes == 0 => return Ok(Self::default()),
             #[cfg(target_os = "linux")]
-            Ok(_) if bytes >= HUGE_PAGE => huge::map(bytes),
+            Some(_) if bytes >= HUGE_PAGE => huge::map(bytes),
             // SAFETY: the size is not zero.
-            Ok(layout) => NonNull::new(unsafe { alloc::alloc_zeroed(layout) }),
-            Err(_) => None,
+            Some(layout) => NonNull::new(unsafe { alloc::alloc_zeroed(layout) }),
+            None => None,
         };
-        start.map(|start| Self { start, bytes }).ok_or(Error::OutOfMemory { bytes })
+        allocation.map(|allocation| Self { allocation, bytes }).ok_or(Error::OutOfMemory { bytes })
     }
 
-    pub(crate) fn start(&self) -> *mut u8 {
-        self.start.as_ptr()
+    /// Has room to align the start. Asked for that alignment, `std` would write all the zeros itself.
+    fn layout(bytes: usize) -> Option<Layout> {
+        Layout::array::<u8>(bytes.checked_add(CACHE_LINE)?).ok()
     }
 
-    pub(crate) fn bytes(&self) -> usize {
+    #[inline]
+    pub(super) fn start(&self) -> *mut u8 {
+        self.allocation.as_ptr().map_addr(|address| address.next_multiple_of(CACHE_LINE))
+    }
+
+    #[inline]
+    pub(super) fn bytes(&self) -> usize {
         self.bytes
     }
 }
 
+impl Default for Pages {
+    #[inline]
+    fn default() -> Self {
+        Self { allocation: NonNull::dangling(), bytes: 0 }
+    }
+}
+
 impl Drop for Pages {
+    #[inline]
     fn drop(&mut self) {
-        // SAFETY: each size is freed as `new` allocated it.
+        // SAFETY: each size is freed as `new` allocated it, and so has a layout.
         unsafe {
             match self.bytes {
                 0 => {}
                 #[cfg(target_os = "linux")]
-                HUGE_PAGE.. => _ = libc::munmap(self.start().cast(), self.bytes),
-                bytes => alloc::dealloc(
-                    self.start(),
-                    Layout::from_size_align_unchecked(bytes, CACHE_LINE),
-                ),
+                HUGE_PAGE.. => _ = libc::munmap(self.allocation.as_ptr().cast(), self.bytes),
+                bytes => {
+                    alloc::dealloc(self.allocation.as_ptr(), Self::layout(bytes).unwrap_unchecked())
+                }
             }
         }
     }
