@@ -70,7 +70,8 @@ pub(crate) fn parallelize<const AXES: usize>(
     if flags & DISABLE_DENORMALS == 0 {
         job()
     } else {
-        FloatMode::current().flush_to_zero().run(job)
+        // SAFETY: the grid and the pool compute with integers, and the rest is the program's C.
+        unsafe { FloatMode::current().flush_to_zero() }.run(job)
     }
 }
 

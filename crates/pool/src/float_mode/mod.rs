@@ -32,10 +32,20 @@ impl FloatMode {
         Self(control::read())
     }
 
-    /// This mode, but with subnormal inputs and results taken as zero.
+    /// This mode, but with subnormal inputs and results taken as zero. It is for calling foreign
+    /// code that asks for it.
+    ///
+    /// ```compile_fail,E0133
+    /// let flushing = spinpark_pool::FloatMode::current().flush_to_zero();
+    /// ```
+    ///
+    /// # Safety
+    /// No Rust code that [runs](Self::run) in the result does floating-point arithmetic, which the
+    /// compiler may evaluate as if in the default mode. That includes the tasks of any job that
+    /// it starts, since they take their caller's mode.
     #[inline]
     #[must_use]
-    pub fn flush_to_zero(self) -> Self {
+    pub unsafe fn flush_to_zero(self) -> Self {
         Self(control::flush_to_zero(self.0))
     }
 
