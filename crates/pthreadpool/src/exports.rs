@@ -1,14 +1,40 @@
 //! The exported functions. Their contracts are those of `pthreadpool.h`.
-
-use std::ffi::c_void;
+//!
+//! None may be missing: a program that has its own copy of one would pass our pool to that.
 
 use crate::grid::{Grid, Tiling};
+use crate::lender::{Context, HostExecutor, Lender};
 use crate::threadpool::{Threadpool, parallelize};
 
 #[unsafe(no_mangle)]
 extern "C" fn pthreadpool_create(threads: usize) -> Option<Box<Threadpool>> {
-    Threadpool::new(threads).map(Box::new)
+    Threadpool::new(threads, None).map(Box::new)
 }
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pthreadpool_create_v2(
+    executor: Option<&HostExecutor>,
+    context: Context,
+    most_threads: usize,
+) -> Option<Box<Threadpool>> {
+    // SAFETY: the program keeps its executor alive while it runs loops on the pool.
+    Threadpool::new(most_threads, unsafe { Lender::new(executor, context) }).map(Box::new)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pthreadpool_update_executor(
+    threadpool: Option<&Threadpool>,
+    executor: Option<&HostExecutor>,
+    context: Context,
+) -> bool {
+    // SAFETY: the program keeps its executor alive while it runs loops on the pool.
+    let lender = unsafe { Lender::new(executor, context) };
+    threadpool.is_some_and(|threadpool| threadpool.set_lender(lender))
+}
+
+/// There are none to release: each goes back to its executor at the end of every loop.
+#[unsafe(no_mangle)]
+extern "C" fn pthreadpool_release_executor_threads(_threadpool: Option<&Threadpool>) {}
 
 #[unsafe(no_mangle)]
 extern "C" fn pthreadpool_get_threads_count(threadpool: Option<&Threadpool>) -> usize {
@@ -16,17 +42,17 @@ extern "C" fn pthreadpool_get_threads_count(threadpool: Option<&Threadpool>) -> 
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn pthreadpool_set_threads_count(
+    threadpool: Option<&Threadpool>,
+    threads: usize,
+) -> usize {
+    threadpool.map_or(1, |threadpool| threadpool.set_threads(threads))
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn pthreadpool_destroy(threadpool: Option<Box<Threadpool>>) {
     drop(threadpool);
 }
-
-/// The pointer that a program passes to its own function.
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-struct Context(*mut c_void);
-
-// SAFETY: the program hands it over to be used on several threads, and only it follows the pointer.
-unsafe impl Sync for Context {}
 
 /// Each line gives a function's name, its axes, the tile's sizes along the last of them, and which
 /// optional arguments it has. A task gets the context, the core type, the thread, its first index
@@ -37,10 +63,10 @@ macro_rules! loops {
         $(uarch($uarch:ident))? $(thread($thread:ident))? $(flags($flags:ident))?;
     )+) => {$(
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name(
+        unsafe extern "C-unwind" fn $name(
             threadpool: Option<&Threadpool>,
             // A program with nothing to do may have no function either.
-            task: Option<unsafe extern "C" fn(
+            task: Option<unsafe extern "C-unwind" fn(
                 Context, $($uarch: u32,)? $($thread: usize,)? $($axis: usize,)+ $($tile: usize,)*
             )>,
             context: Context,
@@ -110,6 +136,7 @@ loops! {
     pthreadpool_parallelize_2d_tile_2d_dynamic: Dynamic [i j] [tile_i tile_j] flags(flags);
     pthreadpool_parallelize_2d_tile_2d_dynamic_with_uarch: Dynamic [i j] [tile_i tile_j] uarch(uarch) flags(flags);
     pthreadpool_parallelize_2d_tile_2d_dynamic_with_thread: Dynamic [i j] [tile_i tile_j] thread(thread) flags(flags);
+    pthreadpool_parallelize_3d_tile_1d_dynamic: Dynamic [i j k] [tile_k] flags(flags);
     pthreadpool_parallelize_3d_tile_1d_dynamic_with_thread: Dynamic [i j k] [tile_k] thread(thread) flags(flags);
     pthreadpool_parallelize_3d_tile_1d_dynamic_with_uarch_with_thread: Dynamic [i j k] [tile_k] uarch(uarch) thread(thread) flags(flags);
     pthreadpool_parallelize_3d_tile_2d_dynamic: Dynamic [i j k] [tile_j tile_k] flags(flags);
