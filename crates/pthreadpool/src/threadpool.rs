@@ -19,9 +19,6 @@ const DISABLE_DENORMALS: u32 = 1;
 const YIELD_WORKERS: u32 = 2;
 const DONT_SPIN_WORKERS: u32 = 4;
 
-/// What C tasks are used to: a thread's stack under Linux's usual limit.
-const STACK_SIZE: usize = 8 << 20;
-
 pub(crate) struct Threadpool {
     /// It has no workers if the program gave an executor from the start.
     pool: Pool,
@@ -40,7 +37,7 @@ impl Threadpool {
         let (most_threads, own_threads) =
             lender.as_ref().map_or((asked, asked), |lender| (asked.min(lender.threads()), 1));
         Some(Self {
-            pool: Pool::builder().threads(own_threads).stack_size(STACK_SIZE).build().ok()?,
+            pool: Pool::builder().threads(own_threads).build().ok()?,
             most_threads,
             threads: AtomicUsize::new(most_threads),
             turn: PerProcess::new(Mutex::new(lender))?,
