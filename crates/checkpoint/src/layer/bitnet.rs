@@ -3,8 +3,8 @@
 use regex_lite::Regex;
 use serde::Deserialize;
 use serde_json::Value;
+use spinpark_gemm::Format;
 
-use super::Format;
 use super::parts::{Encoding, Parts};
 use super::stored::Stored;
 use crate::Error;

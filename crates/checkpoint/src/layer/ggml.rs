@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 
-use spinpark_gemm::BlockType;
+use spinpark_gemm::{BlockType, Format};
 
+use super::description::Scale;
+use super::order::Order;
 use super::parts::{Encoding, Parts};
 use super::stored::Stored;
-use super::{Format, Order, Scale};
 use crate::gguf::Metadata;
 use crate::storage::{ElementType, Store};
 use crate::{Error, Tensor};

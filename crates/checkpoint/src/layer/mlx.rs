@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::fmt;
 
 use serde_json::Value;
+use spinpark_gemm::Format;
 
-use super::Format;
 use super::parts::{Encoding, Parts};
 use super::stored::Stored;
 use crate::Error;
@@ -37,9 +37,9 @@ const FROM_HIDDEN: [&str; 9] = [
 ];
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Scheme {
-    pub(super) bits: usize,
-    pub(super) group: usize,
+struct Scheme {
+    bits: usize,
+    group: usize,
 }
 
 impl fmt::Display for Scheme {
@@ -93,7 +93,7 @@ impl Mlx {
         scales.float_type()?;
         biases.expect_type(&scales.entry.dtype)?;
         let format = Format::Affine { bits: bits as u32, group };
-        let encoding = Encoding::Affine { scales, biases, scheme };
+        let encoding = Encoding::Affine { scales, biases, bits: bits as u32, group };
         Ok(Parts::new(stored, format, (stored.rows, groups * group), encoding))
     }
 

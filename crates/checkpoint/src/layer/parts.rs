@@ -1,12 +1,14 @@
 //! Reading and packing a layer whose meaning is settled.
 
 use bytemuck::cast_slice;
-use spinpark_gemm::{Affine, BlockType, Blocks, Dense, Source, Ternary, Weights, with_dtype};
+use spinpark_gemm::{
+    Affine, BlockType, Blocks, Dense, Format, Source, Ternary, Weights, with_dtype,
+};
 use spinpark_pool::Executor;
 
-use super::mlx::Scheme;
+use super::description::{Layer, RmsNorm, Scale};
+use super::order::Order;
 use super::stored::Stored;
-use super::{Format, Layer, Order, RmsNorm, Scale};
 use crate::storage::{Buffers, Float};
 use crate::{Error, Tensor};
 
@@ -18,7 +20,8 @@ pub(super) enum Encoding<'a> {
     Affine {
         scales: Tensor<'a>,
         biases: Tensor<'a>,
-        scheme: Scheme,
+        bits: u32,
+        group: usize,
     },
     /// Four in a byte. A scale that multiplies also multiplies the bias.
     TernaryCodes {
@@ -140,12 +143,12 @@ impl<'a> Parts<'a> {
             Encoding::Blocks(block_type) => buffers.read(executor, [weight], |[bytes]| {
                 pack(Blocks::new(block_type, bytes, n, k).experts(experts).into())
             }),
-            Encoding::Affine { scales, biases, scheme: Scheme { bits, group } } => {
+            Encoding::Affine { scales, biases, bits, group } => {
                 buffers.read(executor, [weight, scales, biases], |[codes, steps, offsets]| {
                     let source = with_dtype!(T = scales.float_type()? => {
                         Affine::mlx(cast_slice(codes), T::cast(steps), T::cast(offsets), n, k)
                     });
-                    pack(source.bits(bits as u32).group(group).experts(experts).into())
+                    pack(source.bits(bits).group(group).experts(experts).into())
                 })
             }
             Encoding::TernaryCodes { scale, multiplies } => buffers.read(executor, [weight], |[bytes]| {

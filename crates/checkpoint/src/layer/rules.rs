@@ -1,10 +1,12 @@
 //! Settling what the tensors of a safetensors layer mean, or refusing them.
 
+use spinpark_gemm::Format;
+
 use super::bitnet::BitNet;
 use super::mlx::Mlx;
+use super::order::{self, Order};
 use super::parts::{Encoding, Parts};
 use super::stored::Stored;
-use super::{Format, Order, order};
 use crate::Error;
 use crate::config::{Config, lowercase};
 use crate::storage::{ElementType, Store};
