@@ -41,8 +41,8 @@ enum Settings {
 }
 
 impl Checkpoint {
-    /// Opens a GGUF file, or the first of a split set; or a safetensors file or a model's folder,
-    /// with the `config.json` that is there. It reads only the headers.
+    /// Opens a GGUF file, or the first of a split set; or a safetensors file, an index of shards
+    /// or a model's folder, with the `config.json` that is there. It reads only the headers.
     ///
     /// Reading from a file that has changed since then is an error. Packed weights do not depend
     /// on the files.
@@ -69,13 +69,18 @@ impl Checkpoint {
     /// assert_eq!(checkpoint.layer("model.embed_tokens")?.k, 128);
     /// # Ok::<(), spinpark_checkpoint::Error>(())
     /// ```
-    pub fn with_config(self, json: &str) -> Result<Self, Error> {
+    pub fn with_config(mut self, json: &str) -> Result<Self, Error> {
         let Settings::Safetensors(rules) = &self.settings else {
             return Err(Error::in_file(&self.store.path, "a GGUF file has its own settings"));
         };
         let config = Config::parse(json.into()).map_err(|cause| {
             Error::in_file(&self.store.path, format_args!("the config given for it: {cause}"))
         })?;
+        let names_other_file =
+            config.weights_file().is_some_and(|name| Some(name) != rules.config.weights_file());
+        if names_other_file && self.store.path.is_dir() {
+            self.store = safetensors::open_folder(&self.store.path, &config)?;
+        }
         let rules = Box::new(Rules::new(config, rules.assumed_order));
         Ok(Self { settings: Settings::Safetensors(rules), ..self })
     }

@@ -33,6 +33,11 @@ impl Config {
         first([self.text_section(), &self.root], key)
     }
 
+    /// What transformers loads in place of its default files.
+    pub(crate) fn weights_file(&self) -> Option<&Value> {
+        self.root.get("transformers_weights").filter(|name| !name.is_null())
+    }
+
     /// The `model_type`s that may describe `layer`, innermost first, without any `_text`.
     pub(crate) fn families(&self, layer: &str) -> Vec<String> {
         // A pair of models keeps each one's layers and settings under `encoder` or `decoder`.

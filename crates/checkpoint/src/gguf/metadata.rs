@@ -34,7 +34,7 @@ pub enum Value<'a> {
     Bool(bool),
     /// UTF-8, though some vocabularies have tokens that are not.
     String(&'a [u8]),
-    /// Values of one type.
+    /// Values of one type, which may be arrays.
     Array(Array<'a>),
 }
 
@@ -64,8 +64,13 @@ impl<'a> Value<'a> {
         if let Self::Array(array) = self { Some(array.clone()) } else { None }
     }
 
-    /// Takes it from the start of `bytes`, which have passed [`skip`].
+    /// Takes it from the start of `bytes`, which have passed [`skip`]. Of an array it takes only
+    /// the head, and leaves the elements.
     fn decode(kind: u32, bytes: &mut &'a [u8]) -> Self {
+        if kind == ARRAY {
+            let (kind, len) = array_head(bytes);
+            return Self::Array(Array { kind, len, bytes });
+        }
         let mut take = |len: u64| bytes.split_off(..len as usize).expect("it was checked");
         let head = take(SIZES[kind as usize]);
         match kind {
@@ -78,10 +83,6 @@ impl<'a> Value<'a> {
             6 => Self::Float(read::<f32>(head).into()),
             7 => Self::Bool(head != [0]),
             STRING => Self::String(take(read(head))),
-            ARRAY => {
-                let (kind, len) = (read(&head[..4]), read::<u64>(&head[4..]) as usize);
-                Self::Array(Array { kind, len, bytes })
-            }
             10 => Self::Integer(read::<u64>(head).into()),
             11 => Self::Integer(read::<i64>(head).into()),
             _ => Self::Float(read(head)),
@@ -97,12 +98,41 @@ pub struct Array<'a> {
     bytes: &'a [u8],
 }
 
+impl<'a> Array<'a> {
+    /// What follows its last element. It walks nested arrays as [`skip`] does.
+    fn bytes_after(&self) -> &'a [u8] {
+        let (Self { mut kind, mut len, mut bytes }, mut arrays) = (self.clone(), 0);
+        loop {
+            match kind {
+                ARRAY => arrays += len,
+                _ => (0..len).for_each(|_| _ = Value::decode(kind, &mut bytes)),
+            }
+            if arrays == 0 {
+                return bytes;
+            }
+            arrays -= 1;
+            (kind, len) = array_head(&mut bytes);
+        }
+    }
+}
+
+/// Takes the elements' type and number from the start of `bytes`.
+fn array_head(bytes: &mut &[u8]) -> (u32, usize) {
+    let head = bytes.split_off(..SIZES[ARRAY as usize] as usize).expect("it was checked");
+    (read(&head[..4]), read::<u64>(&head[4..]) as usize)
+}
+
 impl<'a> Iterator for Array<'a> {
     type Item = Value<'a>;
 
     fn next(&mut self) -> Option<Value<'a>> {
         self.len = self.len.checked_sub(1)?;
-        Some(Value::decode(self.kind, &mut self.bytes))
+        let mut value = Value::decode(self.kind, &mut self.bytes);
+        if let Value::Array(inner) = &mut value {
+            self.bytes = inner.bytes_after();
+            inner.bytes = &inner.bytes[..inner.bytes.len() - self.bytes.len()];
+        }
+        Some(value)
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
@@ -159,13 +189,27 @@ pub(super) fn read_index(cursor: &mut Cursor<'_>, keys: u64) -> io::Result<Index
     Ok(index)
 }
 
+/// Nested arrays lie depth first, so a count of those still to come takes the place of recursion.
 fn skip(cursor: &mut Cursor<'_>, kind: u32) -> io::Result<()> {
-    let (kind, count) = if kind == ARRAY { (cursor.u32()?, cursor.u64()?) } else { (kind, 1) };
-    let least = match SIZES.get(kind as usize) {
-        Some(_) if kind == ARRAY => return Err(io::Error::other("it is an array of arrays")),
-        Some(&size) => count.saturating_mul(size),
-        None => return Err(io::Error::other(format!("its type is {kind}, expected 0 to 12"))),
+    if kind != ARRAY {
+        return skip_elements(cursor, kind, 1);
+    }
+    let mut arrays = 1u64;
+    while arrays > 0 {
+        arrays -= 1;
+        match (cursor.u32()?, cursor.u64()?) {
+            (ARRAY, count) => arrays = arrays.saturating_add(count),
+            (kind, count) => skip_elements(cursor, kind, count)?,
+        }
+    }
+    Ok(())
+}
+
+fn skip_elements(cursor: &mut Cursor<'_>, kind: u32, count: u64) -> io::Result<()> {
+    let Some(&size) = SIZES.get(kind as usize) else {
+        return Err(io::Error::other(format!("its type is {kind}, expected 0 to 12")));
     };
+    let least = count.saturating_mul(size);
     if kind != STRING {
         return cursor.take(least).map(drop);
     }

@@ -3,6 +3,7 @@
 mod cursor;
 mod header;
 mod metadata;
+mod placement;
 mod split;
 mod types;
 
@@ -30,6 +31,7 @@ pub(crate) fn is_meant(path: &Path) -> bool {
 /// Reads the headers of a file, or of the set that it is the first of.
 pub(crate) fn open(path: &Path) -> Result<(Store, Metadata), Error> {
     let mut store = Store::new(path);
+    store.drops_unit_axes = true;
     let metadata = header::read(path, &mut store)?;
     split::read_rest(path, &metadata, &mut store)?;
     Ok((store, metadata))

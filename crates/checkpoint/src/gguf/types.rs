@@ -44,23 +44,32 @@ const TYPES: [(u32, &str, usize, usize); 36] = [
     (43, "F8_E4M3", 1, 1),
 ];
 
-/// The type with this id, and the size of a tensor of it, unless the id is new to us.
-pub(super) fn describe(id: u32, shape: &[usize]) -> Result<(ElementType, Option<usize>), String> {
-    let Some(&(_, name, block_len, block_bytes)) = TYPES.iter().find(|row| row.0 == id) else {
-        return Ok((ElementType::Ggml { id, name: None }, None));
-    };
+/// Forks of ggml have given the ids after BF16's to types of their own.
+pub(super) fn may_mean_another(id: u32) -> bool {
+    id > 30
+}
+
+fn find(id: u32) -> Option<&'static (u32, &'static str, usize, usize)> {
+    TYPES.iter().find(|row| row.0 == id)
+}
+
+pub(super) fn element_type(id: u32) -> ElementType {
+    match find(id).map(|row| row.1) {
+        Some("F32") => ElementType::Float(Dtype::F32),
+        Some("F16") => ElementType::Float(Dtype::F16),
+        Some("BF16") => ElementType::Float(Dtype::Bf16),
+        name => ElementType::Ggml { id, name },
+    }
+}
+
+/// The size of a tensor, unless the id is new to us.
+pub(super) fn byte_len(id: u32, shape: &[usize]) -> Result<Option<u64>, String> {
+    let Some(&(_, name, block_len, block_bytes)) = find(id) else { return Ok(None) };
     let (&k, outer) = shape.split_last().unwrap_or((&1, &[]));
     if !k.is_multiple_of(block_len) {
         return Err(format!("its rows have {k} elements, expected {name}'s blocks of {block_len}"));
     }
     let mut factors = outer.iter().copied().chain([k / block_len]);
     let bytes = factors.try_fold(block_bytes, usize::checked_mul);
-    let bytes = bytes.ok_or_else(|| format!("its shape {shape:?} is too large"))?;
-    let dtype = match name {
-        "F32" => ElementType::Float(Dtype::F32),
-        "F16" => ElementType::Float(Dtype::F16),
-        "BF16" => ElementType::Float(Dtype::Bf16),
-        _ => ElementType::Ggml { id, name: Some(name) },
-    };
-    Ok((dtype, Some(bytes)))
+    bytes.map(|bytes| Some(bytes as u64)).ok_or_else(|| format!("its shape {shape:?} is too large"))
 }

@@ -7,7 +7,7 @@ use spinpark_gemm::{BlockType, Format};
 use super::description::Scale;
 use super::order::Order;
 use super::parts::{Encoding, Parts};
-use super::stored::Stored;
+use super::stored::{CACHE_SCALES, Stored};
 use crate::gguf::Metadata;
 use crate::storage::{ElementType, Store};
 use crate::{Error, Tensor};
@@ -39,7 +39,10 @@ impl Ggml {
         self.expect_as_stored(stored.weight)?;
         let parts = with_scale(stored, weights(stored)?)?;
         // `input_scale` is for rounding activations to 4 bits, which llama.cpp does not apply either.
-        let is_known = |part| ["weight", "bias", "scale", "input_scale"].contains(&part);
+        let is_known = |part| {
+            ["weight", "bias", "scale", "input_scale"].contains(&part)
+                || CACHE_SCALES.contains(&part)
+        };
         // A longer name is another layer's, as `cls.output.weight` is beside `cls.weight`.
         let is_own = |part: &str| !part.contains('.') || part.starts_with("weight.");
         if let Some((_, other)) = stored.parts().find(|&(part, _)| is_own(part) && !is_known(part))
@@ -96,7 +99,10 @@ fn with_scale<'a>(stored: Stored<'a>, parts: Parts<'a>) -> Result<Parts<'a>, Err
             Ok(parts.with_scale(scale, Scale::ByInput))
         }
         Some(scale) => {
-            scale.expect_shape(&[stored.experts])?;
+            // To ggml, a tensor without axes is one of `[1]`.
+            if stored.experts > 1 || !scale.shape().is_empty() {
+                scale.expect_shape(&[stored.experts])?;
+            }
             Ok(parts.with_scale(scale, Scale::ByExpert))
         }
     }

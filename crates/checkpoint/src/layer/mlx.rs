@@ -184,7 +184,9 @@ impl Mlx {
             };
             let hint = match self.spare_keys(stored).find(suggests) {
                 Some(key) => format!("the entry {key:?}"),
-                None if inputs == Some(stored.columns * 32 / other.bits) => "hidden_size".into(),
+                None if inputs == Some(stored.columns.saturating_mul(32) / other.bits) => {
+                    "hidden_size".into()
+                }
                 None => continue,
             };
             return Err(format!(

@@ -64,6 +64,7 @@ impl<'a> Parts<'a> {
     /// A bias of another shape shows that the weight is not what it seems.
     pub(super) fn with_bias(self, bias: Option<Tensor<'a>>) -> Result<Self, Error> {
         let Layer { experts, n, .. } = self.layer;
+        bias.iter().try_for_each(Tensor::expect_sound)?;
         match bias {
             Some(bias) if bias.shape() == [experts, n] => {}
             Some(bias) if experts == 1 => bias.expect_shape(&[n])?,

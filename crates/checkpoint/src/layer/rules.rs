@@ -6,7 +6,7 @@ use super::bitnet::BitNet;
 use super::mlx::Mlx;
 use super::order::{self, Order};
 use super::parts::{Encoding, Parts};
-use super::stored::Stored;
+use super::stored::{CACHE_SCALES, Stored};
 use crate::Error;
 use crate::config::{Config, lowercase};
 use crate::storage::{ElementType, Store};
@@ -96,7 +96,10 @@ impl Rules {
 
     fn may_change_product(&self, part: &str) -> bool {
         // A router may keep a second matrix, or a bias that only guides its choice.
-        let is_harmless = part == "bias" || part == "weight_1" || part.ends_with("_bias");
+        let is_harmless = part == "bias"
+            || part == "weight_1"
+            || part.ends_with("_bias")
+            || CACHE_SCALES.contains(&part);
         // There is no telling what a quantizer's own tensors are called.
         let is_suspect = self.quant_method.is_some()
             || MODIFIERS.iter().any(|modifier| part.starts_with(modifier));

@@ -9,6 +9,21 @@ use crate::{Error, Tensor};
 const FOREIGN_WEIGHTS: [&str; 6] =
     [".qweight", ".weight_packed", ".W_q", ".codes", ".weight._data", "_blocks"];
 
+/// The last parts of llama.cpp's names for matrices that can have one row, such as a reranker's head.
+const ONE_ROW_LAYERS: [&str; 8] = [
+    "cls",
+    "output",
+    "cont_output",
+    "scorer_out",
+    "ffn_gate_inp_shexp",
+    "attn_res_query",
+    "ffn_res_query",
+    "output_res_query",
+];
+
+/// They are stored with the projections of keys and values, but scale an FP8 cache, not the product.
+pub(super) const CACHE_SCALES: [&str; 2] = ["k_scale", "v_scale"];
+
 /// A layer's tensors, before anything is known of their meaning.
 #[derive(Clone, Copy)]
 pub(super) struct Stored<'a> {
@@ -32,10 +47,12 @@ impl<'a> Stored<'a> {
             Some(fused) => fused,
             None => store.require(&format!("{name}.weight"))?,
         };
+        weight.expect_sound()?;
         if is_convolution(&weight) {
             return Err(weight.error("it is a convolution's, expected a linear layer's"));
         }
         let (experts, rows, columns) = match *weight.shape() {
+            [columns] if may_be_one_row(store, name) => (1, 1, columns),
             [rows, columns] => (1, rows, columns),
             [experts, rows, columns] => (experts, rows, columns),
             _ => return Err(weight.wrong_shape("[n, k] or [experts, n, k]")),
@@ -58,7 +75,7 @@ impl<'a> Stored<'a> {
 
     /// The last part of the layer's name.
     pub(super) fn leaf(&self) -> &'a str {
-        self.name.rsplit_once('.').map_or(self.name, |(_, leaf)| leaf)
+        leaf(self.name)
     }
 
     fn prefix(&self) -> String {
@@ -70,7 +87,8 @@ impl<'a> Stored<'a> {
     }
 
     pub(super) fn require(&self, part: &str) -> Result<Tensor<'a>, Error> {
-        self.store.require(&(self.prefix() + part))
+        let tensor = self.store.require(&(self.prefix() + part))?;
+        tensor.expect_sound().map(|()| tensor)
     }
 
     pub(super) fn bias(&self) -> Result<Option<Tensor<'a>>, Error> {
@@ -86,16 +104,19 @@ impl<'a> Stored<'a> {
 
 pub(crate) fn layer_names(store: &Store) -> impl Iterator<Item = &str> {
     let mut seen = HashSet::new();
-    store.all().filter_map(layer_name).filter(move |&name| seen.insert(name))
+    store
+        .all()
+        .filter_map(|tensor| layer_name(store, tensor))
+        .filter(move |&name| seen.insert(name))
 }
 
 /// The layer that this tensor is the weight of.
-fn layer_name(tensor: Tensor<'_>) -> Option<&str> {
+fn layer_name<'a>(store: &Store, tensor: Tensor<'a>) -> Option<&'a str> {
     if is_fused_experts(&tensor) {
         return Some(tensor.name);
     }
     match tensor.name.strip_suffix(".weight") {
-        Some(layer) => is_linear(&tensor).then_some(layer),
+        Some(layer) => is_linear(store, layer, &tensor).then_some(layer),
         None if tensor.shape().len() < 2 => None,
         None => FOREIGN_WEIGHTS.iter().find_map(|end| tensor.name.strip_suffix(end)),
     }
@@ -107,7 +128,7 @@ pub(crate) fn bias_of_non_layer<'a>(
     name: &str,
 ) -> Option<Result<Option<Tensor<'a>>, Error>> {
     let weight = store.get(&format!("{name}.weight"))?;
-    (!is_linear(&weight)).then(|| bias(store, &format!("{name}.bias")))
+    (!is_linear(store, name, &weight)).then(|| bias(store, &format!("{name}.bias")))
 }
 
 fn bias<'a>(store: &'a Store, name: &str) -> Result<Option<Tensor<'a>>, Error> {
@@ -118,8 +139,29 @@ fn bias<'a>(store: &'a Store, name: &str) -> Result<Option<Tensor<'a>>, Error> {
     Ok(store.get(name))
 }
 
-fn is_linear(weight: &Tensor<'_>) -> bool {
-    matches!(weight.shape().len(), 2 | 3) && !is_convolution(weight)
+fn is_linear(store: &Store, layer: &str, weight: &Tensor<'_>) -> bool {
+    let is_matrix = match *weight.shape() {
+        [columns] => may_be_one_row(store, layer) && shows_one_row(store, layer, columns),
+        [_, _] | [_, _, _] => true,
+        _ => false,
+    };
+    is_matrix && !is_convolution(weight)
+}
+
+/// Whether a weight of one axis is taken for `[1, k]` when it is asked for as a layer.
+fn may_be_one_row(store: &Store, layer: &str) -> bool {
+    store.drops_unit_axes && !layer.contains("norm")
+}
+
+/// Most weights of one axis multiply element by element, so it takes a name or a bias of one
+/// element to list one as a layer.
+fn shows_one_row(store: &Store, layer: &str, columns: usize) -> bool {
+    let bias = store.get(&format!("{layer}.bias"));
+    ONE_ROW_LAYERS.contains(&leaf(layer)) || columns > 1 && bias.is_some_and(|it| it.shape() == [1])
+}
+
+fn leaf(name: &str) -> &str {
+    name.rsplit_once('.').map_or(name, |(_, leaf)| leaf)
 }
 
 /// One along a single axis has three, like a stack of experts. GGUF's depthwise ones have two.

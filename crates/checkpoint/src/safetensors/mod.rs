@@ -2,30 +2,57 @@
 
 mod folder;
 mod header;
+mod shards;
 
 use std::path::Path;
+
+use serde_json::Value;
 
 use crate::Error;
 use crate::config::Config;
 use crate::storage::{Store, read_text};
-use folder::Shards;
 
-/// Reads the headers of a file, or of a folder's files, and the `config.json` that is there.
+const CONFIG: &str = "config.json";
+
+/// Reads the headers of a file, of an index's shards or of a folder's files, and the `config.json`
+/// that is there.
 pub(crate) fn open(path: &Path) -> Result<(Store, Config), Error> {
-    let Shards { files, mut listed } =
-        if path.is_dir() { Shards::in_folder(path)? } else { Shards::alone(path) };
-    let mut store = Store::new(path);
-    for file in &files {
-        header::read(file, &mut store)?;
+    if path.is_dir() {
+        let config = read_config(path)?;
+        return Ok((open_folder(path, &config)?, config));
     }
-    listed.retain(|name| store.get(name).is_none());
-    store.absent = listed;
-    Ok((store, read_config(path)?))
+    let parent = path.parent().unwrap_or(path);
+    Ok((folder::named(parent, path)?.read(path)?, read_config(parent)?))
 }
 
-fn read_config(model: &Path) -> Result<Config, Error> {
-    const NAME: &str = "config.json";
-    let path = if model.is_dir() { model.join(NAME) } else { model.with_file_name(NAME) };
+pub(crate) fn open_folder(path: &Path, config: &Config) -> Result<Store, Error> {
+    let by_default = || folder::by_default(path)?.read(path);
+    let Some(name) = config.weights_file() else { return by_default() };
+    let file =
+        path.join(weights_name(name).map_err(|cause| Error::in_file(&path.join(CONFIG), cause))?);
+    if file.exists() {
+        return folder::named(path, &file)?.read(path);
+    }
+    // mlx-lm copies the setting when it converts a model, and neither writes nor reads that file.
+    let converted = by_default().ok().filter(|store| store.saved_by_mlx);
+    let cause = format!("transformers_weights in {CONFIG} names it, but it is missing");
+    converted.ok_or_else(|| Error::in_file(&file, cause))
+}
+
+fn weights_name(setting: &Value) -> Result<&Path, String> {
+    let is_ours = |name: &&str| {
+        [".safetensors", ".safetensors.index.json"].iter().any(|end| name.ends_with(end))
+    };
+    let name = setting.as_str().filter(is_ours).map(Path::new);
+    name.filter(|name| shards::stays_inside(name)).ok_or_else(|| {
+        format!(
+            "its transformers_weights is {setting}, expected a safetensors file or index inside the folder"
+        )
+    })
+}
+
+fn read_config(folder: &Path) -> Result<Config, Error> {
+    let path = folder.join(CONFIG);
     let config = read_text(&path)?.map_or_else(|| Ok(Config::default()), Config::parse);
     config.map_err(|cause| Error::in_file(&path, cause))
 }

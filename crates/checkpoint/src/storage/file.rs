@@ -2,9 +2,10 @@
 
 use std::fs::{self, File, Metadata};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
+use super::system;
 use crate::Error;
 
 /// As for a safetensors header.
@@ -14,23 +15,26 @@ const MAX_TEXT_BYTES: u64 = 100_000_000;
 const CLOCK_STEP: Duration = Duration::from_millis(20);
 
 /// A file that is read by position. A mapping would turn a truncation into a signal.
-pub(crate) struct OpenFile {
+pub(crate) struct DataFile {
     path: PathBuf,
-    file: File,
+    /// It still leads to the file after the working directory has changed.
+    absolute: PathBuf,
     at_opening: Metadata,
+    /// `None` if the process is short of descriptors. Each read then opens the file again.
+    held: Option<File>,
 }
 
-impl OpenFile {
+impl DataFile {
     pub(crate) fn open(path: &Path) -> Result<Self, Error> {
         let open = || {
-            regular_len(path)?;
-            let file = File::open(path)?;
+            let file = open_regular(path)?;
             let at_opening = file.metadata()?;
             // A second write within the clock's step would leave the time as it is.
             if let Ok(age) = at_opening.modified()?.elapsed() {
                 std::thread::sleep(CLOCK_STEP.saturating_sub(age));
             }
-            io::Result::Ok(Self { path: path.into(), file, at_opening })
+            let (absolute, held) = (path::absolute(path)?, system::may_hold(&file).then_some(file));
+            io::Result::Ok(Self { path: path.into(), absolute, at_opening, held })
         };
         open().map_err(|cause| Error::in_file(path, cause))
     }
@@ -43,44 +47,35 @@ impl OpenFile {
         self.at_opening.len()
     }
 
-    /// The bytes count only once they have passed [`confirm`](Self::confirm).
-    #[cfg(unix)]
-    pub(crate) fn read_at(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
-        std::os::unix::fs::FileExt::read_exact_at(&self.file, bytes, offset)
-    }
-
-    #[cfg(windows)]
-    pub(crate) fn read_at(&self, mut offset: u64, mut bytes: &mut [u8]) -> io::Result<()> {
-        while !bytes.is_empty() {
-            match std::os::windows::fs::FileExt::seek_read(&self.file, bytes, offset)? {
-                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-                len => (offset, bytes) = (offset + len as u64, &mut bytes[len..]),
+    /// Passes on the outcome of `reads`, unless the file has changed since it was opened.
+    pub(crate) fn read<T>(&self, reads: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
+        let reopened;
+        let file = match &self.held {
+            Some(file) => file,
+            None => {
+                reopened = open_regular(&self.absolute).map_err(|cause| {
+                    io::Error::other(format!(
+                        "it was closed to spare descriptors, and cannot be opened again: {cause}"
+                    ))
+                })?;
+                &reopened
             }
-        }
-        Ok(())
-    }
-
-    /// Passes on the outcome of some reads, unless the file has changed since it was opened.
-    pub(crate) fn confirm<T>(&self, reads: io::Result<T>) -> io::Result<T> {
-        if differs(&self.at_opening, &self.file.metadata()?) {
+        };
+        let outcome = reads(file);
+        let (old, new) = (&self.at_opening, &file.metadata()?);
+        if old.len() != new.len()
+            || old.modified().ok() != new.modified().ok()
+            || system::changed_in_secret(old, new, &self.absolute)
+        {
             return Err(io::Error::other("the file has changed since it was opened"));
         }
-        reads
+        outcome
     }
 }
 
-fn differs(old: &Metadata, new: &Metadata) -> bool {
-    // A writer can put the modification time back, but not this one. Deleting the file or renaming
-    // another over it moves it too, but leaves our bytes alone.
-    #[cfg(unix)]
-    {
-        use std::os::unix::fs::MetadataExt;
-        let changed_at = |metadata: &Metadata| (metadata.ctime(), metadata.ctime_nsec());
-        if changed_at(old) != changed_at(new) && old.nlink() == new.nlink() {
-            return true;
-        }
-    }
-    old.len() != new.len() || old.modified().ok() != new.modified().ok()
+fn open_regular(path: &Path) -> io::Result<File> {
+    regular_len(path)?;
+    File::open(path)
 }
 
 /// Opening a pipe would wait, so ask this first.

@@ -3,6 +3,9 @@
 mod buffers;
 mod element;
 mod file;
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod system;
 mod tensor;
 
 use std::collections::{BTreeMap, HashSet};
@@ -11,7 +14,8 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use buffers::Buffers;
 pub(crate) use element::{ElementType, Float};
-pub(crate) use file::{OpenFile, read_text};
+pub(crate) use file::{DataFile, read_text};
+pub(crate) use system::read_at;
 pub(crate) use tensor::Entry;
 pub use tensor::Tensor;
 
@@ -26,21 +30,23 @@ pub(crate) struct Store {
     pub(crate) absent: HashSet<String>,
     /// MLX turns some matrices round when it converts a model.
     pub(crate) saved_by_mlx: bool,
+    /// ggml writes `[1, k]` as `[k]`, and reads either as the other.
+    pub(crate) drops_unit_axes: bool,
 }
 
 impl Store {
     pub(crate) fn new(path: &Path) -> Self {
         let (entries, absent) = Default::default();
-        Self { path: path.into(), entries, absent, saved_by_mlx: false }
+        Self { path: path.into(), entries, absent, saved_by_mlx: false, drops_unit_axes: false }
     }
 
-    pub(crate) fn insert(&mut self, name: String, entry: Entry) -> Result<(), Error> {
+    /// A name that comes twice cannot be read, as either copy may be the stale one.
+    pub(crate) fn insert(&mut self, name: String, mut entry: Entry) {
         if let Some(other) = self.entries.get(&name) {
-            let cause = format!("it is listed twice, first in {}", other.file.path().display());
-            return Err(Error::in_tensor(entry.file.path(), &name, cause));
+            let first = other.file.path().display();
+            entry.fault = Some(format!("it is listed twice, first in {first}"));
         }
         self.entries.insert(name, entry);
-        Ok(())
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -1,24 +1,27 @@
 //! One tensor, as its file holds it.
 
+use std::fs::File;
 use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
 use spinpark_gemm::{Dtype, with_dtype};
 use spinpark_pool::{Executor, Serial, run_chunks};
 
-use super::{ElementType, Float, OpenFile};
+use super::{DataFile, ElementType, Float, read_at};
 use crate::Error;
 
 /// Enough to hide the system call, and little enough to share a small layer among threads.
 const BYTES_PER_READ: usize = 128 << 10;
 
-/// What a tensor is, and where. Its bytes lie within the file, and suit its type and shape.
+/// What a tensor is, and where. Its bytes lie within the file.
 pub(crate) struct Entry {
     pub(crate) dtype: ElementType,
     pub(crate) shape: Vec<usize>,
-    pub(crate) file: Arc<OpenFile>,
+    pub(crate) file: Arc<DataFile>,
     pub(crate) offset: u64,
     pub(crate) byte_len: usize,
+    /// Why it cannot be read. Without a fault, its bytes suit its type and shape.
+    pub(crate) fault: Option<String>,
 }
 
 /// A tensor in a [`Checkpoint`](crate::Checkpoint). Its elements are read when they are asked for.
@@ -73,32 +76,37 @@ impl<'a> Tensor<'a> {
         let len = self.byte_len();
         let mut floats = self.reserve(len / size_of::<T>())?;
         let mut aligned = vec![0u32; len.min(BYTES_PER_READ).div_ceil(4)];
-        let reads = (0..len).step_by(BYTES_PER_READ).try_for_each(|start| {
-            let part =
-                &mut bytemuck::cast_slice_mut(&mut aligned)[..BYTES_PER_READ.min(len - start)];
-            self.read_at(start, part)?;
-            floats.extend(T::cast(part).iter().copied().map(T::into));
-            Ok(())
-        });
-        self.confirm(reads).map(|()| floats)
+        self.read(|file| {
+            for start in (0..len).step_by(BYTES_PER_READ) {
+                let part =
+                    &mut bytemuck::cast_slice_mut(&mut aligned)[..BYTES_PER_READ.min(len - start)];
+                read_at(file, self.entry.offset + start as u64, part)?;
+                floats.extend(T::cast(part).iter().copied().map(T::into));
+            }
+            Ok(floats)
+        })
     }
 
     pub(super) fn read_into(&self, executor: &dyn Executor, bytes: &mut [u8]) -> Result<(), Error> {
-        let failure = OnceLock::new();
-        run_chunks(executor, bytes, BYTES_PER_READ, |index, part| {
-            if let Err(cause) = self.read_at(index * BYTES_PER_READ, part) {
-                failure.get_or_init(|| cause);
-            }
-        });
-        self.confirm(failure.into_inner().map_or(Ok(()), Err))
+        self.read(|file| {
+            let failure = OnceLock::new();
+            run_chunks(executor, bytes, BYTES_PER_READ, |index, part| {
+                let offset = self.entry.offset + (index * BYTES_PER_READ) as u64;
+                if let Err(cause) = read_at(file, offset, part) {
+                    failure.get_or_init(|| cause);
+                }
+            });
+            failure.into_inner().map_or(Ok(()), Err)
+        })
     }
 
-    fn read_at(&self, start: usize, bytes: &mut [u8]) -> io::Result<()> {
-        self.entry.file.read_at(self.entry.offset + start as u64, bytes)
+    fn read<T>(&self, reads: impl FnOnce(&File) -> io::Result<T>) -> Result<T, Error> {
+        self.expect_sound()?;
+        self.entry.file.read(reads).map_err(|cause| self.error(cause))
     }
 
-    fn confirm(&self, reads: io::Result<()>) -> Result<(), Error> {
-        self.entry.file.confirm(reads).map_err(|cause| self.error(cause))
+    pub(crate) fn expect_sound(&self) -> Result<(), Error> {
+        self.entry.fault.as_ref().map_or(Ok(()), |fault| Err(self.error(fault)))
     }
 
     /// An empty vector with room for `len` elements.

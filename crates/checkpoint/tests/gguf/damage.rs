@@ -2,11 +2,11 @@
 
 use std::fs::File;
 
-use spinpark_checkpoint::Checkpoint;
+use spinpark_checkpoint::{Checkpoint, Value};
 use spinpark_pool::Serial;
 
 use crate::Folder;
-use crate::common::assert_error;
+use crate::common::{assert_error, row};
 use crate::writer::{Gguf, array, count, text};
 
 fn sample() -> Gguf {
@@ -15,10 +15,12 @@ fn sample() -> Gguf {
         .key("general.alignment", count(8))
         .key("m.expert_used_count", array(4, &[2, 2].map(count)))
         .key("prism.hadamard.weight_names", array(8, &["b.weight", ""].map(text)))
+        .key("nested", array(9, &[array(8, &[text("a")]), array(9, &[array(4, &[count(1)])])]))
         .key("split.count", count(1))
         .counting("token_embd.weight", &[2, 3])
         .tensor("b.weight", 2, &[32, 1], &[0; 18])
         .tensor("c.weight", 99, &[2, 2], &[0; 5])
+        .tensor("cls.weight", 42, &[64], &[0; 18])
         .tensor("d.weight", 1, &[2, 1, 2], &[0; 8])
         .counting("d.scale", &[2])
         .counting("d.bias", &[1, 2])
@@ -35,9 +37,6 @@ fn each_fault_is_named() {
     let key = |value| Gguf::default().key("k", value).bytes();
     let huge =
         |kind: u32| key((9, [&kind.to_le_bytes()[..], &(1u64 << 61).to_le_bytes()].concat()));
-    let tensor = |id, sizes: &[u64], len| {
-        Gguf::default().tensor("t", id, sizes, &vec![0; len]).counting("u", &[1]).bytes()
-    };
     for (bytes, cause) in [
         (b"version https://git-lfs".into(), "it is no GGUF file"),
         (patched(4, &[1]), "version is 1"),
@@ -45,26 +44,74 @@ fn each_fault_is_named() {
         (patched(8, &[0xFF; 8]), "tensors, over the limit"),
         (patched(16, &[0xFF; 8]), "keys, over the limit"),
         (patched(24, &[0xFF; 8]), "expected 1 to 512"),
-        (patched(32, &[0xFF]), "is not UTF-8"),
         (Gguf::default().key("", count(1)).bytes(), "has 0 bytes"),
         (sample().key("split.count", count(1)).bytes(), "\"split.count\": it is repeated"),
         (key((13, vec![])), "its type is 13"),
-        (key(array(9, &[array(4, &[])])), "array of arrays"),
+        (key(array(9, &[array(13, &[])])), "its type is 13"),
+        (huge(9), "\"k\": it is truncated or damaged"),
         (key((8, vec![0xFF; 8])), "\"k\": it is truncated or damaged"),
         (huge(8), "\"k\": it is truncated or damaged"),
         (huge(10), "\"k\": it is truncated or damaged"),
         (Gguf::default().key("general.alignment", count(0)).bytes(), "power of two"),
         (Gguf::default().key("general.alignment", count(24)).bytes(), "power of two"),
         (Gguf::default().key("split.count", text("2")).bytes(), "split.count is no count"),
-        (sample().counting("d.bias", &[1]).bytes(), "it is listed twice"),
-        (tensor(0, &[1; 5], 4), "it has 5 axes"),
-        (tensor(0, &[1 << 31; 3], 4), "is too large"),
-        (tensor(0, &[1 << 20], 4), "the file is truncated"),
-        (tensor(12, &[32, 8], 144), "Q4_K's blocks of 256"),
-        (tensor(0, &[1], 40), "its offset is 64, expected 32"),
+        (Gguf::default().tensor("t", 0, &[1 << 20], &[0; 4]).bytes(), "the file is truncated"),
+        (
+            Gguf::default().tensor("t", 0, &[1], &[0; 40]).counting("u", &[1]).bytes(),
+            "its offset is 64, expected 32",
+        ),
     ] {
         assert_error(Folder::new().open("model.gguf", &bytes), cause);
     }
+}
+
+#[test]
+fn an_odd_tensor_fails_alone_wherever_it_lies() {
+    let odd = |id, sizes: &[u64], len| {
+        Gguf::default().counting("a.weight", &[2, 2]).tensor("odd.weight", id, sizes, &vec![0; len])
+    };
+    let anywhere = [
+        (odd(0, &[1 << 31; 3], 4), "is too large"),
+        (odd(12, &[32, 8], 144), "Q4_K's blocks of 256"),
+        (odd(0, &[1, 1], 4).counting("odd.weight", &[1, 1]), "it is listed twice"),
+        // A fork's Q2_0, with a scale for every 128 weights where ggml has one for 64.
+        (odd(42, &[128, 64], 34 * 64), "means another type by id 42"),
+    ];
+    let before_another = [
+        (odd(0, &[1 << 20, 1], 4), "it has 32 bytes, expected 4194304"),
+        (odd(8, &[32, 1], 100), "it has 128 bytes, expected 34"),
+        (odd(41, &[128, 2], 100), "means another type by id 41"),
+    ];
+    let followed = anywhere.iter().chain(&before_another);
+    let followed =
+        followed.map(|(file, cause)| (file.clone().counting("z.weight", &[2, 2]), *cause));
+    for (file, cause) in followed.chain(anywhere.clone()) {
+        let folder = Folder::new();
+        let checkpoint = folder.model(&file);
+        assert_error(checkpoint.layer("odd"), cause);
+        assert_error(checkpoint.tensor("odd.weight").unwrap().bytes(), cause);
+        for name in checkpoint.layers().filter(|&name| name != "odd") {
+            assert_eq!(row(&checkpoint.weights(&Serial, name).unwrap(), 1), [3.0, 4.0]);
+        }
+    }
+}
+
+#[test]
+fn one_tensor_shows_what_an_id_means_for_all() {
+    let pair = |first: usize, last: usize| {
+        let file = Gguf::default().tensor("a.weight", 42, &[128, 64], &vec![0; first]);
+        Folder::new()
+            .open("m.gguf", &file.tensor("b.weight", 42, &[128, 1], &vec![0; last]).bytes())
+    };
+    assert_error(pair(34 * 64, 34).unwrap().layer("b"), "means another type");
+    assert_error(pair(40 * 64, 40).unwrap().layer("b"), "means another type");
+    assert_error(pair(36 * 64, 34), "the file is truncated, by 2 bytes");
+}
+
+#[test]
+fn a_name_that_is_not_utf8_does_no_harm() {
+    let checkpoint = Folder::new().open("model.gguf", &patched(32, &[0xFF])).unwrap();
+    assert!(checkpoint.metadata("\u{fffd}eneral.architecture").is_some());
 }
 
 #[test]
@@ -87,15 +134,20 @@ fn a_file_that_is_cut_anywhere_is_refused_even_once_open() {
     assert_error(checkpoint.weights(&Serial, "output"), "has changed since it was opened");
 }
 
+fn elements(value: Value<'_>) -> usize {
+    value.as_array().map_or(1, |array| array.map(elements).sum())
+}
+
 /// Asks for everything, and checks that nothing is larger than the file.
 fn read_all(checkpoint: &Checkpoint, file_len: usize) {
     checkpoint.architecture();
     let values = checkpoint.metadata_keys().map(|key| checkpoint.metadata(key).unwrap());
-    assert!(values.filter_map(|value| value.as_array()).flatten().count() < file_len);
+    assert!(values.map(elements).sum::<usize>() < file_len);
     let tensors = checkpoint.tensors().map(|name| checkpoint.tensor(name).unwrap());
     let read = tensors.map(|tensor| {
         assert!(tensor.to_f32().map_or(0, |floats| floats.len()) < file_len);
-        assert!(tensor.bytes().is_ok() || tensor.dtype().starts_with("ggml type"));
+        // Damage is found in the header, and never by reading past the end.
+        assert!(tensor.bytes().err().is_none_or(|error| !error.to_string().contains("fill whole")));
         tensor.byte_len()
     });
     assert!(read.sum::<usize>() < file_len);

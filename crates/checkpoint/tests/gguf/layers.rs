@@ -154,3 +154,39 @@ fn a_file_is_known_by_its_start_and_takes_no_config() {
     assert_eq!((checkpoint.config(), checkpoint.layers().count()), (None, 1));
     assert_error(checkpoint.with_config("{}"), "has its own settings");
 }
+
+#[test]
+fn a_caches_scales_leave_the_product_alone() {
+    for (name, scale) in [("blk.0.attn_k", "k_scale"), ("blk.0.attn_v", "v_scale")] {
+        let file = Gguf::default().counting(&format!("{name}.weight"), &[2, 2]);
+        let file = file.tensor(&format!("{name}.{scale}"), 0, &[1], &0.5f32.to_le_bytes());
+        let folder = Folder::new();
+        assert_eq!(row(&folder.model(&file).weights(&Serial, name).unwrap(), 1), [3.0, 4.0]);
+    }
+}
+
+#[test]
+fn a_matrix_of_one_row_needs_no_axis_for_it() {
+    let names = ["blk.0.ffn_gate_inp_shexp", "cls.output", "score", "token_types", "cls.norm"];
+    let add = |file: Gguf, name: &&str| file.counting(&format!("{name}.weight"), &[3]);
+    let file = names.iter().fold(Gguf::default(), add).counting("score.bias", &[1]);
+    let folder = Folder::new();
+    let checkpoint = folder.model(&file.counting("score.scale", &[]));
+    assert_eq!(Vec::from_iter(checkpoint.layers()), names[..3]);
+    for name in &names[..4] {
+        let weights = checkpoint.whole_layer(&Serial, name).unwrap().weights;
+        assert_eq!((weights.n(), row(&weights, 0)), (1, vec![1.0, 2.0, 3.0]));
+    }
+    assert_eq!(checkpoint.bias("score").unwrap().unwrap(), [1.0]);
+    assert_error(checkpoint.layer("cls.norm"), "expected [n, k]");
+}
+
+#[test]
+fn a_tensor_of_five_axes_is_no_layer_but_is_read() {
+    let file = Gguf::default().counting("patch.weight", &[2, 1, 1, 1, 2]);
+    let folder = Folder::new();
+    let checkpoint = folder.model(&file.counting("a.weight", &[2, 2]));
+    assert_eq!(Vec::from_iter(checkpoint.layers()), ["a"]);
+    assert_eq!(row(&checkpoint.weights(&Serial, "a").unwrap(), 1), [3.0, 4.0]);
+    assert_eq!(checkpoint.tensor("patch.weight").unwrap().to_f32().unwrap(), [1.0, 2.0, 3.0, 4.0]);
+}

@@ -70,3 +70,26 @@ fn the_architecture_comes_from_the_familys_keys() {
         assert_eq!(with("expert_used_count", used).experts_per_token, expected);
     }
 }
+
+#[test]
+fn arrays_nest_to_any_depth() {
+    fn show(value: Value<'_>) -> String {
+        match value {
+            Value::Array(array) => format!("[{}]", Vec::from_iter(array.map(show)).join(" ")),
+            Value::Integer(integer) => integer.to_string(),
+            other => other.as_str().unwrap().into(),
+        }
+    }
+    let numbers = array(4, &[1, 2].map(count));
+    let inner = array(9, &[array(8, &["a", "bc"].map(text)), array(9, &[]), numbers.clone()]);
+    let one_array = array(9, &[(9, vec![])]).1;
+    let file = Gguf::default()
+        .key("mixed", array(9, &[inner, array(4, &[]), numbers.clone()]))
+        .key("deep", (9, [one_array.repeat(100_000), numbers.1].concat()))
+        .counting("a.weight", &[2, 2]);
+    let folder = Folder::new();
+    let checkpoint = folder.model(&file);
+    assert_eq!(show(checkpoint.metadata("mixed").unwrap()), "[[[a bc] [] [1 2]] [] [1 2]]");
+    assert_eq!(checkpoint.metadata("deep").unwrap().as_array().unwrap().count(), 1);
+    assert_eq!(checkpoint.layer("a").unwrap().n, 2);
+}

@@ -43,7 +43,7 @@ fn parts_that_disagree_are_named() {
         (Some(part(1, 3, 2).counting("a.bias", &[2])), "do not make it part 3"),
         (Some(part(2, 4, 2).counting("a.bias", &[2])), "do not make it part 3"),
         (Some(part(2, 3, 9).counting("a.bias", &[2])), "do not make it part 3"),
-        (Some(part(2, 3, 2).counting("a.weight", &[2])), "it is listed twice"),
+        (Some(part(2, 3, 2).counting("a.weight", &[2])), "hold 1 tensors, expected 2"),
         (Some(part(2, 3, 2)), "hold 1 tensors, expected 2"),
     ] {
         assert_error(open(&Folder::new(), third), cause);

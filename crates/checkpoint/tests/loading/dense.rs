@@ -109,6 +109,8 @@ fn another_methods_layers_are_refused_and_its_plain_ones_load() {
         }
     }
     assert_error(square("a").counting("a.rotation", &[2]).first_row(&method, "a"), "bitsandbytes");
+    let keys = square("k_proj").floats("k_proj.k_scale", &[], &[0.5]);
+    assert_eq!(keys.first_row(&method, "k_proj").unwrap(), AS_STORED);
     let router = square("gate").counting("gate.e_score_correction_bias", &[2]);
     assert_eq!(router.first_row(&method, "gate").unwrap(), AS_STORED);
 
@@ -170,4 +172,18 @@ fn layers_of_any_size_load_at_once_through_reused_buffers() {
         scope.spawn(|| (0..shapes.len()).rev().for_each(check));
         (0..shapes.len()).for_each(check);
     });
+}
+
+#[test]
+fn an_odd_tensor_fails_alone() {
+    for (dtype, cause, bytes) in [
+        ("F3_NEW", "its type is F3_NEW", Some(vec![7; 3])),
+        ("F32", "its 3 bytes do not suit F32 of [2, 4]", None),
+    ] {
+        let odd = Model::default().with("odd.weight", dtype, &[2, 4], &[7; 3]);
+        let opened = odd.counting("a.weight", &[2, 2]).open(&Value::Null);
+        assert_error(opened.checkpoint.layer("odd"), cause);
+        assert_eq!(opened.checkpoint.tensor("odd.weight").unwrap().bytes().ok(), bytes);
+        assert_eq!(row(&opened.checkpoint.weights(&Serial, "a").unwrap(), 0), AS_STORED);
+    }
 }

@@ -221,6 +221,34 @@ fn a_file_that_is_replaced_or_deleted_keeps_its_bytes() {
     assert_eq!(read(), before);
 }
 
+#[cfg(unix)]
+#[test]
+fn a_new_name_link_or_mode_is_no_change() {
+    use std::os::unix::fs::PermissionsExt;
+    let changes: [fn(&Path) -> std::io::Result<()>; 3] = [
+        |path| fs::rename(path, path.with_extension("old")),
+        |path| fs::hard_link(path, path.with_extension("link")),
+        |path| fs::set_permissions(path, fs::Permissions::from_mode(0o400)),
+    ];
+    for change in changes {
+        let folder = copy_of_mlx();
+        let checkpoint = Checkpoint::open(&folder).unwrap();
+        let read = || checkpoint.tensor("model.layers.0.mlp.gate.weight").unwrap().bytes().unwrap();
+        let before = read();
+        change(&folder.path().join(SECOND)).unwrap();
+        assert_eq!(read(), before);
+    }
+}
+
+#[test]
+fn mlx_ignores_the_file_that_the_original_config_named() {
+    let folder = copy_of_mlx();
+    edit(&folder, "config.json", |text| {
+        text.replacen('{', r#"{"transformers_weights": "original.safetensors","#, 1)
+    });
+    assert_matches_mlx(folder.path());
+}
+
 #[test]
 fn a_config_is_read_as_python_wrote_it_or_refused() {
     let open = |config: &str| Checkpoint::open(format!("{DATA}/mlx")).unwrap().with_config(config);

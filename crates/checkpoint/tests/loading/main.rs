@@ -5,6 +5,7 @@ mod bitnet;
 mod common;
 mod dense;
 mod files;
+mod folders;
 mod mlx;
 
 use serde_json::Value;
