@@ -131,6 +131,13 @@ fn a_layer_that_the_files_do_not_settle_is_named() {
     model("broken", &[UP]).refuses("model .", "config.json");
 }
 
+#[test]
+fn the_other_layers_are_timed_all_the_same() {
+    let folder = model("", &[EXPERTS, UP]);
+    folder.refuses("model . --rows 1 --max-secs 0.001 -o out.csv", EXPERTS.0);
+    assert!(folder.read("out.csv").contains("model.layers.0.mlp.up_proj"));
+}
+
 /// A GGUF file of f32 zeros, of the family `m`.
 fn gguf(settings: &[(&str, u32)], tensors: Tensors<'_>) -> Folder {
     let long = |number: usize| (number as u64).to_le_bytes().to_vec();
@@ -174,4 +181,19 @@ fn a_gguf_file_counts_its_experts_and_its_tied_head() {
         &[("enc.blk.0.attn_q.weight", &[4, 4]), ("dec.blk.0.attn_q.weight", &[4, 4])];
     let out = gguf(&[], pair).run(command);
     assert!(out.contains("its encoder and its decoder") && !out.contains(TOTAL), "{out}");
+}
+
+#[test]
+fn a_matrix_of_one_row_counts_with_or_without_that_axis() {
+    for shape in [&[1, 4][..], &[4]] {
+        let tensors: Tensors<'_> = &[
+            ("blk.0.attn_k.weight", &[6, 4]),
+            ("blk.0.attn_k.k_scale", &[1]),
+            ("blk.0.attn_norm.weight", &[4]),
+            ("blk.0.ffn_gate_inp_shexp.weight", shape),
+            ("cls.output.weight", shape),
+        ];
+        let out = gguf(&[], tensors).run("model m.gguf --rows 1 --max-secs 0.001");
+        assert_eq!(counts(&out), ["1 x shape=1x6x4", "2 x shape=1x1x4"], "{out}");
+    }
 }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use anyhow::Result;
 use itertools::Itertools;
 use regex::Regex;
-use spinpark_checkpoint::{Checkpoint, Layer};
+use spinpark_checkpoint::{Checkpoint, Error, Layer};
 
 use super::path::TokenPath;
 use crate::Matrix;
@@ -29,6 +29,8 @@ pub(super) struct Census<'a> {
     pub(super) left_out: Vec<&'a str>,
     /// Why the kinds' sum may not be a token's time.
     pub(super) doubt: Option<String>,
+    /// Why each of the layers that are in no kind cannot be read.
+    pub(super) faults: Vec<Error>,
 }
 
 impl<'a> Census<'a> {
@@ -44,8 +46,11 @@ impl<'a> Census<'a> {
         let top_k = known_top_k.unwrap_or(USUAL_TOP_K);
         let separate = HashSet::<_>::from_iter(products.iter().copied().filter_map(number)).len();
         let (mut layers, mut is_routed) = (Vec::new(), separate > 1);
-        for first in products {
-            let Layer { format, experts, n, k, .. } = checkpoint.layer(first)?;
+        let (readable, faults): (Vec<_>, _) = products
+            .into_iter()
+            .map(|name| checkpoint.layer(name).map(|layer| (name, layer)))
+            .partition_result();
+        for (first, Layer { format, experts, n, k, .. }) in readable {
             let matrix = Matrix::new(format, n, k).experts(experts);
             let is_choice = matrix.experts > 1 && !unrouted.is_match(first);
             is_routed |= is_choice;
@@ -66,6 +71,7 @@ impl<'a> Census<'a> {
             kinds: layers.iter().unique_by(|layer| (layer.1, layer.2)).map(kind).collect(),
             left_out,
             doubt: doubt.or(unknown_top_k),
+            faults,
         })
     }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use spinpark_checkpoint::Checkpoint;
+use spinpark_checkpoint::{Checkpoint, Error};
 use spinpark_gemm::Precision;
 
 use super::console::{Progress, say, significant, time};
@@ -25,7 +25,7 @@ use census::{Census, Kind};
 
 #[derive(Args)]
 pub(super) struct Model {
-    /// A GGUF or safetensors file, or a model's folder
+    /// A GGUF or safetensors file, an index of shards, or a model's folder
     path: PathBuf,
     /// The numbers of tokens in a step: 1 is decoding, and many a prompt
     #[arg(long, value_delimiter = ',', default_value = "1,128")]
@@ -50,15 +50,19 @@ impl Model {
     pub(super) fn run(self) -> Result<ExitCode> {
         let (checkpoint, mut runner) = (Checkpoint::open(&self.path)?, Runner::new()?);
         self.check_output()?;
-        let Census { kinds, left_out, doubt } =
+        let Census { kinds, left_out, doubt, mut faults } =
             Census::take(&checkpoint, self.top_k.map(NonZero::get))?;
-        ensure!(!kinds.is_empty(), "{} has no linear layer", self.path.display());
+        if kinds.is_empty() {
+            expect_none(&faults)?;
+            bail!("{} has no linear layer", self.path.display());
+        }
         for kind in &kinds {
             runner
                 .budget
                 .admit(&Problem::new(kind.matrix, 1), 1)
                 .with_context(|| kind.first.to_owned())?;
-            checkpoint.whole_layer(runner.pool(self.threads.count())?, kind.first)?;
+            let pool = runner.pool(self.threads.count())?;
+            faults.extend(checkpoint.whole_layer(pool, kind.first).err());
         }
         let mut writer = Writer::for_rank(self.output.as_deref(), runner.ranks)?;
 
@@ -126,6 +130,7 @@ impl Model {
             totals.push((rows, total / rows as f64));
         }
         drop(progress);
+        expect_none(&faults)?;
         if let Some(doubt) = doubt {
             say!("no time per token: {doubt}")?;
             return Ok(ExitCode::SUCCESS);
@@ -148,4 +153,9 @@ impl Model {
         ensure!(!is_models, "{} is a model's file, and would be overwritten", output.display());
         files::refuse_overwriting(&self.path, output)
     }
+}
+
+fn expect_none(faults: &[Error]) -> Result<()> {
+    let Some(first) = faults.first() else { return Ok(()) };
+    bail!("no time per token, as {} of its layers cannot be read: {first}", faults.len())
 }
