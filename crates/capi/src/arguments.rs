@@ -2,7 +2,7 @@
 
 use std::alloc::{Layout, alloc};
 use std::ffi::c_void;
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::ptr::NonNull;
 
 use spinpark_gemm::Dtype;
@@ -39,7 +39,8 @@ checked!(spinpark_dtype:
     SPINPARK_DTYPE_U32
 );
 
-/// Elements to be read, aligned for their type.
+/// Elements to be read, aligned for their type. Those of weights to be packed may lie at any
+/// address, as in a mapped file: if they are not aligned, the call takes room for a copy.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct spinpark_array {
@@ -95,7 +96,48 @@ fn elements<T>(name: &str, data: *mut c_void, len: usize) -> Result<NonNull<[T]>
     Ok(NonNull::slice_from_raw_parts(start, len))
 }
 
+/// An array whose elements are aligned for as long as this lives.
+pub(crate) struct Aligned {
+    array: spinpark_array,
+    _copy: Vec<u32>,
+}
+
+impl Deref for Aligned {
+    type Target = spinpark_array;
+
+    fn deref(&self) -> &spinpark_array {
+        &self.array
+    }
+}
+
 impl spinpark_array {
+    /// The array itself, or a copy if it is not aligned, as a safetensors file's data need not be.
+    ///
+    /// # Safety
+    /// Its elements are valid.
+    pub(crate) unsafe fn aligned(self, name: &str) -> Result<Aligned> {
+        use spinpark_dtype::*;
+        let is_any = |types: [spinpark_dtype; 2]| types.map(|it| it as u32).contains(&self.dtype);
+        let data = self.data.cast_mut();
+        let bytes = if !data.cast::<u32>().is_aligned()
+            && is_any([SPINPARK_DTYPE_F32, SPINPARK_DTYPE_U32])
+        {
+            4 * elements::<[u8; 4]>(name, data, self.len)?.len()
+        } else if !data.cast::<u16>().is_aligned()
+            && is_any([SPINPARK_DTYPE_F16, SPINPARK_DTYPE_BF16])
+        {
+            2 * elements::<[u8; 2]>(name, data, self.len)?.len()
+        } else {
+            return Ok(Aligned { array: self, _copy: Vec::new() });
+        };
+        let mut copy = Vec::<u32>::new();
+        copy.try_reserve_exact(bytes.div_ceil(4)).map_err(|_| OutOfMemory { bytes })?;
+        let start = copy.as_mut_ptr().cast::<u8>();
+        // SAFETY: the caller promises the source, and the new memory has room for it.
+        unsafe { start.copy_from_nonoverlapping(data.cast(), bytes) };
+        Ok(Aligned { array: Self { data: start.cast(), ..self }, _copy: copy })
+    }
+
     /// # Safety
     /// `T` is the array's type, and its elements are valid and do not change.
     pub(crate) unsafe fn slice<'a, T>(self, name: &str) -> Result<&'a [T]> {

@@ -123,6 +123,7 @@ pub unsafe extern "C" fn spinpark_pack_dense(
     // SAFETY: the caller's pointers are null or valid, and each slice has its array's type.
     guard(|| unsafe {
         let spinpark_dense { shape, data, transposed, stride, .. } = sized("source", source)?;
+        let data = data.aligned("data")?;
         let dense = with_dtype!(T = float_type("data", data.dtype)? => {
             Dense::new(data.slice::<T>("data")?, shape.n, shape.k)
         });
@@ -143,11 +144,13 @@ pub unsafe extern "C" fn spinpark_pack_affine(
     guard(|| unsafe {
         let spinpark_affine { shape, data, scales, biases, bits, group, .. } =
             sized("source", source)?;
+        let (data, scales, biases) =
+            (data.aligned("data")?, scales.aligned("scales")?, biases.aligned("biases")?);
         let (pool, n, k, experts) = (handle("pool", pool)?, shape.n, shape.k, shape.experts.max(1));
         let (bits, group) =
             (if bits == 0 { 4 } else { bits }, if group == 0 { 64 } else { group as usize });
         if data.dtype != SPINPARK_DTYPE_U8 as u32 && data.dtype != SPINPARK_DTYPE_U32 as u32 {
-            refuse_scales(&[scales, biases])?;
+            refuse_scales(&[*scales, *biases])?;
             let quantizer = Quantizer::new().bits(bits).group(group).experts(experts);
             return give(out, || {
                 with_dtype!(T = float_type("data", data.dtype)? => {
@@ -182,8 +185,9 @@ pub unsafe extern "C" fn spinpark_pack_ternary(
             shape: spinpark_shape { n, k, experts }, layout, data, scales, ..
         } = sized("source", source)?;
         let layout = spinpark_ternary_layout::check("layout", layout)?;
+        let (data, scales) = (data.aligned("data")?, scales.aligned("scales")?);
         let ternary = if layout == SPINPARK_TERNARY_FLOATS {
-            refuse_scales(&[scales])?;
+            refuse_scales(&[*scales])?;
             with_dtype!(T = float_type("data", data.dtype)? => {
                 Ternary::from_floats(data.slice::<T>("data")?, n, k)
             })
