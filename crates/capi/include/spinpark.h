@@ -176,7 +176,7 @@ typedef struct spinpark_scratch spinpark_scratch;
 // Packed weights of any format. They keep no pointer to their source.
 typedef struct spinpark_weights spinpark_weights;
 
-// Elements to be read, aligned for their type. Those of weights to be packed may lie at any
+// Elements to be read, aligned for their type. Weights, scales, biases and sinks may lie at any
 // address, as in a mapped file: if they are not aligned, the call takes room for a copy.
 typedef struct spinpark_array {
   // May be null if `len` is 0.

@@ -39,7 +39,7 @@ checked!(spinpark_dtype:
     SPINPARK_DTYPE_U32
 );
 
-/// Elements to be read, aligned for their type. Those of weights to be packed may lie at any
+/// Elements to be read, aligned for their type. Weights, scales, biases and sinks may lie at any
 /// address, as in a mapped file: if they are not aligned, the call takes room for a copy.
 #[derive(Clone, Copy)]
 #[repr(C)]

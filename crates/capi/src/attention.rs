@@ -91,6 +91,7 @@ pub unsafe extern "C" fn spinpark_attention_run(
                 (attention, inputs[3]) = (attention.mask(mask, stride), addresses(mask));
             });
         }
+        let sinks = sinks.aligned("sinks")?;
         if sinks.is_given() {
             with_dtype!(T = float_type("sinks", sinks.dtype)? => {
                 let sinks = sinks.slice::<T>("sinks")?;

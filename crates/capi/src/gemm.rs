@@ -108,6 +108,7 @@ pub unsafe extern "C" fn spinpark_gemm_run(
     guard(|| unsafe {
         let (pool, product) = (handle("pool", pool)?.executor(), sized("product", product)?);
         let (spinpark_gemm { x, y, bias, ids, .. }, mut inputs) = (product, [0..0, 0..0, 0..0]);
+        let bias = bias.aligned("bias")?;
         let mut gemm = with_dtype!(T = float_type("x", x.dtype)? => {
             let x = x.slice::<T>("x")?;
             inputs[0] = addresses(x);

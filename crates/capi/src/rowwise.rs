@@ -169,6 +169,8 @@ pub unsafe extern "C" fn spinpark_row_op_run(
     // SAFETY: the caller's pointers are null or valid, and each slice has its array's type.
     guard(|| unsafe {
         let (pool, call) = (handle("pool", pool)?.executor(), sized("op", op)?);
+        let (weight, bias) = (call.weight.aligned("weight")?, call.bias.aligned("bias")?);
+        let call = spinpark_row_op { weight: *weight, bias: *bias, ..call };
         let (spinpark_row_op { x, y, .. }, (op, [first, second])) = (call, call.prepare()?);
         let (x_type, y_type) = (float_type("x", x.dtype)?, float_type("y", y.dtype)?);
         if (x.data, x.len, x_type) == (y.data.cast_const(), y.len, y_type) {

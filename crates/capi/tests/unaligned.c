@@ -66,10 +66,29 @@ static void every_format_packs(void) {
     INVALID(spinpark_pack_dense(pool, &endless, &weights), "data.len");
 }
 
+static void biases_and_norms_are_read(void) {
+    float w[] = {1, 10}, x[] = {2, -2}, addends[] = {100, 200}, y[2];
+    spinpark_weights *weights;
+    OK(spinpark_pack_dense(pool, &(spinpark_dense){sizeof(spinpark_dense), {2, 1}, F32(w)}, &weights));
+    spinpark_array bias = moved((spinpark_array)F32(addends));
+    spinpark_gemm product = {sizeof product, weights, 1, {x, 1, SPINPARK_DTYPE_F32}, F32(y), .bias = bias};
+    OK(spinpark_gemm_run(pool, &product));
+    assert(y[0] == 102 && y[1] == 220);
+    OK(spinpark_weights_destroy(weights));
+
+    spinpark_row_op norm = {
+        .size = sizeof norm, .kind = SPINPARK_ROW_LAYER_NORM, .rows = 1, .columns = 2, .x = F32(x), .y = F32(y),
+        .weight = moved((spinpark_array)F32(w)), .bias = bias, .epsilon = 1e-12f,
+    };
+    OK(spinpark_row_op_run(pool, &norm));
+    assert(y[0] == 101 && y[1] == 190);
+}
+
 int main(void) {
     pool = new_pool(2);
     for (shift = 0; shift < 4; shift++) {
         every_format_packs();
+        biases_and_norms_are_read();
     }
     OK(spinpark_pool_destroy(pool));
     puts("a model's tensors need no alignment");
