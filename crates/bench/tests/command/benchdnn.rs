@@ -70,6 +70,31 @@ fn the_command_lines_filter_holds_and_nothing_measured_is_an_error() {
 }
 
 #[test]
+fn options_that_ask_for_nothing_more_run() {
+    let folder = Folder::new();
+    let text = "--impl=nothing --skip-impl=ref --attr-scratchpad=user,library --engine=cpu:0 --ctx-init=auto \
+        --ctx-exe=auto:auto:auto --cpu-isa-hints=no_hints --attr-dropout=0 --attr-rounding-mode=dst:environment 2x3:3x4";
+    folder.write("b", text);
+    for options in
+        ["--engine cpu:0", "--impl nothing --skip-impl ref", "--skip-impl spin --impl spin"]
+    {
+        assert!(folder.run(&format!("collect -b b {options}")).ends_with(&summary(2, 0)));
+    }
+}
+
+#[test]
+fn start_skips_by_the_number_among_all_ranks() {
+    let folder = Folder::new();
+    folder.write("b", "--start=3 --reset --dt=f32,f16 1x1:1x1 2x1:1x1 3x1:1x1");
+    let out = folder.run("collect -b b");
+    assert!(out.contains("\n2:SKIPPED (it comes before --start=3)"), "{out}");
+    assert!(out.contains("\n3:PASSED") && out.ends_with(&summary(3, 3)), "{out}");
+    let mut command = folder.command(SPINPARK, "collect -b b");
+    let out = exits(command.envs([("PMI_RANK", "1"), ("PMI_SIZE", "2")]), 0).0;
+    assert!(out.ends_with(&summary(2, 1)), "{out}");
+}
+
+#[test]
 fn a_files_mode_counts_unless_the_command_line_has_one() {
     let folder = Folder::new();
     folder.write("b", "1x1:1x1 --mode=P --reset 1x1:1x1");
@@ -144,13 +169,20 @@ fn input_past_a_limit_is_refused() {
     }
 }
 
+/// A folder with a script called `fake`.
+#[cfg(unix)]
+fn with_fake_benchdnn(script: &str) -> Folder {
+    let folder = Folder::new();
+    // A child process writes the script: a descriptor open here could leak into another test's fork.
+    let write = r#"printf '%s\n' '#!/bin/sh' "$0" >fake; chmod +x fake"#;
+    exits(folder.command("sh", "-c").args([write, script]), 0);
+    folder
+}
+
 #[cfg(unix)]
 #[test]
 fn an_outside_benchdnn_gets_its_arguments_untouched_and_gives_its_status() {
-    let folder = Folder::new();
-    // A child process writes the script: a descriptor open here could leak into another test's fork.
-    let script = r#"printf '%s\n' '#!/bin/sh' 'printf "%s\n" "$@"; exit 3' >fake; chmod +x fake"#;
-    exits(folder.command("sh", "-c").arg(script), 0);
+    let folder = with_fake_benchdnn(r#"printf '%s\n' "$@"; exit 3"#);
     let run = |arguments| exits(&mut folder.command(SPINPARK, arguments), 3).0.replace('\n', " ");
     assert_eq!(
         run("synth fake -s 2 -b $b;c --impl brg"),
@@ -162,4 +194,49 @@ fn an_outside_benchdnn_gets_its_arguments_untouched_and_gives_its_status() {
         "--engine=gpu --matmul --mode=F --cold-cache=all --perf-template=sample,$(x),%prb%,%0Gflops%,%0Gbw% \
          --memory-kind=usm_device --attr-scratchpad=user --batch=$b;c "
     );
+    assert_eq!(
+        run("collect fake -b $b;c --collect perf"),
+        "--engine=cpu --matmul --mode=F --cold-cache=all --perf-template=sample,,%prb%,%0Gflops%,%0Gbw% \
+         --attr-scratchpad=user --batch=$b;c "
+    );
+    assert!(run("collect fake -b $b;c --collect perf --engine gpu:1").contains("--memory-kind"));
+    folder.refuses("collect fake -b $b;c --collect perf -n 50%", "the % in --name");
+}
+
+#[cfg(unix)]
+const PRINT_THE_BATCH: &str = r#"for last; do :; done; cat "${last#--batch=}""#;
+
+#[cfg(unix)]
+#[test]
+fn each_ranks_benchdnn_gets_a_global_option_when_it_changes() {
+    let folder = with_fake_benchdnn(PRINT_THE_BATCH);
+    let text = "--cpu-isa-hints=prefer_ymm --max-ms-per-prb=20 --mode=F --start=1 --dt=f16 1x1:1x1 2x1:1x1 3x1:1x1 \
+        --cpu-isa-hints=prefer_ymm --engine= --check-ref-impl=true 4x1:1x1 --reset --check-ref-impl= --mode= 5x1:1x1 6x1:1x1";
+    folder.write("b", text);
+    let [even, odd] = ["0", "1"].map(|rank| {
+        let mut command = folder.command(SPINPARK, "collect fake -b b");
+        exits(command.envs([("PMI_RANK", rank), ("PMI_SIZE", "2")]), 0).0
+    });
+    let first = "--cpu-isa-hints=prefer_ymm --max-ms-per-prb=20 --mode=F --reset --dt=f16";
+    let (set, reset) = ("--engine= --check-ref-impl=true", "--check-ref-impl= --mode=");
+    assert_eq!(even, format!("{first} 3x1:1x1\n{set} {reset} --reset 5x1:1x1\n"));
+    assert_eq!(
+        odd,
+        format!("{first} 2x1:1x1\n{set} --reset --dt=f16 4x1:1x1\n{reset} --reset 6x1:1x1\n")
+    );
+}
+
+#[cfg(unix)]
+#[test]
+fn no_file_replaces_the_filter_that_an_outside_benchdnn_is_given() {
+    let folder = with_fake_benchdnn(PRINT_THE_BATCH);
+    for (text, given) in [
+        ("--global-impl=a 1x1:1x1", "--reset --skip-impl=ref 1x1:1x1\n"),
+        ("--global-skip-impl= 1x1:1x1", "--reset --skip-impl=ref 1x1:1x1\n"),
+        ("--impl=a 1x1:1x1", "--impl=a 1x1:1x1"),
+        ("--newer=option 1x1:1x1", "--newer=option 1x1:1x1"),
+    ] {
+        folder.write("b", text);
+        assert_eq!(folder.run("collect fake -b b --skip-impl ref"), given);
+    }
 }

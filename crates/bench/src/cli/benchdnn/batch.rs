@@ -6,7 +6,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::MAX_PROBLEMS;
 use super::case::Case;
-use super::state::State;
+use super::options::{KEYS, position};
+use super::state::{Filter, State};
 use super::tokens::{option, tokens};
 use crate::cli::files;
 
@@ -18,8 +19,10 @@ const MAX_TOTAL_MIB: usize = 256;
 /// Valid tokens. They are kept as text, since problems would take many times the memory.
 #[derive(Default)]
 pub(super) struct Batch<'a> {
-    /// The command line's `--impl` and `--skip-impl`.
-    filters: &'a [(&'a str, &'a str)],
+    /// The command line's `--impl` or `--skip-impl`.
+    filter: Option<Filter<'a>>,
+    /// Whether the files have a `--global-impl` or `--global-skip-impl`.
+    pub(super) has_global_filter: bool,
     /// One on each line, with those of included files in their place.
     tokens: String,
     state: State,
@@ -34,8 +37,8 @@ pub(super) struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
-    pub(super) fn new(filters: &'a [(&'a str, &'a str)]) -> Self {
-        Self { filters, ..Self::default() }
+    pub(super) fn new(filter: Option<Filter<'a>>) -> Self {
+        Self { filter, ..Self::default() }
     }
 
     pub(super) fn read_file(&mut self, path: &Path) -> Result<()> {
@@ -78,6 +81,11 @@ impl<'a> Batch<'a> {
                 return self.read_file(&self.find(file));
             }
             Some((name, _)) if name.eq_ignore_ascii_case("match") => self.patterns += 1,
+            Some((name, _))
+                if position(name).is_some_and(|at| KEYS[at].name.starts_with("global-")) =>
+            {
+                self.has_global_filter = true;
+            }
             _ => {}
         }
         ensure!(
@@ -115,8 +123,13 @@ impl<'a> Batch<'a> {
         self.problems > 0
     }
 
+    /// Each change of an option that outlives `--reset`, as `--name=value `.
+    pub(super) fn changes(&self) -> &str {
+        &self.state.changes
+    }
+
     pub(super) fn cases(&self) -> impl Iterator<Item = Case> {
-        let mut state = State::new(self.filters);
+        let mut state = State::new(self.filter);
         let cases_of = move |token| {
             let shape = state.take(token).expect("a token that has passed")?;
             Some(state.cases(shape))
@@ -188,6 +201,21 @@ mod tests {
     }
 
     #[test]
+    fn the_later_filter_replaces_the_earlier() {
+        let text = "--impl=a --skip-impl=b 1x1:1x1 --impl=c 2x1:1x1 --skip-impl= 3x1:1x1 \
+            --check-ref-impl=true --impl=d 4x1:1x1";
+        assert_eq!(
+            lines(text),
+            [
+                "--skip-impl=b 1x1:1x1",
+                "--impl=c 2x1:1x1",
+                "3x1:1x1",
+                "--impl=d --check-ref-impl=true 4x1:1x1"
+            ]
+        );
+    }
+
+    #[test]
     fn a_backslash_glues_attached_or_alone() {
         assert_eq!(
             lines("--dt=f32,\\\r\n  f16 \\ # why\n\n :f16:f32 1x1:1x1 \\"),
@@ -210,6 +238,7 @@ mod tests {
             ("--attr-scales=wei:common:f32", "no number"),
             ("--match=[a", "regex"),
             ("--mode=fast", "no mode"),
+            ("--start=first", "no whole number"),
             ("2x3:1x1x3x4", "the same number of sizes"),
         ];
         for (token, cause) in faults {
@@ -227,7 +256,7 @@ mod tests {
             "--dt=f16:s4:f32,bf16 --stag=acb --wtag=cab,any --dtag=bac --bia-dt=f32 --bia_mask=5 2x3x40:1x40x5n\"a\"",
             "--dt=f32:u8:f16 --attr-scales=wei:per_ocic:f16:32x1 --attr-zero-points=wei:common:3 \\\n 3x64:64x5 # c",
             "--strides=9x1:1x12:7x1 --attr-post-ops=,swish:1+sum --runtime_dims_masks=1:0 --match=x 4x8:8x6 --reset 1x0:0x2",
-            "--global-skip-impl=ref --mode=C -v1 --dt=f16:u4:f16 --wtag=aby --attr-scales=wei:7:f16:32x1 --bia-dt=undef,f16 --grouped=0:3:2+0+1 3x64:3x64x5",
+            "--global-skip-impl=ref --mode=C --start=1 -v1 --dt=f16:u4:f16 --wtag=aby --attr-scales=wei:7:f16:32x1 --bia-dt=undef,f16 --grouped=0:3:2+0+1 3x64:3x64x5",
             "--stag=xba --wtag=io --dtag=bax --dt=f32:s8:f32 --attr-zero-points=wei:0:2 --match=\\(3\\|y\\) 3x4:4x5",
         ];
         for text in mutations(&seeds) {

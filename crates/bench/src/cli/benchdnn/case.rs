@@ -6,6 +6,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
+use super::options::Key;
 use super::values;
 
 const MAX_RANK: usize = 12;
@@ -13,7 +14,7 @@ const MAX_RANK: usize = 12;
 /// `[b…x]MxK:[b…x]KxN`, or for groups of rows `MxK:GxKxN`, with its name if it has one.
 #[derive(Debug)]
 pub(super) struct Shape {
-    text: String,
+    pub(super) text: String,
     pub(super) x: Vec<usize>,
     pub(super) weights: Vec<usize>,
     pub(super) y: Vec<usize>,
@@ -64,27 +65,23 @@ impl Shape {
     }
 }
 
-#[derive(Debug)]
 pub(super) struct Case {
     /// Those that are not at their default, each with one value that has passed its check.
-    pub(super) options: Vec<(&'static str, Rc<str>)>,
-    /// The options in force that are no part of the problem.
-    pub(super) driver: Rc<[(&'static str, Rc<str>)]>,
+    pub(super) options: Vec<(&'static Key, Rc<str>)>,
+    /// The file's `--mode`, or empty.
+    pub(super) mode: Rc<str>,
+    /// The file's `--start`: the problem is skipped if its number is lower.
+    pub(super) start: usize,
+    /// How many bytes of `Batch::changes` come before the problem.
+    pub(super) changes: usize,
     pub(super) shape: Rc<Shape>,
-}
-
-impl Case {
-    /// benchdnn's `--mode`, if the file has set it.
-    pub(super) fn mode(&self) -> Option<&str> {
-        self.driver.iter().find(|(name, _)| *name == "mode").map(|(_, letters)| &**letters)
-    }
 }
 
 /// As arguments that would make the same problem again.
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("--matmul")?;
-        self.options.iter().try_for_each(|(name, value)| write!(f, " --{name}={value}"))?;
+        self.options.iter().try_for_each(|(key, value)| write!(f, " --{}={value}", key.name))?;
         write!(f, " {}", self.shape.text)
     }
 }

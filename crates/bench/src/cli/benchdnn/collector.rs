@@ -9,8 +9,9 @@ use clap::{Args, ValueEnum};
 
 use super::batch::Batch;
 use super::case::Case;
-use super::lower::lower;
+use super::lower::{OUR_ENGINE, lower};
 use super::outside::{self, Benchdnn};
+use super::state::Filter;
 use crate::cli::console::{Progress, say, significant};
 use crate::cli::ranks::Ranks;
 use crate::cli::results::{Dialect, Writer, as_text_cell};
@@ -32,8 +33,8 @@ pub(super) struct Collector {
     /// Run only implementations whose name has one of these; ours is like spinpark:avx2
     #[arg(long = "impl", value_name = "NAMES", value_parser = word)]
     only: Option<String>,
-    /// Skip implementations whose name has one of these
-    #[arg(long, value_name = "NAMES", value_parser = word)]
+    /// Skip implementations whose name has one of these. Of this and --impl, the later counts
+    #[arg(long, value_name = "NAMES", value_parser = word, overrides_with = "only")]
     skip_impl: Option<String>,
     /// The name in perf rows
     #[arg(short, long, default_value = "", value_parser = name)]
@@ -76,13 +77,13 @@ fn name(text: &str) -> Result<String> {
 #[derive(Clone, Copy)]
 pub(super) enum Input<'a> {
     File(&'a Path),
-    /// A sample, each of whose lines has the command line's filters, and the file that holds it.
+    /// A sample, each of whose lines has the command line's filter, and the file that holds it.
     Sample(&'a str, Option<&'a Path>),
 }
 
 impl Input<'_> {
-    fn read<'a>(self, filters: &'a [(&'a str, &'a str)]) -> Result<Batch<'a>> {
-        let mut batch = Batch::new(filters);
+    fn read<'a>(self, filter: Option<Filter<'a>>) -> Result<Batch<'a>> {
+        let mut batch = Batch::new(filter);
         match self {
             Self::File(path) => batch.read_file(path)?,
             Self::Sample(text, _) => batch.read_text("the sample", text)?,
@@ -101,35 +102,38 @@ impl Collector {
     /// Finds what would stop `run`, before anything is written.
     pub(super) fn check(&self, batch_file: Option<&Path>) -> Result<()> {
         self.benchdnn.as_deref().map(Benchdnn::find).transpose()?;
-        let has_engine = self.benchdnn.is_some() || self.engine.eq_ignore_ascii_case("cpu");
-        ensure!(has_engine, "--engine is {}, but our kernels run only on cpu", self.engine);
+        if self.benchdnn.is_none() {
+            let is_ours = OUR_ENGINE.split(' ').any(|name| name.eq_ignore_ascii_case(&self.engine));
+            ensure!(is_ours, "--engine is {}, but our kernels run only on cpu", self.engine);
+        } else if self.collect == Some(Kind::Perf) {
+            ensure!(!self.name.contains('%'), "benchdnn would take the % in --name for a field");
+        }
         let Some(output) = &self.output else { return Ok(()) };
         let output = Writer::path_for_rank(output, Ranks::from_environment()?);
         batch_file.iter().try_for_each(|input| files::refuse_overwriting(input, &output))?;
         output::check_writable(&output)
     }
 
-    /// The names of `--impl` and `--skip-impl`, if they are given, with their values.
-    pub(super) fn filters(&self) -> Vec<(&str, &str)> {
+    pub(super) fn filter(&self) -> Option<Filter<'_>> {
         let options = [("impl", &self.only), ("skip-impl", &self.skip_impl)];
-        options
-            .into_iter()
-            .filter_map(|(option, names)| Some((option, names.as_deref()?)))
-            .collect()
+        options.into_iter().find_map(|(option, names)| {
+            Some((option, names.as_deref().filter(|names| !names.is_empty())?))
+        })
     }
 
     pub(super) fn run(&self, input: Input<'_>) -> Result<ExitCode> {
         match &self.benchdnn {
             Some(path) => self.run_outside(&Benchdnn::find(path)?, input),
-            None => self.run_here(&input.read(&self.filters())?),
+            None => self.run_here(&input.read(self.filter())?),
         }
     }
 
     /// `--collect` decides, or else the file's `--mode`.
     fn method(&self, case: &Case) -> Method {
-        let mode = case.mode().unwrap_or_default().to_ascii_uppercase();
+        let mode = case.mode.to_ascii_uppercase();
         let (verify, perf) = match self.collect {
             Some(kind) => (kind == Kind::Corr, kind == Kind::Perf),
+            // benchdnn's older files may have `CP`, for both.
             None if mode.contains(['P', 'F']) => (mode.contains('C'), true),
             None => (true, false),
         };
@@ -145,12 +149,16 @@ impl Collector {
         }
         let mut writer = Writer::for_rank(self.output.as_deref(), ranks)?;
         let implementation = format!("spinpark:{}", Method::default().kernels()?);
+        let problem = |index: usize, case: &Case, budget| {
+            ensure!(index >= case.start, "it comes before --start={}", case.start);
+            lower(case, &implementation, budget)
+        };
 
         let tests = ranks.announce_share(batch.cases().count());
         let (progress, mut skipped, mut failed) = (Progress::new(tests), 0, 0);
         for (index, case) in ranks.share(batch.cases()) {
             let (start, repro) = (Instant::now(), case.to_string());
-            let problem = lower(&case, &implementation, runner.budget);
+            let problem = problem(index, &case, runner.budget);
             let measurement = runner.measure(problem, &self.method(&case))?;
             skipped += usize::from(matches!(measurement.verdict, Verdict::Skipped(_)));
             failed += usize::from(matches!(measurement.verdict, Verdict::Failed(_)));
@@ -173,10 +181,10 @@ impl Collector {
         say!(
             "tests:{tests} passed:{passed} skipped:{skipped} mistrusted:0 unimplemented:0 invalid_arguments:0 failed:{failed} listed:0"
         )?;
-        let runs = |case: Case| {
-            runner.would_run(lower(&case, &implementation, runner.budget), &self.method(&case))
+        let runs = |(index, case): (usize, Case)| {
+            runner.would_run(problem(index, &case, runner.budget), &self.method(&case))
         };
-        ranks.ensure_work(tests - skipped, batch.cases(), runs)?;
+        ranks.ensure_work(tests - skipped, batch.cases().enumerate(), runs)?;
         Ok(status(failed))
     }
 
@@ -187,24 +195,32 @@ impl Collector {
     }
 
     fn run_outside(&self, benchdnn: &Benchdnn, input: Input<'_>) -> Result<ExitCode> {
-        let (ranks, filters) = (Ranks::from_environment()?, self.filters());
-        // A file's `--reset` would cancel the plain options.
+        let (ranks, filter) = (Ranks::from_environment()?, self.filter());
+        // A file's `--reset` would cancel the plain option.
         let scope = if matches!(input, Input::File(_)) { "global-" } else { "" };
         let run = |file: &Path| {
-            let options =
-                filters.iter().map(|(option, names)| format!("--{scope}{option}={names}"));
+            let filter = filter.map(|(option, names)| format!("--{scope}{option}={names}"));
             let perf_name = (self.collect == Some(Kind::Perf)).then_some(&*self.name);
-            benchdnn.run(&self.engine, perf_name, options, file)
+            benchdnn.run(&self.engine, perf_name, filter, file)
+        };
+        // benchdnn would let a file's global filter replace the command line's. A file that we
+        // cannot read may be for a newer benchdnn, and a pipe can be read only once.
+        let loses_filter = |path: &Path| {
+            filter.is_some()
+                && path.is_file()
+                && input.read(filter).is_ok_and(|batch| batch.has_global_filter)
         };
         match input {
-            Input::File(path) | Input::Sample(_, Some(path)) if ranks.count == 1 => {
+            Input::File(path) | Input::Sample(_, Some(path))
+                if ranks.count == 1 && !loses_filter(path) =>
+            {
                 ensure!(path.exists(), "cannot read {}: there is no such file", path.display());
                 run(path)
             }
             _ => {
-                let batch = input.read(&filters)?;
+                let batch = input.read(filter)?;
                 ranks.announce_share(batch.cases().count());
-                run(outside::batch_file(ranks.share(batch.cases()).map(|(_, case)| case))?.path())
+                run(outside::batch_file(&batch, ranks)?.path())
             }
         }
     }

@@ -15,17 +15,25 @@ use crate::matrix::{Parameter, Values};
 use crate::problem::{Epilogue, Layouts};
 use crate::{Dtype, Format, Matrix, Problem};
 
+/// The names that benchdnn has for the CPU.
+pub(super) const OUR_ENGINE: &str = "cpu cpu:0";
+const ANY_THREADS: &str = "auto auto:auto auto:auto:auto";
+
 /// Options with the values that ask for nothing but what the kernels do anyway; `*` is any value.
 /// An fpmath or accumulation mode only permits less precision than f32.
-const SATISFIED: [(&str, &str); 9] = [
+const SATISFIED: [(&str, &str); 13] = [
     ("attr-fpmath", "*"),
     ("attr-deterministic", "*"),
     ("check-ref-impl", "*"),
     ("allow-enum-tags-only", "*"),
     ("attr-acc-mode", "strict relaxed any f32"),
-    ("attr-scratchpad", "library"),
-    ("cpu-isa-hints", "none"),
-    ("engine", "cpu"),
+    ("attr-scratchpad", "library user"),
+    ("attr-dropout", "0"),
+    ("attr-rounding-mode", "dst:environment"),
+    ("cpu-isa-hints", "none no_hints"),
+    ("ctx-init", ANY_THREADS),
+    ("ctx-exe", ANY_THREADS),
+    ("engine", OUR_ENGINE),
     ("encoding", "::"),
 ];
 
@@ -80,8 +88,11 @@ pub(super) fn runs_types([x, weights, y]: [&str; 3]) -> bool {
 
 /// `implementation` is our name for `--impl` and `--skip-impl`.
 pub(super) fn lower(case: &Case, implementation: &str, budget: Budget) -> Result<Problem> {
-    let mut options = Pending(case.options.iter().map(|(name, value)| (*name, &**value)).collect());
+    let mut options =
+        Pending(case.options.iter().map(|(key, value)| (key.name, &**value)).collect());
     let is_named = |names: &str| {
+        // benchdnn drops the quotes that a command line would have needed.
+        let names = names.replace(['"', '\''], "");
         names.split(',').any(|name| !name.is_empty() && implementation.contains(name))
     };
     ensure!(options.take("impl").is_none_or(is_named), "--impl does not name {implementation}");
@@ -276,7 +287,7 @@ mod tests {
     use crate::cli::benchdnn::batch::Batch;
 
     fn problem(line: &str) -> Result<Problem> {
-        let mut batch = Batch::new(&[]);
+        let mut batch = Batch::default();
         batch.read_text("", line).unwrap();
         lower(&batch.cases().next().unwrap(), "spinpark:portable", Budget::of(1e9))
     }
@@ -344,6 +355,9 @@ mod tests {
             ("--dt=f16:u2:f16", "u2 is not supported for the weights"),
             ("--attr-post-ops=mul_inplace:f32", "mul_inplace"),
             ("--engine=gpu --reset", "--engine=gpu"),
+            ("--engine=cpu:1", "--engine=cpu:1"),
+            ("--ctx-exe=4", "--ctx-exe=4"),
+            ("--skip-impl=\"ref\",'spinpark'", "--skip-impl"),
             ("--grouped=1:2:1+2", "only along M"),
             ("--grouped=0:2:1+1", "needs a shape MxK:GxKxN"),
             ("--grouped=0:2:1+2 2x3:2x3x4", "the groups have 3 rows"),

@@ -125,12 +125,12 @@ impl Synth {
             .join(" ");
         let mut text =
             format!("{SAMPLE_START}{}\n#### spinpark {command}\n", env!("CARGO_PKG_VERSION"));
-        let filters = self.collector.filters();
-        let filters = filters.iter().map(|(option, names)| format!(" --{option}={names}")).join("");
+        let filter = self.collector.filter().map(|(option, names)| format!(" --{option}={names}"));
+        let filter = filter.unwrap_or_default();
         for (shape, (layout, types)) in
             self.region.sample(lines, &mut rng)?.iter().zip(kinds.iter().cycle())
         {
-            text += &format!("--reset{filters} {layout} {types} {shape}\n");
+            text += &format!("--reset{filter} {layout} {types} {shape}\n");
         }
         Ok(text)
     }

@@ -69,7 +69,9 @@ pub(super) static KEYS: &[Key] = &[
     single("global-impl", Scope::Driver),
     single("global-skip-impl", Scope::Driver),
     Key { check: values::mode, ..single("mode", Scope::Driver) },
+    Key { check: |text| values::whole(text).map(drop), ..single("start", Scope::Driver) },
     single("attr-same-pd-check", Scope::Driver),
+    single("buffer-prefix", Scope::Driver),
     single("canonical", Scope::Driver),
     single("cold-cache", Scope::Driver),
     single("execution-mode", Scope::Driver),
@@ -95,6 +97,16 @@ pub(super) fn position(name: &str) -> Option<usize> {
 }
 
 impl Key {
+    /// `--impl` and `--skip-impl` are one setting, and so are their global forms.
+    pub(super) fn replaces(&self, other: &Self) -> bool {
+        self.name == other.name
+            || self.is_filter() && other.is_filter() && self.scope == other.scope
+    }
+
+    pub(super) fn is_filter(&self) -> bool {
+        ["impl", "skip-impl", "global-impl", "global-skip-impl"].contains(&self.name)
+    }
+
     /// An empty one is the default.
     pub(super) fn values<'a>(&self, text: &'a str) -> impl Iterator<Item = &'a str> + use<'a> {
         let is_list = self.is_list;

@@ -8,7 +8,9 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 
-use super::case::Case;
+use super::batch::Batch;
+use super::options::Scope;
+use crate::cli::ranks::Ranks;
 
 pub(super) struct Benchdnn(PathBuf);
 
@@ -25,23 +27,25 @@ impl Benchdnn {
         &self,
         engine: &str,
         perf_name: Option<&str>,
-        filters: impl Iterator<Item = String>,
+        filter: Option<String>,
         batch_file: &Path,
     ) -> Result<ExitCode> {
         let mut command = Command::new(&self.0);
         command.args([&format!("--engine={engine}"), "--matmul"]);
         match perf_name {
-            Some(name) => command.args([
-                "--mode=F",
-                "--cold-cache=all",
-                &format!("--perf-template=sample,{name},%prb%,%0Gflops%,%0Gbw%"),
-                "--memory-kind=usm_device",
-                "--attr-scratchpad=user",
-            ]),
+            Some(name) => {
+                let template = format!("--perf-template=sample,{name},%prb%,%0Gflops%,%0Gbw%");
+                // A benchdnn that is built only for CPUs exits at `--memory-kind`.
+                let on_gpu = engine.to_ascii_lowercase().starts_with("gpu");
+                command
+                    .args(["--mode=F", "--cold-cache=all", &template])
+                    .args(on_gpu.then_some("--memory-kind=usm_device"))
+                    .arg("--attr-scratchpad=user")
+            }
             None => command.arg("--mode-modifier=P"),
         };
         command
-            .args(filters)
+            .args(filter)
             .arg(OsString::from_iter(["--batch=".as_ref(), batch_file.as_os_str()]));
         let program = self.0.display();
         let status = command.status().with_context(|| format!("cannot run {program}"))?;
@@ -50,12 +54,25 @@ impl Benchdnn {
     }
 }
 
-/// One line for each problem, which depends on no line before it.
-pub(super) fn batch_file(cases: impl Iterator<Item = Case>) -> Result<NamedTempFile> {
-    let mut file = BufWriter::new(NamedTempFile::new()?);
-    for case in cases {
-        case.driver.iter().try_for_each(|(name, value)| write!(file, "--{name}={value} "))?;
-        writeln!(file, "{}", case.to_string().replacen("--matmul", "--reset", 1))?;
+/// This rank's problems, one on each line.
+///
+/// The global options change as they do in `batch`, even where the problem after a change is
+/// another rank's: some leave a lasting effect. They are never repeated, because benchdnn aborts
+/// at a second `--cpu-isa-hints`.
+pub(super) fn batch_file(batch: &Batch<'_>, ranks: Ranks) -> Result<NamedTempFile> {
+    let (mut file, mut written) = (BufWriter::new(NamedTempFile::new()?), 0);
+    // benchdnn would number only this rank's problems, so `--start` is applied here.
+    for (_, case) in ranks.share(batch.cases()).filter(|(index, case)| *index >= case.start) {
+        let changes = batch.changes()[written..case.changes].split_inclusive(' ');
+        for change in changes.filter(|change| !change.starts_with("--start=")) {
+            write!(file, "{change}")?;
+        }
+        written = case.changes;
+        write!(file, "--reset")?;
+        for (key, value) in case.options.iter().filter(|(key, _)| key.scope == Scope::Local) {
+            write!(file, " --{}={value}", key.name)?;
+        }
+        writeln!(file, " {}", case.shape.text)?;
     }
     Ok(file.into_inner()?)
 }

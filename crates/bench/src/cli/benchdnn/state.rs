@@ -14,16 +14,22 @@ use super::{tokens, values};
 /// Of a shape, or of one value of an option.
 const MAX_VALUE_KIB: usize = 64;
 
+/// `impl` or `skip-impl`, and its names.
+pub(super) type Filter<'a> = (&'static str, &'a str);
+
 /// One problem's options, by position in `KEYS`.
 type Choice = Vec<(usize, Rc<str>)>;
 
 #[derive(Default)]
 pub(super) struct State {
-    /// By position in `KEYS`: the text after the `=`, if there is any.
+    /// By position in `KEYS`: the text after the `=`, which is empty for the default.
     options: BTreeMap<usize, Rc<str>>,
     pattern: Option<Rc<Pattern>>,
-    /// The command line's `--impl` and `--skip-impl`, which no file changes.
-    fixed: Choice,
+    /// The command line's `--impl` or `--skip-impl`, which no file changes.
+    fixed: Option<(usize, Rc<str>)>,
+    /// Each change so far of an option that outlives `--reset`, as `--name=value `.
+    /// The global filters are left out, as each problem has them in their plain form.
+    pub(super) changes: String,
 }
 
 fn at(name: &str) -> usize {
@@ -36,12 +42,8 @@ fn check_length(text: &str) -> Result<()> {
 }
 
 impl State {
-    pub(super) fn new(fixed: &[(&str, &str)]) -> Self {
-        let fixed = fixed.iter().filter(|(_, names)| !names.is_empty());
-        Self {
-            fixed: fixed.map(|&(name, names)| (at(name), names.into())).collect(),
-            ..Self::default()
-        }
+    pub(super) fn new(fixed: Option<Filter<'_>>) -> Self {
+        Self { fixed: fixed.map(|(name, names)| (at(name), names.into())), ..Self::default() }
     }
 
     /// Applies an option, or returns a shape.
@@ -72,17 +74,20 @@ impl State {
         for value in key.values(text).filter(|value| !value.is_empty()) {
             check_length(value).and_then(|()| (key.check)(value))?;
         }
-        // The two global filters are one setting.
-        self.options.retain(|&other, _| {
-            other != position
-                && ![key, &KEYS[other]].iter().all(|key| key.name.starts_with("global-"))
-        });
-        self.options.extend((!text.is_empty()).then(|| (position, text.into())));
+        if key.scope != Scope::Local && !key.is_filter() && self.text(position) != Some(text) {
+            self.changes.extend(["--", key.name, "=", text, " "]);
+        }
+        self.options.retain(|&other, _| !key.replaces(&KEYS[other]));
+        self.options.insert(position, text.into());
         Ok(())
     }
 
+    fn text(&self, position: usize) -> Option<&str> {
+        self.options.get(&position).map(|text| &**text)
+    }
+
     fn values(&self, position: usize) -> impl Iterator<Item = &str> {
-        KEYS[position].values(self.options.get(&position).map_or("", |text| text))
+        KEYS[position].values(self.text(position).unwrap_or_default())
     }
 
     /// Without a bias, the masks make no difference, so only the first is run.
@@ -110,52 +115,41 @@ impl State {
             .fold(biases, usize::saturating_mul)
     }
 
-    /// What stands in for the file's `--impl` and `--skip-impl`, if anything does.
-    fn global_filter(&self) -> Choice {
-        if !self.fixed.is_empty() {
-            return self.fixed.clone();
-        }
-        let filters = [("global-impl", "impl"), ("global-skip-impl", "skip-impl")].into_iter();
-        filters
-            .filter_map(|(global, local)| Some((at(local), self.options.get(&at(global))?.clone())))
-            .collect()
+    /// The file's `--global-impl` or `--global-skip-impl`, in its plain form.
+    fn global_filter(&self) -> Option<(usize, Rc<str>)> {
+        ["impl", "skip-impl"].into_iter().find_map(|name| {
+            let names = self.options.get(&at(&format!("global-{name}")))?;
+            (!names.is_empty()).then(|| (at(name), names.clone()))
+        })
     }
 
     /// Each list of choices, of which a problem takes one.
     fn axes(&self) -> Vec<Vec<Choice>> {
-        let (global, types, masks) = (self.global_filter(), at("bia-dt"), at("bia_mask"));
-        let is_overridden = |position: usize| {
-            !global.is_empty() && ["impl", "skip-impl"].contains(&KEYS[position].name)
-        };
+        let filter = self.fixed.clone().or_else(|| self.global_filter());
+        let is_kept = |&position: &usize| filter.is_none() || !KEYS[position].is_filter();
         let mut axes = BTreeMap::new();
-        for position in self.independent().filter(|&position| !is_overridden(position)) {
+        for position in self.independent().filter(is_kept) {
             axes.insert(
                 position,
                 self.values(position).map(|value| vec![(position, value.into())]).collect(),
             );
         }
+        let (types, masks) = (at("bia-dt"), at("bia_mask"));
         let biases = self.values(types).flat_map(|name| {
             self.masks_for(name).map(move |mask| vec![(types, name.into()), (masks, mask.into())])
         });
         axes.insert(types, biases.collect());
-        [vec![global]].into_iter().chain(axes.into_values()).collect()
+        [vec![Vec::from_iter(filter)]].into_iter().chain(axes.into_values()).collect()
     }
 
     pub(super) fn cases(&self, shape: Shape) -> impl Iterator<Item = Case> + use<> {
-        let named = |(position, value): (usize, Rc<str>)| (KEYS[position].name, value);
-        let driver = self.options.iter().filter(|&(&position, _)| {
-            KEYS[position].scope == Scope::Driver && !KEYS[position].name.starts_with("global-")
-        });
-        let driver: Rc<[_]> =
-            driver.map(|(&position, text)| named((position, text.clone()))).collect();
-        let (shape, pattern) = (Rc::new(shape), self.pattern.clone());
+        let mode = self.options.get(&at("mode")).cloned().unwrap_or_default();
+        let start = self.text(at("start")).and_then(|text| text.parse().ok()).unwrap_or(0);
+        let (shape, pattern, changes) = (Rc::new(shape), self.pattern.clone(), self.changes.len());
         let cases = self.axes().into_iter().multi_cartesian_product().map(move |choices| {
             let options = choices.into_iter().flatten().filter(|(_, value)| !value.is_empty());
-            Case {
-                options: options.map(named).collect(),
-                driver: driver.clone(),
-                shape: shape.clone(),
-            }
+            let options = options.map(|(position, value)| (&KEYS[position], value)).collect();
+            Case { options, mode: mode.clone(), start, changes, shape: shape.clone() }
         });
         cases.filter(move |case| {
             pattern.as_ref().is_none_or(|pattern| pattern.matches(&case.to_string()))

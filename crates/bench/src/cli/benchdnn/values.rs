@@ -19,7 +19,7 @@ fn float(text: &str) -> Result<f32> {
 }
 
 pub(super) fn whole(text: &str) -> Result<usize> {
-    text.parse().with_context(|| format!("{text:?} is no size or mask"))
+    text.parse().with_context(|| format!("{text:?} is no whole number"))
 }
 
 /// `2x3x4`.
