@@ -36,6 +36,23 @@ fn native_samples_pass_and_the_others_are_skipped() {
 }
 
 #[test]
+fn several_batch_axes_are_sampled_and_pass() {
+    let folder = Folder::new();
+    for (batch_axes, layouts) in [(2, "all"), (4, "all"), (10, "abx:aby:any")] {
+        let [ones, twos] = ["1,", "2,"].map(|size| size.repeat(batch_axes));
+        let region = format!("({ones}1,1,1):({twos}9,9,9):({ones}1,1,1)");
+        let out = folder
+            .run(&format!("synth -t native -s 20 -l {layouts} -r {region} -b b --collect corr"));
+        assert!(out.ends_with(&summary(20, 0)), "{out}");
+        let text = folder.read("b");
+        let shape = text.split_whitespace().last().unwrap();
+        assert_eq!(shape.split(['x', ':']).count(), 2 * (batch_axes + 2), "{shape}");
+    }
+    folder
+        .refuses("synth -r (1,1,1,1,1,1,1,1):(9,9,9,9,9,9,9,9):(1,1,1,1,1,1,1,1)", "up to 6 axes");
+}
+
+#[test]
 fn masks_scales_and_post_ops_pass_on_large_problems_too() {
     let folder = Folder::new();
     let text = "--bia-dt=bf16 --bia_mask=0,2,4,5,7 --dtag=abc,cab --attr-post-ops=,gelu_tanh+sum 3x40x300:1x300x70 1x9x300:3x300x170\n\

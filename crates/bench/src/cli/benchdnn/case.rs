@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::options::Key;
 use super::values;
 
-const MAX_RANK: usize = 12;
+pub(super) const MAX_RANK: usize = 12;
 
 /// `[b…x]MxK:[b…x]KxN`, or for groups of rows `MxK:GxKxN`, with its name if it has one.
 #[derive(Debug)]

@@ -21,11 +21,12 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum, value_parser};
-use itertools::{Itertools, iproduct};
+use itertools::Itertools;
 
 use super::output;
 use super::ranks::Ranks;
 use collector::{Collector, Input};
+use kinds::Kinds;
 use region::Region;
 
 /// For a sample, and for a batch file with all that it includes.
@@ -51,7 +52,7 @@ impl Collect {
 
 #[derive(Args)]
 pub(super) struct Synth {
-    /// (min):(max):(align), each [b,]m,n,k. Sizes are drawn log-uniformly, and no shape repeats
+    /// (min):(max):(align), each [b…,]m,n,k. Sizes are drawn log-uniformly, and no shape repeats
     #[arg(short, long, default_value = "(1,1,1,1):(8,8192,8192,8192):(1,1,1,1)")]
     region: Region,
     /// How many problems
@@ -63,7 +64,7 @@ pub(super) struct Synth {
     /// `all`, or a comma list of stag:wtag:dtag
     #[arg(short, long, default_value = "all")]
     layouts: String,
-    /// `all`, `native` for those that we run, or a comma list of src:wei:dst[(fpmath)]; * or %0 is src
+    /// `all`, `native` for those that we run, or a comma list of src:wei:dst[(fpmath)] or of patterns such as *f16
     #[arg(short, long, default_value = "all")]
     types: String,
     /// The same seed gives the same problems
@@ -104,20 +105,17 @@ impl Synth {
     }
 
     fn sample(&self) -> Result<String> {
-        let (layouts, types) =
-            (kinds::layouts(&self.layouts, self.region.rank())?, kinds::types(&self.types)?);
-        let kinds = layouts.len().saturating_mul(types.len());
+        let kinds = Kinds::new(&self.layouts, self.region.rank(), &self.types)?;
         let lines = (self.samples as usize)
-            .saturating_mul(if self.iter_mode == IterMode::Product { kinds } else { 1 });
+            .saturating_mul(if self.iter_mode == IterMode::Product { kinds.count() } else { 1 });
         ensure!(
-            lines.max(kinds) <= MAX_PROBLEMS,
-            "{kinds} kinds make {} problems, over the limit of {MAX_PROBLEMS}",
-            lines.max(kinds)
+            lines <= MAX_PROBLEMS,
+            "{} kinds make {lines} problems, over the limit of {MAX_PROBLEMS}",
+            kinds.count()
         );
 
         let mut rng = fastrand::Rng::with_seed(self.seed);
-        let mut kinds: Vec<_> = iproduct!(&layouts, &types).collect();
-        rng.shuffle(&mut kinds);
+        let kinds = kinds.shuffled(lines, &mut rng);
         // Escaped, so that no argument can end the comment.
         let command = std::env::args_os()
             .skip(1)
@@ -127,10 +125,8 @@ impl Synth {
             format!("{SAMPLE_START}{}\n#### spinpark {command}\n", env!("CARGO_PKG_VERSION"));
         let filter = self.collector.filter().map(|(option, names)| format!(" --{option}={names}"));
         let filter = filter.unwrap_or_default();
-        for (shape, (layout, types)) in
-            self.region.sample(lines, &mut rng)?.iter().zip(kinds.iter().cycle())
-        {
-            text += &format!("--reset{filter} {layout} {types} {shape}\n");
+        for (shape, kind) in self.region.sample(lines, &mut rng)?.iter().zip(kinds) {
+            text += &format!("--reset{filter} {kind} {shape}\n");
         }
         Ok(text)
     }

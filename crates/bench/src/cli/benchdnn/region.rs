@@ -8,9 +8,11 @@ use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
 use itertools::{Itertools, izip};
 
+use super::case::MAX_RANK;
+
 #[derive(Clone, Debug)]
 pub(super) struct Region {
-    /// `[b,] m, n, k`.
+    /// `[b…,] m, n, k`.
     axes: Vec<Axis>,
 }
 
@@ -49,8 +51,9 @@ impl FromStr for Region {
         };
         let same_length = min.len() == max.len() && min.len() == align.len();
         ensure!(
-            same_length && matches!(min.len(), 3 | 4),
-            "expected m,n,k in all three parts, or b,m,n,k"
+            same_length && (3..=MAX_RANK + 1).contains(&min.len()),
+            "expected m,n,k in all three parts, after the same number of batch sizes, up to {}",
+            MAX_RANK - 2
         );
         let axis = |(name, min, max, align): (_, u64, u64, u64)| {
             let multiples =
@@ -60,7 +63,7 @@ impl FromStr for Region {
             })?;
             Ok(Axis { multiples, align })
         };
-        let names = &["b", "m", "n", "k"][4 - min.len()..];
+        let names = std::iter::repeat_n("b", min.len() - 3).chain(["m", "n", "k"]);
         izip!(names, min, max, align).map(axis).try_collect().map(|axes| Self { axes })
     }
 }
@@ -160,7 +163,9 @@ mod tests {
 
     #[test]
     fn a_fuzzed_region_is_refused_or_sampled_within_its_bounds() {
-        for text in mutations(&["(1,1,1,1):(4,64,64,64):(1,2,4,8)", "(3,1,5):(17,2,5):(8,1,1)"]) {
+        for text in
+            mutations(&["(1,1,1,1,1):(2,4,64,64,64):(1,1,2,4,8)", "(3,1,5):(17,2,5):(8,1,1)"])
+        {
             for shape in sample(&text, 3).unwrap_or_default() {
                 let bounds = text.split(':').map(|part| {
                     part.rsplit([',', ')']).nth(1).unwrap().trim().parse::<u64>().unwrap()
