@@ -30,6 +30,7 @@ mod layout;
 mod limits;
 mod machine;
 mod matrix;
+mod pause;
 mod problem;
 mod stored;
 mod timer;

@@ -2,6 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use crate::pause;
+
+/// Calls that are held up so many times running have become slower.
+const TRIES: usize = 4;
+
 /// The mean time of `calls` calls in a row, in seconds.
 ///
 /// ```
@@ -16,7 +21,8 @@ pub fn mean_seconds(calls: usize, mut call: impl FnMut()) -> f64 {
     start.elapsed().as_secs_f64() / calls as f64
 }
 
-/// Times a call in bursts, after a warm-up as long as one burst.
+/// Times a call in bursts, after a warm-up as long as one burst. A burst in which the process
+/// stood still is taken again.
 ///
 /// ```
 /// let timer = spinpark_bench::Timer::new().bursts(3).burst_time(std::time::Duration::from_millis(5));
@@ -67,20 +73,59 @@ impl Timer {
 
     /// Warms up, which also finds how many calls fill a burst, and then times the bursts.
     pub fn time(&self, mut call: impl FnMut()) -> Timing {
+        self.time_runs(|calls| mean_seconds(calls, &mut call))
+    }
+
+    /// `run(calls)` makes so many calls, and gives their mean time.
+    fn time_runs(&self, mut run: impl FnMut(usize) -> f64) -> Timing {
+        let (timing, first_call) = self.attempt(&mut run);
+        // Nothing comes before the first call, so a pause in it shows only now.
+        if pause::shows_in(first_call, timing.median()) { self.attempt(&mut run).0 } else { timing }
+    }
+
+    /// Also returns the time of the first call.
+    fn attempt(&self, run: impl FnMut(usize) -> f64) -> (Timing, f64) {
         let bursts = self.bursts.min(self.call_limit);
-        let (start, most) = (Instant::now(), self.call_limit / bursts);
-        let mut calls = 0;
-        while calls == 0 || calls < most && start.elapsed() < self.burst_time {
+        let mut watch = Stopwatch { run, pace: f64::INFINITY, spent: 0.0 };
+        let (first_call, mut calls, most) = (watch.take(1), 1, self.call_limit / bursts);
+        while calls < most && watch.spent < self.burst_time.as_secs_f64() {
             // Growing runs keep the clock's cost out of a short call's count.
             let more = (calls / 8 + 1).min(most - calls);
-            mean_seconds(more, &mut call);
+            watch.take(more);
             calls += more;
         }
-        let in_time =
-            (0..bursts).take_while(|&burst| burst == 0 || start.elapsed() < self.time_limit);
-        let mut seconds: Vec<_> = in_time.map(|_| mean_seconds(calls, &mut call)).collect();
+        let mut seconds = vec![watch.take(calls)];
+        while seconds.len() < bursts && watch.spent < self.time_limit.as_secs_f64() {
+            seconds.push(watch.take(calls));
+        }
         seconds.sort_by(f64::total_cmp);
-        Timing { calls: calls * seconds.len(), seconds }
+        (Timing { calls: calls * seconds.len(), seconds }, first_call)
+    }
+}
+
+/// Times runs of calls, and leaves out those with a pause.
+struct Stopwatch<F> {
+    run: F,
+    /// The seconds of one call in the last run.
+    pace: f64,
+    /// The seconds of all runs that count.
+    spent: f64,
+}
+
+impl<F: FnMut(usize) -> f64> Stopwatch<F> {
+    /// The mean time of `calls` calls.
+    fn take(&mut self, calls: usize) -> f64 {
+        let mut best = f64::INFINITY;
+        for _ in 0..TRIES {
+            let pauses = pause::count();
+            best = best.min((self.run)(calls));
+            let held_up = pause::shows_in(best * calls as f64, self.pace * calls as f64);
+            if !held_up && pause::count() == pauses {
+                break;
+            }
+        }
+        (self.pace, self.spent) = (best, self.spent + best * calls as f64);
+        best
     }
 }
 
@@ -124,15 +169,46 @@ impl Timing {
 mod tests {
     use super::*;
 
+    /// Calls that take `seconds` each, with 3 s of pause in the `paused` ones. Also counts them.
+    fn simulate(timer: &Timer, seconds: f64, paused: &[usize]) -> (Timing, usize) {
+        let mut made = 0;
+        let timing = timer.time_runs(|calls| {
+            let pauses = paused.iter().filter(|call| (made..made + calls).contains(call)).count();
+            made += calls;
+            seconds + 3.0 * pauses as f64 / calls as f64
+        });
+        (timing, made)
+    }
+
     #[test]
     fn a_slow_call_runs_once_to_warm_up_and_once_in_each_burst() {
-        let (mut calls, nap) = (0, Duration::from_millis(2));
-        let timing = Timer::new().bursts(3).burst_time(nap / 2).time(|| {
-            calls += 1;
-            std::thread::sleep(nap);
-        });
-        assert_eq!(calls, 4);
-        assert!(nap.as_secs_f64() <= timing.best() && timing.best() <= timing.median());
+        let (timing, calls) = simulate(&Timer::new().bursts(3), 0.2, &[]);
+        assert_eq!((timing.seconds, calls), (vec![0.2; 3], 4));
+    }
+
+    #[test]
+    fn a_pause_changes_nothing_wherever_it_falls() {
+        let timer = Timer::new().bursts(9).within(Duration::from_millis(500), usize::MAX);
+        for seconds in [21e-6, 3e-3, 0.07, 2.0] {
+            let (clean, calls) = simulate(&timer, seconds, &[]);
+            for call in (0..calls).step_by(calls / 100 + 1) {
+                for paused in [&[call][..], &[call, call + 2 + calls / 3]] {
+                    let timing = simulate(&timer, seconds, paused).0;
+                    assert_eq!(
+                        (&timing.seconds, timing.calls),
+                        (&clean.seconds, clean.calls),
+                        "{paused:?}"
+                    );
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_call_that_stays_slower_is_believed() {
+        let mut runs = [0.2, 0.2].into_iter();
+        let timing = Timer::new().bursts(3).time_runs(|_| runs.next().unwrap_or(0.9));
+        assert_eq!(timing.seconds, [0.2, 0.9, 0.9]);
     }
 
     #[test]
