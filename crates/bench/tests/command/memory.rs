@@ -49,3 +49,21 @@ fn inputs_take_memory_in_proportion() {
     std::fs::File::create(folder.path("huge.csv")).unwrap().set_len(1 << 30).unwrap();
     assert!(with_250_mb(&folder, "-v", "report huge.csv", 2).contains("over the limit of 256 MiB"));
 }
+
+#[test]
+fn what_fits_with_room_to_spare_runs() {
+    for problem in ["--shape 1x8192x4096 --dtype q4_k", "--shape 1x8192x4096 --dtype ternary"] {
+        with_250_mb(&Folder::new(), "-d", &format!("bench {problem} --threads 1 --mode run"), 0);
+    }
+}
+
+#[test]
+fn a_finished_sweep_resumes_without_its_pools_or_operands() {
+    let folder = Folder::new();
+    let params = "{shape: 1x90000x90000, threads: [1000, 1024], precision: [f32, int8]}";
+    folder.write("s.yaml", format!("name: x\nparams: [{params}]"));
+    let rows = [1000, 1024].map(|n| format!("x,1,shape=1x90000x90000/dtype=f32/threads={n},{n}\n"));
+    folder.write("out.csv", format!("name,met (ms),spec,threads\n{}", rows.concat()));
+    let out = with_250_mb(&folder, "-v", "sweep s.yaml -o out.csv --resume", 0);
+    assert!(out.contains("2 of 4 are done") && out.contains("skipped: 2 of 4"), "{out}");
+}

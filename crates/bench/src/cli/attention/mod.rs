@@ -3,6 +3,7 @@
 mod operands;
 mod problem;
 mod reference;
+mod workload;
 
 use anyhow::{Result, ensure};
 use clap::Args;

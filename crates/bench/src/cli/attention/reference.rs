@@ -5,16 +5,12 @@ use std::sync::OnceLock;
 use spinpark_pool::Executor;
 
 use super::operands::Widened;
-use super::problem::Problem;
+use super::problem::{BLOCK, Problem};
 use crate::VerifyError;
-use crate::cli::runner::Workload;
 use crate::verify::{Estimate, ROUNDING};
 
 /// The reference does about a second's work, unless it takes more to reach every query and head.
 const OPERATIONS: f64 = 1e9;
-
-/// The kernels sum so many keys at a time, and then merge the sums.
-pub(super) const BLOCK: usize = 256;
 
 /// What an `exp`, with the product and the sum that use it, is off by at most.
 const ROUNDINGS_IN_EXP: usize = 8;

@@ -30,6 +30,8 @@ pub(super) struct Runner {
     cpu: String,
     /// For the thread count last asked for.
     pool: (usize, Pool),
+    /// What a thread count of 0 has come to.
+    default_threads: Option<usize>,
     roofline: Roofline,
 }
 
@@ -38,7 +40,14 @@ impl Runner {
         Isa::selected()?;
         let ranks = Ranks::from_environment()?;
         let (budget, pool) = (Budget::new(ranks), (1, Pool::new(1)));
-        Ok(Self { ranks, budget, cpu: cpu_name(), pool, roofline: Roofline::default() })
+        Ok(Self {
+            ranks,
+            budget,
+            cpu: cpu_name(),
+            pool,
+            default_threads: None,
+            roofline: Roofline::default(),
+        })
     }
 
     pub(super) fn pool(&mut self, threads: usize) -> Result<&Pool> {
@@ -49,6 +58,14 @@ impl Runner {
             self.budget = Budget::new(self.ranks);
         }
         Ok(&self.pool.1)
+    }
+
+    /// The size of the pool for `threads`. Only the default takes a pool to find out, and only once.
+    fn threads(&mut self, threads: usize) -> Result<usize> {
+        if threads == 0 && self.default_threads.is_none() {
+            self.default_threads = Some(self.pool(0)?.threads());
+        }
+        Ok(self.default_threads.filter(|_| threads == 0).unwrap_or(threads))
     }
 
     /// Operations or bytes a second, on the current pool, if there is the memory to measure them.
@@ -62,7 +79,10 @@ impl Runner {
         problem: Result<impl Workload>,
         method: &Method,
     ) -> Result<Measurement> {
-        let threads = self.pool(method.threads)?.threads();
+        let threads = self.threads(method.threads)?;
+        if problem.is_ok() {
+            self.pool(method.threads)?;
+        }
         let mut measurement =
             Measurement { verdict: Verdict::Ran, speed: None, threads, kernels: "" };
         if let Err(error) =
@@ -111,13 +131,13 @@ impl Runner {
 
     /// Whether `measure` would start on the problem, and not skip it.
     pub(super) fn would_run(&self, problem: Result<Problem>, method: &Method) -> bool {
-        let fits = |problem| self.budget.admit_with_copies(&problem, method.rotated_bytes());
+        let fits = |problem: Problem| problem.admit(self.budget, method);
         method.kernels().is_ok() && problem.and_then(fits).is_ok()
     }
 
     /// Whether `row` names no other CPU, thread count or kernels than `method` would use now.
     pub(super) fn would_repeat(&mut self, row: &Row, method: &Method) -> Result<bool> {
-        let threads = self.pool(method.threads)?.threads().to_string();
+        let threads = self.threads(method.threads)?.to_string();
         let kernels = method.kernels().unwrap_or_default();
         let now = [(CPU, &*self.cpu), (THREADS, &threads), (KERNELS, kernels)];
         Ok(now.into_iter().all(|(column, now)| ["", now].contains(&row.text(column))))

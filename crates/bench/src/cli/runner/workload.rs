@@ -38,7 +38,7 @@ impl Workload for Problem {
     }
 
     fn admit(&self, budget: Budget, method: &Method) -> Result<()> {
-        budget.admit_with_copies(self, method.rotated_bytes())
+        budget.admit_run(self, method.rotated_bytes(), method.verify)
     }
 
     fn verify(&self, executor: &dyn Executor, method: &Method) -> Result<()> {
