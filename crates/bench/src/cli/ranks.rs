@@ -19,8 +19,12 @@ const OPEN_MPI: Launcher = Launcher {
     count: &["OMPI_COMM_WORLD_SIZE"],
     on_this_machine: &["OMPI_COMM_WORLD_LOCAL_SIZE"],
 };
-const MPICH: Launcher =
-    Launcher { rank: "PMI_RANK", count: &["PMI_SIZE"], on_this_machine: &["MPI_LOCALNRANKS"] };
+const MPICH: Launcher = Launcher {
+    rank: "PMI_RANK",
+    count: &["PMI_SIZE"],
+    // `srun --mpi=pmi2` sets the other two, and gives the node's count only in its own way.
+    on_this_machine: &["MPI_LOCALNRANKS", "SLURM_STEP_TASKS_PER_NODE"],
+};
 const SLURM: Launcher = Launcher {
     rank: "SLURM_PROCID",
     count: &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"],
@@ -38,6 +42,19 @@ fn is_slurms_script_or_shell() -> bool {
     }
 }
 
+/// Whether this process was started from the shell of `srun --pty`, whose other tasks have no input.
+fn is_in_sruns_terminal() -> bool {
+    // A step that is started from that shell inherits the variable, but its tasks read a pipe.
+    let is_ordinary_task = |task: usize| {
+        let input = std::fs::read_link(format!("/proc/{task}/fd/0"));
+        task == std::process::id() as usize
+            || input.is_ok_and(|input| !input.starts_with("/dev/pts"))
+    };
+    is_set("SLURM_PTY_PORT")
+        && matches!(number("SLURM_PROCID"), Ok(0))
+        && !number("SLURM_TASK_PID").is_ok_and(is_ordinary_task)
+}
+
 fn is_set(name: &str) -> bool {
     env::var_os(name).is_some()
 }
@@ -47,9 +64,15 @@ fn number(name: &str) -> Result<usize> {
     value.trim().parse().with_context(|| format!("{name} is {value:?}, expected a number"))
 }
 
-/// Of a number, or of Slurm's list for all machines, such as `4(x2),3`.
-fn largest(list: &str) -> Option<usize> {
-    list.split(',').filter_map(|entry| entry.split('(').next()?.trim().parse().ok()).max()
+/// From a number, or from Slurm's list for all nodes, such as `4(x2),3`. The largest stands in if
+/// the list does not tell.
+fn count_on(node: Option<usize>, list: &str) -> Option<usize> {
+    let runs = list.split(',').filter_map(|entry| {
+        let (count, nodes) =
+            entry.trim().trim_end_matches(')').split_once("(x").unwrap_or((entry, "1"));
+        Some(std::iter::repeat_n(count.trim().parse().ok()?, nodes.parse::<u16>().ok()?.into()))
+    });
+    node.and_then(|node| runs.clone().flatten().nth(node)).or_else(|| runs.flatten().max())
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -62,8 +85,11 @@ pub(super) struct Ranks {
 
 impl Ranks {
     pub(super) fn from_environment() -> Result<Self> {
-        let slurm = (!is_slurms_script_or_shell()).then_some(SLURM);
-        let mut launchers = [OPEN_MPI, MPICH].into_iter().chain(slurm);
+        let in_terminal = is_in_sruns_terminal();
+        // That shell may have PMI's variables from Slurm. MPICH's own launcher adds this one.
+        let mpich = (!in_terminal || is_set("MPI_LOCALNRANKS")).then_some(MPICH);
+        let slurm = (!in_terminal && !is_slurms_script_or_shell()).then_some(SLURM);
+        let mut launchers = [Some(OPEN_MPI), mpich, slurm].into_iter().flatten();
         let Some(launcher) = launchers.find(|launcher| is_set(launcher.rank)) else {
             return Ok(Self { rank: None, count: 1, on_this_machine: 1 });
         };
@@ -75,7 +101,9 @@ impl Ranks {
             "{} is {rank}, expected one below {count_name}, {count}",
             launcher.rank
         );
-        let here = launcher.on_this_machine.iter().find_map(|name| largest(&env::var(name).ok()?));
+        let node = number("SLURM_NODEID").ok();
+        let here =
+            launcher.on_this_machine.iter().find_map(|name| count_on(node, &env::var(name).ok()?));
         Ok(Self { rank: Some(rank), count, on_this_machine: here.unwrap_or(count).clamp(1, count) })
     }
 
@@ -138,10 +166,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_fullest_machine_of_slurms_list_counts() {
-        assert_eq!(
-            ["2", "4(x20),3", "1,8(x2)", ""].map(largest),
-            [Some(2), Some(4), Some(8), None]
-        );
+    fn this_node_of_slurms_list_counts_or_else_the_fullest() {
+        let lists = ["2", "4(x20),3", "1,8(x2)", ""];
+        assert_eq!(lists.map(|list| count_on(None, list)), [Some(2), Some(4), Some(8), None]);
+        assert_eq!(lists.map(|list| count_on(Some(0), list)), [Some(2), Some(4), Some(1), None]);
+        assert_eq!(lists.map(|list| count_on(Some(20), list)), [Some(2), Some(3), Some(8), None]);
     }
 }

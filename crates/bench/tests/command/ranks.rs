@@ -92,3 +92,33 @@ fn a_rank_fails_for_want_of_work_only_if_all_do() {
         assert!(out.contains("tests:1 passed:0 skipped:1 "), "{out}");
     }
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn sruns_terminal_is_one_process_but_a_step_from_there_is_not() {
+    let folder = Folder::new();
+    let step = "SLURM_STEP_ID=0 SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=4 SLURM_PTY_PORT=4000";
+    for (more, tests) in [
+        ("", 5),
+        ("PMI_RANK=0 PMI_SIZE=4", 5),
+        ("PMI_RANK=0 PMI_SIZE=2 MPI_LOCALNRANKS=2", 3),
+        ("SLURM_PROCID=1", 1),
+        // The task is a script that starts the command, and has no terminal.
+        ("SLURM_TASK_PID=$$", 2),
+    ] {
+        let script = format!("env {step} {more} \"$0\" \"$@\"; exit");
+        let mut command = folder.command("sh", "-c");
+        let out = exits(command.args([&script, SPINPARK]).args(SAMPLE.split(' ')), 0).0;
+        assert!(out.contains(&format!("tests:{tests} ")), "{more}: {out}");
+    }
+}
+
+#[test]
+fn only_the_ranks_on_this_node_share_its_memory() {
+    let folder = Folder::new();
+    for (per_node, status) in [("60000,1(x63)", 0), ("1,60000(x2)", 2)] {
+        let mut command = folder.command(SPINPARK, "bench --shape 1x2048x2048 --mode run");
+        command.envs([("PMI_RANK", "60000"), ("PMI_SIZE", "120001"), ("SLURM_NODEID", "1")]);
+        exits(command.env("SLURM_STEP_TASKS_PER_NODE", per_node), status);
+    }
+}
