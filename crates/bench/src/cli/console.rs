@@ -8,15 +8,37 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 /// Like `println!`, but a closed pipe is an error to return and not a panic.
 macro_rules! say {
     ($($text:tt)*) => {
-        std::io::Write::write_all(&mut std::io::stdout(), (format!($($text)*) + "\n").as_bytes())
+        $crate::cli::console::print(format_args!($($text)*))
     };
 }
 pub(super) use say;
 
+pub(super) fn print(line: impl Display) -> io::Result<()> {
+    io::stdout().write_all(as_lines(line).as_bytes())
+}
+
+/// With a line end, and with nothing else that a terminal would act on.
+fn as_lines(text: impl Display) -> String {
+    text.to_string().split('\n').map(|line| visible(line) + "\n").collect()
+}
+
+/// Spells out the characters that would steer a terminal, reorder a line or spoil an SVG file.
+pub(super) fn visible(text: &str) -> String {
+    let spell = |letter: char| {
+        let reorders = matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if letter.is_control() || reorders || matches!(letter, '\u{fffe}' | '\u{ffff}') {
+            letter.escape_default().to_string()
+        } else {
+            letter.to_string()
+        }
+    };
+    text.chars().map(spell).collect()
+}
+
 /// Tells the user something that is no result.
 pub(super) fn note(text: impl Display) {
     // In one piece, since ranks share the stream; and no work should end because it is closed.
-    let _ = io::stderr().write_all(format!("spinpark: {text}\n").as_bytes());
+    let _ = io::stderr().write_all(as_lines(format_args!("spinpark: {text}")).as_bytes());
 }
 
 pub(super) struct Progress(ProgressBar);
@@ -34,7 +56,7 @@ impl Progress {
     /// Prints a step's result above the bar.
     pub(super) fn step(&self, line: impl Display) -> io::Result<()> {
         self.0.inc(1);
-        self.0.suspend(|| io::stdout().write_all(format!("{line}\n").as_bytes()))
+        self.0.suspend(|| print(line))
     }
 }
 

@@ -1,7 +1,8 @@
 //! Writing to a path without destroying what the user has there.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read, Write};
+use std::hash::{DefaultHasher, Hasher};
+use std::io::{self, ErrorKind, Seek, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -9,6 +10,7 @@ use atomic_write_file::AtomicWriteFile;
 use same_file::Handle;
 
 use super::console::note;
+use super::files;
 
 pub(super) fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
@@ -59,31 +61,49 @@ pub(super) fn check_writable(path: &Path) -> Result<()> {
 }
 
 /// Leaves either the old contents or all of the new. The old are kept beside the file, unless they
-/// start with `signature`, which marks what the same command wrote and can write again.
-pub(super) fn replace(path: &Path, contents: &str, signature: &str) -> Result<()> {
+/// are exactly what was written here before. A last line with a checksum tells, and `comment` is
+/// the start of that line in the file's language.
+pub(super) fn replace(path: &Path, contents: &str, comment: &str) -> Result<()> {
     check_writable(path)?;
     let write = || -> io::Result<()> {
         if let Some(mut stream) = open_stream(path)? {
             return stream.write_all(contents.as_bytes());
         }
-        if path.exists() && !starts_with(path, signature)? {
+        let new = draft(path, sealed(contents, comment).as_bytes())?;
+        if path.exists() && !is_as_we_wrote_it(path, comment) {
             keep_copy(path, &File::open(path)?)?;
         }
-        // Renaming would replace a link, and not what it leads to.
-        let mut file = AtomicWriteFile::open(path.canonicalize().as_deref().unwrap_or(path))?;
-        file.write_all(contents.as_bytes())?;
-        file.commit()
+        new.commit()
     };
     write().with_context(|| cannot_write(path))
 }
 
-fn starts_with(path: &Path, text: &str) -> io::Result<bool> {
-    let mut start = Vec::new();
-    File::open(path)?.take(text.len() as u64).read_to_end(&mut start)?;
-    Ok(start == text.as_bytes())
+/// `lines`, each with its end, and one more that holds their checksum.
+fn sealed(lines: &str, comment: &str) -> String {
+    // If a later Rust hashes otherwise, that costs one needless copy.
+    let mut hasher = DefaultHasher::new();
+    hasher.write(lines.as_bytes());
+    let end = if comment.starts_with("<!--") { " -->" } else { "" };
+    format!("{lines}{comment}with checksum {:016x}{end}\n", hasher.finish())
 }
 
-/// Copies `file`, which is at `path` and stands at its start, to `<path>.<number>.bak`.
+fn is_as_we_wrote_it(path: &Path, comment: &str) -> bool {
+    let text = files::read(path).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+    text.is_some_and(|text| {
+        text.rfind(comment).is_some_and(|at| text == sealed(&text[..at], comment))
+    })
+}
+
+/// A file of `bytes`, which takes the place of the one at `path` only when it is committed.
+pub(super) fn draft(path: &Path, bytes: &[u8]) -> io::Result<AtomicWriteFile> {
+    // Renaming would replace a link, and not what it leads to.
+    let target = path.canonicalize().unwrap_or_else(|_| path.into());
+    let mut file = AtomicWriteFile::options().read(true).open(target)?;
+    file.write_all(bytes)?;
+    Ok(file)
+}
+
+/// Copies `file`, which is at `path`, to `<path>.<number>.bak`.
 /// That name is out of reach of a pattern such as `*.csv`.
 pub(super) fn keep_copy(path: &Path, mut file: &File) -> io::Result<()> {
     let metadata = file.metadata()?;
@@ -92,6 +112,7 @@ pub(super) fn keep_copy(path: &Path, mut file: &File) -> io::Result<()> {
     }
     let mut copy =
         tempfile::NamedTempFile::new_in(Path::new(".").join(path.parent().unwrap_or(path)))?;
+    file.rewind()?;
     io::copy(&mut file, &mut copy)?;
     copy.as_file().set_permissions(metadata.permissions())?;
     copy.as_file().sync_all()?;

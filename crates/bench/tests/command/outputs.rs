@@ -82,3 +82,53 @@ fn a_log_that_the_shell_has_opened_is_added_to() {
     let log = folder.read("log");
     assert_eq!(log.lines().map(|line| &line[..4]).collect::<Vec<_>>(), ["name", "gemm", "rank"]);
 }
+
+#[test]
+fn a_drawing_or_an_edited_output_is_kept() {
+    for (arguments, file) in [
+        ("report a.csv --svg figures", "figures/speed.svg"),
+        ("report a.csv", "report.html"),
+        ("synth -s 1 -b batch", "batch"),
+    ] {
+        let folder = Folder::new();
+        folder.write("a.csv", RESULTS);
+        folder.run(arguments);
+        let ours = folder.read(file);
+        let (first, rest) = ours.split_once('\n').unwrap();
+        let users =
+            ["<svg>mine</svg>".into(), format!("{first}\nmine\n{rest}"), ours.clone() + "mine"];
+        for (number, users) in (1..).zip(users) {
+            folder.write(file, &users);
+            folder.run(arguments);
+            assert_eq!(folder.read(&format!("{file}.{number}.bak")), users);
+            assert_eq!(folder.read(file), ours);
+        }
+    }
+}
+
+/// A limit on a file's size plays the disk: there is room for the old file, but not for the new.
+#[cfg(unix)]
+#[test]
+fn a_full_disk_leaves_every_file_as_it_was() {
+    let folder = Folder::new();
+    let name = "n".repeat(2000);
+    folder.write("s.yaml", format!("name: {name}\nparams: [{{shape: 1x2x3, mode: run}}]"));
+    folder.write("a.csv", RESULTS);
+    folder.run("bench --shape 1x1x1 --mode run -o wide.csv");
+    let (resume, wide) = ("sweep s.yaml --resume -o", folder.read("wide.csv"));
+    for (arguments, saved) in [
+        (resume, format!("{RESULTS}{}", "a,1,1,b\n".repeat(55))),
+        (resume, format!("{wide}cut,1")),
+        (resume, wide),
+        ("sweep s.yaml -o", RESULTS.into()),
+        ("report a.csv -o", RESULTS.into()),
+        ("synth -b", RESULTS.into()),
+    ] {
+        folder.write("out.csv", &saved);
+        let script = format!("trap '' XFSZ; ulimit -f 1; exec \"$0\" {arguments} out.csv");
+        let error = exits(folder.command("sh", "-c").args([&script, SPINPARK]), 2).1;
+        assert!(error.contains("cannot write out.csv"), "{error}");
+        assert_eq!(folder.read("out.csv"), saved);
+        assert_eq!(std::fs::read_dir(folder.path(".")).unwrap().count(), 4, "{arguments}");
+    }
+}

@@ -128,3 +128,22 @@ fn combinations_with_one_spec_run_as_long_as_the_longest() {
     folder.run("sweep s.yaml --param max-iters=9 --param max-iters=18 -o out.csv");
     assert_eq!(folder.column("out.csv", "iters"), ["18"]);
 }
+
+#[test]
+fn a_key_without_a_value_is_named() {
+    let folder = Folder::new();
+    for (text, cause) in [
+        ("name:\nparams: [{shape: 1x1x1}]", "name has no value"),
+        ("name: x\nparams:", "params is empty"),
+        ("name: x\nparams:\n- shape:", "shape has no values"),
+        ("name: x\nparams:\n- shape:\n  - 1x1x1\n  -", "an item of the list has no value"),
+    ] {
+        folder.write("s.yaml", text);
+        folder.refuses("sweep s.yaml", cause);
+    }
+    for name in ["007", "1.50", "no", ".nan"] {
+        folder.write("s.yaml", format!("name: {name}\nparams: [{{shape: 1x1x1, mode: run}}]"));
+        folder.run("sweep s.yaml -o out.csv");
+        assert_eq!(folder.column("out.csv", "name"), [name]);
+    }
+}

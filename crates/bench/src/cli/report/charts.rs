@@ -4,7 +4,7 @@ use anyhow::Result;
 use itertools::Itertools;
 use plotters::prelude::*;
 
-use crate::cli::console::significant;
+use crate::cli::console::{significant, visible};
 
 const WIDTH: i32 = 960;
 const LINE_HEIGHT: i32 = 18;
@@ -18,7 +18,7 @@ fn colour(index: usize) -> HSLColor {
 
 /// The end of a long label is its shape, so the middle goes.
 fn shorten(label: &str, most: usize) -> String {
-    let letters = label.chars().filter(|letter| !letter.is_control()).collect_vec();
+    let letters = visible(label).chars().collect_vec();
     if letters.len() <= most {
         return letters.iter().collect();
     }

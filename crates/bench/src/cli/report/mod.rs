@@ -11,7 +11,8 @@ use clap::Args;
 use html_escape::encode_text;
 use itertools::Itertools;
 
-use super::results::{self, Row};
+use super::console::{significant, visible};
+use super::results::{self, Row, columns};
 use super::{files, output};
 use sections::Section;
 
@@ -21,6 +22,8 @@ const PAGE_START: &str = r#"<!DOCTYPE html>
 <meta name="viewport" content="width=device-width">
 <title>Spinpark results</title>
 "#;
+
+const COMMENT: &str = "<!-- Drawn by spinpark ";
 
 const STYLE: &str = "body { font: 15px/1.45 system-ui, sans-serif; color: #222; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
 h2 { margin: 2.2rem 0 0.2rem } p { color: #555; margin-top: 0 } svg { max-width: 100%; height: auto }
@@ -51,7 +54,7 @@ impl Report {
         if let Some(folder) = &self.svg {
             self.write_charts(folder, &sections)?;
         }
-        output::replace(&self.output, &page(&sections), PAGE_START)?;
+        output::replace(&self.output, &page(&sections), COMMENT)?;
         Ok(ExitCode::SUCCESS)
     }
 
@@ -67,7 +70,7 @@ impl Report {
             Some((folder.join(title.to_lowercase().replace(' ', "-") + ".svg"), chart.as_ref()?))
         });
         charts.clone().try_for_each(|(path, _)| self.check(&path))?;
-        charts.into_iter().try_for_each(|(path, chart)| output::replace(&path, chart, "<svg"))
+        charts.into_iter().try_for_each(|(path, chart)| output::replace(&path, chart, COMMENT))
     }
 }
 
@@ -96,15 +99,13 @@ fn table(columns: &[&str], rows: &[&Row]) -> String {
     }
     let cell = |row: &Row, column: &str| match row
         .number(column)
-        .filter(|_| column.contains(['(', '/']))
+        .filter(|_| columns::numeric().any(|name| name == column))
     {
-        Some(number) => {
-            format!("<td class=\"number\">{}</td>", super::console::significant(number, 3))
+        Some(count) if columns::COUNTS.contains(&column) => {
+            format!("<td class=\"number\">{count}</td>")
         }
-        None if row.number(column).is_some() => {
-            format!("<td class=\"number\">{}</td>", encode_text(row.text(column)))
-        }
-        None => format!("<td>{}</td>", encode_text(row.text(column))),
+        Some(number) => format!("<td class=\"number\">{}</td>", significant(number, 3)),
+        None => format!("<td>{}</td>", encode_text(&visible(row.text(column)))),
     };
     let header = columns.iter().map(|column| format!("<th>{column}</th>")).join("");
     let body = rows

@@ -85,8 +85,11 @@ impl Labels {
     }
 
     fn of(&self, row: &Row) -> String {
-        let spec = row
-            .text(SPEC)
+        self.with_spec(row, row.text(SPEC))
+    }
+
+    fn with_spec(&self, row: &Row, spec: &str) -> String {
+        let spec = spec
             .replace("shape=", "")
             .replace("dtype=", "")
             .replace("matmul ", "")
@@ -178,11 +181,8 @@ fn roofline<'a>(rows: &[&'a Row]) -> Result<Section<'a>> {
 
 fn time_against_rows<'a>(rows: &[&'a Row], labels: &Labels) -> Result<Section<'a>> {
     let point = |row: &&Row| {
-        let (m, _) = row.text(SPEC).strip_prefix("shape=")?.split_once('x')?;
-        Some((
-            labels.of(row).replacen(&format!("{m}x"), "Mx", 1),
-            (m.parse().ok()?, 1e6 * row.seconds()?),
-        ))
+        let (m, rest) = row.text(SPEC).strip_prefix("shape=")?.split_once('x')?;
+        Some((labels.with_spec(row, &format!("Mx{rest}")), (m.parse().ok()?, 1e6 * row.seconds()?)))
     };
     let mut series = Series::group(rows.iter().filter_map(point), true);
     series.retain(|series| !series.points.iter().map(|point| point.0).all_equal());

@@ -32,7 +32,7 @@ pub(in crate::cli) const PERCENTILES: [(&str, f64); 6] = [
     ("max (us)", 100.0),
 ];
 
-pub(super) const COUNTS: [&str; 3] = [CALLS, THREADS, RANK];
+pub(in crate::cli) const COUNTS: [&str; 3] = [CALLS, THREADS, RANK];
 
 /// Those that results are judged by, and that must hold a number or nothing.
 pub(super) fn measures() -> impl Iterator<Item = &'static str> + Clone {
@@ -40,7 +40,7 @@ pub(super) fn measures() -> impl Iterator<Item = &'static str> + Clone {
     [MEAN, MEDIAN, SPREAD, GFLOPS, GBS, SHARE, PEAK, BANDWIDTH].into_iter().chain(percentiles)
 }
 
-pub(super) fn numeric() -> impl Iterator<Item = &'static str> + Clone {
+pub(in crate::cli) fn numeric() -> impl Iterator<Item = &'static str> + Clone {
     measures().chain([BEST, SERIAL, BY_WORKERS, PAYS_FROM, CLOCK]).chain(COUNTS)
 }
 

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use anyhow::Result;
+use csv::QuoteStyle;
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
 use super::cell::as_text_cell;
@@ -28,8 +29,13 @@ impl Dialect {
         self,
         cells: impl IntoIterator<Item = impl AsRef<[u8]>>,
     ) -> Result<String> {
-        let mut writer =
-            csv::WriterBuilder::new().delimiter(self.separator).from_writer(Vec::new());
+        let cells = Vec::from_iter(cells);
+        // A spreadsheet may part cells at any separator, and what follows one could be a formula.
+        let may_part = cells.iter().flat_map(AsRef::as_ref).any(|byte| b";\t".contains(byte));
+        let mut writer = csv::WriterBuilder::new()
+            .delimiter(self.separator)
+            .quote_style(if may_part { QuoteStyle::NonNumeric } else { QuoteStyle::Necessary })
+            .from_writer(Vec::new());
         writer.write_record(cells)?;
         let mut line = String::from_utf8(writer.into_inner()?)?;
         line.pop();

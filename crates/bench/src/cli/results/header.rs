@@ -25,7 +25,7 @@ impl Header {
     }
 
     /// Where a name comes twice, our spelling goes before another, and then the first.
-    pub(super) fn parse(record: &Record) -> Option<Self> {
+    pub(super) fn parse(record: &Record) -> Self {
         let known: HashMap<_, _> = columns::all().map(|column| (letters(column), column)).collect();
         let mut best = HashMap::new();
         for (position, name) in (0..record.len()).map(|position| (position, record.text(position)))
@@ -40,8 +40,17 @@ impl Header {
         let mut ours: Vec<_> =
             best.into_iter().map(|(column, (_, position))| (position, column)).collect();
         ours.sort_unstable();
-        let header = Self { width: record.len(), ours };
-        [NAME, MEAN, SPEC].iter().all(|column| header.has(column)).then_some(header)
+        Self { width: record.len(), ours }
+    }
+
+    /// The columns that every result file has, and this lacks.
+    pub(super) fn missing(&self) -> Vec<&'static str> {
+        [NAME, MEAN, SPEC].into_iter().filter(|column| !self.has(column)).collect()
+    }
+
+    /// One of our names could be chance, in a title or a row.
+    pub(super) fn is_plausible(&self) -> bool {
+        self.ours.len() > 1
     }
 
     pub(super) fn has(&self, column: &str) -> bool {

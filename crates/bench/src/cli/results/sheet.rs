@@ -1,6 +1,6 @@
 //! Reading a result file, with all that it takes to add to it and leave the user's bytes alone.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::columns::{CALLS, MEAN, NAME, SPEC};
 use super::dialect::Dialect;
@@ -37,13 +37,22 @@ struct Line {
 
 /// The separator is the one that makes a header of one of the first lines.
 fn find_header(text: &[u8]) -> Result<(u8, Header, Record)> {
-    let header_with = |separator| {
-        let mut start = records(text, separator).take(MAX_TITLE_LINES + 1);
-        start.find_map(|record| Some((separator, Header::parse(&record)?, record)))
-    };
-    SEPARATORS.into_iter().find_map(header_with).with_context(|| {
-        format!("there is no header, expected the columns {NAME},{MEAN},{CALLS},{SPEC}")
-    })
+    let starts = SEPARATORS.into_iter().flat_map(|separator| {
+        let start = records(text, separator).take(MAX_TITLE_LINES + 1);
+        start.map(move |record| (separator, Header::parse(&record), record))
+    });
+    let mut incomplete = None;
+    for (separator, header, record) in starts.filter(|(_, header, _)| header.is_plausible()) {
+        let missing = header.missing().join(" or ");
+        if missing.is_empty() {
+            return Ok((separator, header, record));
+        }
+        incomplete.get_or_insert((record.line, missing));
+    }
+    match incomplete {
+        Some((line, missing)) => bail!("the header in line {line} has no {missing} column"),
+        None => bail!("there is no header, expected the columns {NAME},{MEAN},{CALLS},{SPEC}"),
+    }
 }
 
 fn fault(record: &Record, header: &Header) -> Option<String> {

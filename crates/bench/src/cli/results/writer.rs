@@ -1,10 +1,10 @@
 //! Adding rows to a result file as they come, so that none is lost, old or new.
 
 use std::fs::{File, TryLockError};
-use std::io::{Seek, SeekFrom, Write};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use same_file::Handle;
 
@@ -36,6 +36,15 @@ struct Started {
     length: u64,
 }
 
+/// What is about to be written.
+struct Edit {
+    dialect: Dialect,
+    header: Header,
+    text: Vec<u8>,
+    /// Whether the text takes the place of the file's, and does not follow it.
+    replaces: bool,
+}
+
 impl Writer {
     /// A writer for this rank's own file, if one is wanted.
     /// It fails now, and not after a long measurement, if the file cannot be written.
@@ -64,61 +73,57 @@ impl Writer {
         Ok(sheet.flatten().map(|sheet| sheet.rows).unwrap_or_default())
     }
 
-    /// Every row has the first one's columns.
+    /// Every row has the first one's columns. After an error, the file is as it was.
     pub(in crate::cli) fn write(&mut self, row: &Row) -> Result<()> {
-        let (file, mut started) = self.ready(&row.columns().collect_vec())?;
-        let line = started.dialect.row(row, &started.header)?;
-        started.length = self.append(&file, &started.dialect.encode(line.as_bytes()))?;
-        (self.file, self.started) = (Some(file), Some(started));
-        Ok(())
+        self.add(&row.columns().collect_vec(), Some(row))
     }
 
     /// A run without rows must not leave an earlier run's in place.
     pub(in crate::cli) fn finish(mut self) -> Result<()> {
-        if self.started.is_none() {
-            self.ready(&[NAME, MEAN, CALLS, SPEC])?;
-        }
-        Ok(())
+        if self.started.is_some() { Ok(()) } else { self.add(&[NAME, MEAN, CALLS, SPEC], None) }
     }
 
-    /// The file, with a header that has `columns`, and ending in a whole line.
-    fn ready(&mut self, columns: &[&'static str]) -> Result<(File, Started)> {
+    /// Gives the file a header that has `columns`, and `row` at its end, in one step.
+    fn add(&mut self, columns: &[&'static str], row: Option<&Row>) -> Result<()> {
         // The user may have moved it, or saved it from an editor, since the last row.
         let file = self.file.take().filter(|file| self.is_stream || is_at(file, &self.path));
         let started = self.started.take().filter(|_| file.is_some());
         let file = file.map_or_else(|| lock(&self.path), Ok)?;
         let length = file.metadata()?.len();
-        let started = match started.filter(|started| self.is_stream || started.length == length) {
-            Some(started) => started,
+        let mut edit = match started.filter(|started| self.is_stream || started.length == length) {
+            Some(Started { dialect, header, .. }) => {
+                Edit { dialect, header, text: Vec::new(), replaces: false }
+            }
             None => match self.continues.then(|| self.sheet(&file)).transpose()?.flatten() {
-                Some(sheet) => self.start_after(sheet, &file, columns)?,
-                None => self.start_afresh(&file, columns)?,
+                Some(sheet) => self.start_after(sheet, columns)?,
+                None => start_afresh(columns, !self.is_stream && length > 0)?,
             },
         };
+        if let Some(row) = row {
+            edit.text.extend(edit.dialect.row(row, &edit.header)?.as_bytes());
+        }
+        let Edit { dialect, header, text, replaces } = edit;
+        let write = if replaces { Self::replace } else { Self::append };
+        let (file, length) =
+            write(self, file, &dialect.encode(&text)).with_context(|| cannot_write(&self.path))?;
+        (self.file, self.started) = (Some(file), Some(Started { dialect, header, length }));
         self.continues = true;
-        Ok((file, started))
+        Ok(())
     }
 
-    fn start_afresh(&self, file: &File, columns: &[&'static str]) -> Result<Started> {
-        let dialect = Dialect::OURS;
-        let length = self.rewrite(file, (dialect.line(columns)? + dialect.line_end).as_bytes())?;
-        Ok(Started { dialect, header: Header::of(columns), length })
-    }
-
-    fn start_after(&self, sheet: Sheet, file: &File, columns: &[&'static str]) -> Result<Started> {
-        let (dialect, mut added) = (sheet.dialect, columns.to_vec());
+    fn start_after(&self, sheet: Sheet, columns: &[&'static str]) -> Result<Edit> {
+        let mut added = columns.to_vec();
         added.retain(|column| !sheet.header.has(column));
         if let Some(fault) = &sheet.cut_short {
             note(format_args!("{}: {fault}, and is left out", self.path.display()));
         }
-        if !added.is_empty() || sheet.cut_short.is_some() {
-            let text = sheet.widened(&added).with_context(|| cannot_write(&self.path))?;
-            self.rewrite(file, &dialect.encode(&text))?;
-        }
-        let length = self.append(file, &dialect.encode(sheet.missing_line_end().as_bytes()))?;
-        let mut header = sheet.header;
+        let replaces = !added.is_empty() || sheet.cut_short.is_some();
+        let text = replaces.then(|| sheet.widened(&added)).transpose();
+        let mut text = text.with_context(|| cannot_write(&self.path))?.unwrap_or_default();
+        text.extend(sheet.missing_line_end().as_bytes());
+        let Sheet { dialect, mut header, .. } = sheet;
         header.extend(&added);
-        Ok(Started { dialect, header, length })
+        Ok(Edit { dialect, header, text, replaces })
     }
 
     /// `None` if the file is blank.
@@ -130,32 +135,42 @@ impl Writer {
         sheet.with_context(|| self.path.display().to_string())
     }
 
-    /// In place, so that the lock holds, and so only after a copy is safe.
-    fn rewrite(&self, mut file: &File, bytes: &[u8]) -> Result<u64> {
-        if !self.is_stream {
-            let emptied = file.rewind().and_then(|()| output::keep_copy(&self.path, file));
-            emptied.and_then(|()| file.set_len(0)).with_context(|| cannot_write(&self.path))?;
-        }
-        self.append(file, bytes)
+    /// Keeps a copy of `old`. Returns the file that takes its place, and that file's length.
+    fn replace(&self, old: File, bytes: &[u8]) -> io::Result<(File, u64)> {
+        let draft = output::draft(&self.path, bytes)?;
+        let new = draft.as_file().try_clone()?;
+        // Before it has the name, so that no other run finds it unlocked.
+        try_lock(&new)?;
+        output::keep_copy(&self.path, &old)?;
+        draft.commit()?;
+        Ok((new, bytes.len() as u64))
     }
 
-    /// All of `bytes` or, on a full disk, none. Returns a regular file's new length.
-    fn append(&self, mut file: &File, bytes: &[u8]) -> Result<u64> {
+    /// All of `bytes` or, on a full disk, none. Also returns a regular file's new length.
+    fn append(&self, mut file: File, bytes: &[u8]) -> io::Result<(File, u64)> {
         let end = (!self.is_stream).then(|| file.seek(SeekFrom::End(0))).transpose()?;
-        let written = file.write_all(bytes).inspect_err(|_| _ = end.map(|end| file.set_len(end)));
-        written.with_context(|| cannot_write(&self.path))?;
-        Ok(end.unwrap_or(0) + bytes.len() as u64)
+        file.write_all(bytes).inspect_err(|_| _ = end.map(|end| file.set_len(end)))?;
+        Ok((file, end.unwrap_or(0) + bytes.len() as u64))
     }
+}
+
+fn start_afresh(columns: &[&'static str], replaces: bool) -> Result<Edit> {
+    let dialect = Dialect::OURS;
+    let text = (dialect.line(columns)? + dialect.line_end).into();
+    Ok(Edit { dialect, header: Header::of(columns), text, replaces })
 }
 
 fn lock(path: &Path) -> Result<File> {
     let file = File::options().read(true).write(true).create(true).truncate(false).open(path);
-    let file = file.with_context(|| cannot_write(path))?;
-    // Any other error is from a file system without locks, as some clusters have.
-    if let Err(TryLockError::WouldBlock) = file.try_lock() {
-        bail!("{}: another run is writing to it", cannot_write(path));
+    file.and_then(|file| try_lock(&file).map(|()| file)).with_context(|| cannot_write(path))
+}
+
+fn try_lock(file: &File) -> io::Result<()> {
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => Err(io::Error::other("another run is writing to it")),
+        // Any other error is from a file system without locks, as some clusters have.
+        _ => Ok(()),
     }
-    Ok(file)
 }
 
 fn is_at(file: &File, path: &Path) -> bool {
@@ -185,6 +200,32 @@ mod tests {
         assert_eq!(read(&path).unwrap(), rows);
         for record in csv::Reader::from_path(&path).unwrap().records() {
             assert!(!record.unwrap()[0].starts_with(['=', '+', '-', '@']));
+        }
+    }
+
+    #[test]
+    fn a_file_that_was_replaced_is_still_locked() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("out.csv");
+        std::fs::write(&path, "old").unwrap();
+        let mut writer = Writer::new(&path).unwrap();
+        writer.write(&row("a")).unwrap();
+        assert!(
+            format!("{:#}", lock(&path).unwrap_err()).ends_with("another run is writing to it")
+        );
+    }
+
+    #[test]
+    fn no_separator_or_space_uncovers_a_formula() {
+        let header = Header::of(&[NAME, MEAN]);
+        for (name, cell) in
+            [(" =1", "' =1"), ("＝1", "'＝1"), ("a;=1", "\"a;=1\""), ("a\t=1", "\"a\t=1\"")]
+        {
+            let row = Row::default().with_text(NAME, name).with_text(MEAN, 2);
+            let line = Dialect::OURS.row(&row, &header).unwrap();
+            assert_eq!(line, format!("{cell},2\n"));
+            let sheet = Sheet::parse(format!("name,met (ms),spec\n{cell},2,s").as_bytes()).unwrap();
+            assert_eq!(sheet.rows[0].text(NAME), name);
         }
     }
 

@@ -23,13 +23,24 @@ const SIZES: [&str; 3] = ["m", "n", "k"];
 #[derive(serde::Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Grid {
-    #[serde(alias = "Name", alias = "NAME")]
+    #[serde(alias = "Name", alias = "NAME", deserialize_with = "name")]
     pub(super) name: String,
-    #[serde(alias = "Params", alias = "PARAMS")]
+    #[serde(alias = "Params", alias = "PARAMS", deserialize_with = "params")]
     params: Vec<BTreeMap<String, Values>>,
     /// kbench's source file, which has no meaning here.
     #[serde(default, rename = "file")]
     _file: IgnoredAny,
+}
+
+fn name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    let name = Option::deserialize(deserializer)?;
+    name.ok_or_else(|| de::Error::custom("name has no value, expected one such as `name: formats`"))
+}
+
+fn params<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Vec<T>, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
 /// One scalar or a list of them, as text.
@@ -52,6 +63,10 @@ impl<'de> de::Visitor<'de> for Values {
         Ok(Self(vec![value.into()]))
     }
 
+    fn visit_unit<E: de::Error>(self) -> Result<Self, E> {
+        Ok(self)
+    }
+
     fn visit_u64<E: de::Error>(self, value: u64) -> Result<Self, E> {
         self.visit_str(&value.to_string())
     }
@@ -61,7 +76,9 @@ impl<'de> de::Visitor<'de> for Values {
     }
 
     fn visit_seq<A: de::SeqAccess<'de>>(self, values: A) -> Result<Self, A::Error> {
-        Vec::deserialize(de::value::SeqAccessDeserializer::new(values)).map(Self)
+        let values = Vec::<Option<_>>::deserialize(de::value::SeqAccessDeserializer::new(values))?;
+        let values = values.into_iter().collect::<Option<_>>();
+        values.map(Self).ok_or_else(|| de::Error::custom("an item of the list has no value"))
     }
 }
 
