@@ -8,10 +8,10 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use itertools::Itertools;
 
-use super::console::{say, time};
+use super::console::{say, time, visible};
 use super::results::columns::{CPU, KERNELS, NAME, SPEC, SPREAD, THREADS};
 use super::results::{self, Row};
-use super::status;
+use super::{drift, status};
 
 const MACHINE: [&str; 3] = [CPU, THREADS, KERNELS];
 
@@ -21,9 +21,12 @@ pub(super) struct Diff {
     before: PathBuf,
     /// The new results
     after: PathBuf,
-    /// A slow-down counts if it exceeds this, and the sum of the two rows' spreads
+    /// A slow-down counts if it exceeds this, the sum of the two rows' spreads, and what drift explains
     #[arg(long, default_value = "5", value_name = "PERCENT", value_parser = percent)]
     threshold: f64,
+    /// How much slower the machine is at its worst than at its best; less finds smaller slow-downs
+    #[arg(long, default_value = "30", value_name = "PERCENT", value_parser = percent)]
+    drift: f64,
 }
 
 fn percent(text: &str) -> Result<f64> {
@@ -74,6 +77,11 @@ fn pair<'a>(
     (pairs, before.iter().filter(|old| unpaired.contains_key(&key_and_machine(old))).collect())
 }
 
+fn ratio(old: &Row, new: &Row) -> Option<f64> {
+    let times = old.seconds().zip(new.seconds());
+    times.filter(|&(old, new)| old > 0.0 && new > 0.0).map(|(old, new)| new / old)
+}
+
 impl Diff {
     pub(super) fn run(self) -> Result<ExitCode> {
         let (before, after) = (read(&self.before)?, read(&self.after)?);
@@ -86,30 +94,30 @@ impl Diff {
             self.after.display()
         );
 
-        let (mut ratios, mut regressions) = (Vec::new(), 0);
+        let ratios = both.iter().filter_map(|&(old, new)| ratio(old, new)).collect_vec();
+        let range = 1.0 + self.drift / 100.0;
+        let mut allowances = drift::allowances(&ratios, range).into_iter();
+        let gain_by_drift = drift::allowance(ratios.len(), range);
+        let mut regressions = 0;
         say!("{:>10} {:>10} {:>7} {:>6}  {:<10}  spec", "before", "after", "ratio", "noise", "")?;
         let line = |rows: [Option<&Row>; 2], figures: &str, verdict: &str, key: &str| {
             let [old, new] = rows.map(|row| row.and_then(Row::seconds).map_or("-".into(), time));
-            say!("{old:>10} {new:>10} {figures:>14}  {verdict:<10}  {key}")
+            say!("{old:>10} {new:>10} {figures:>14}  {verdict:<10}  {}", visible(key))
         };
         for &(old, new) in &pairs {
-            let times = old
-                .and_then(Row::seconds)
-                .zip(new.seconds())
-                .filter(|&(old, new)| old > 0.0 && new > 0.0);
+            let ratio = old.and_then(|old| ratio(old, new));
+            let drift = ratio.and_then(|_| allowances.next()).unwrap_or(1.0);
             let spread = |row: &Row| row.number(SPREAD).unwrap_or(0.0);
-            let noise = old.map_or(0.0, spread) + spread(new);
-            let (ratio, margin) =
-                (times.map(|(old, new)| new / old), 1.0 + noise.max(self.threshold) / 100.0);
+            let noise = (old.map_or(0.0, spread) + spread(new)).max(100.0 * (drift - 1.0));
+            let margin = 1.0 + noise.max(self.threshold) / 100.0;
             let (verdict, regressed) = match ratio {
                 _ if new.failed() => ("FAILED", !old.is_some_and(Row::failed)),
                 _ if new.skipped() => ("SKIPPED", old.is_some_and(|old| !old.skipped())),
                 Some(ratio) if ratio > margin => ("REGRESSION", true),
-                Some(ratio) if ratio < margin.recip() => ("faster", false),
+                Some(ratio) if ratio < margin.max(gain_by_drift).recip() => ("faster", false),
                 Some(_) => ("", false),
                 None => (if old.is_some() { "not timed" } else { "new" }, false),
             };
-            ratios.extend(ratio);
             regressions += usize::from(regressed);
             let figures =
                 ratio.map(|ratio| format!("{ratio:.3} {noise:>5.1}%")).unwrap_or_default();
@@ -143,6 +151,7 @@ fn say_other_machines(pairs: &[(&Row, &Row)]) -> Result<()> {
         let changes = pairs.iter().map(|(old, new)| (old.text(column), new.text(column)));
         let changes = changes.filter(|(old, new)| old != new && !old.is_empty() && !new.is_empty());
         for ((old, new), count) in changes.counts().into_iter().sorted() {
+            let [old, new] = [old, new].map(visible);
             say!(
                 "different {column}: {old} before and {new} after, in {count} of {} pairs",
                 pairs.len()

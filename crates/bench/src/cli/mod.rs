@@ -6,6 +6,7 @@ mod benchdnn;
 mod console;
 mod diff;
 mod dispatch;
+mod drift;
 mod files;
 #[cfg(test)]
 mod fuzz;
@@ -65,6 +66,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    crate::pause::watch();
     let outcome = match Cli::parse().command {
         Command::Info(command) => command.run(),
         Command::Bench(command) => command.run(),

@@ -147,7 +147,9 @@ fn a_bad_file_is_named_and_the_page_is_kept() {
     folder.write("report.html", "kept");
     for (text, cause) in [
         ("", "a.csv: the file is empty"),
-        ("name,time,iters,spec", "there is no header"),
+        ("a,b\n1,2", "there is no header"),
+        ("name,time,iters,spec", "the header in line 1 has no met (ms) column"),
+        ("Runs\nmet (ms);iters;spec\n1;1;s", "the header in line 2 has no name column"),
         ("a,1,1,b\nname,met (ms),iters,spec", "line 1 is a result, but comes before"),
         ("name,met (ms),iters,spec\r\n\r\na,1,5,1,b\r\n", "line 3 has 5 cells"),
         ("name,met (ms),iters,spec\na,1,1,b\na,fast,1,b", "line 3: met (ms) is \"fast\""),
@@ -188,4 +190,51 @@ fn a_regression_must_exceed_both_the_noise_and_the_threshold() {
     assert!(folder.run("diff b.csv b.csv").contains("regressions: 0"));
     write("b.csv", "1.0,9,t,2,RAN");
     folder.refuses("diff a.csv b.csv", "no spec in common");
+}
+
+#[test]
+fn diff_allows_for_drift_by_the_number_of_rows() {
+    let folder = Folder::new();
+    for (rows, time, options, status) in
+        [(1, 1.22, "", 1), (15, 1.22, "", 0), (15, 1.33, "", 1), (15, 1.06, " --drift 0", 1)]
+    {
+        let others: String = (1..rows).map(|row| format!("x,1,s{row}\n")).collect();
+        folder.write("a.csv", format!("name,met (ms),spec\nx,1,s\n{others}"));
+        folder.write("b.csv", format!("name,met (ms),spec\nx,{time},s\n{others}"));
+        exits(&mut folder.command(SPINPARK, &format!("diff a.csv b.csv{options}")), status);
+    }
+}
+
+#[test]
+fn a_name_does_not_change_a_chart() {
+    let chart = |name: &str| {
+        let folder = Folder::new();
+        let rows = itertools::iproduct!([name, "other"], [1, 8, 64]);
+        let rows: String = rows.map(|(name, m)| format!("{name},{m},shape={m}x8x8\n")).collect();
+        folder.write("a.csv", format!("name,met (ms),spec\n{rows}"));
+        folder.run("report a.csv --svg .");
+        let chart = folder.read("time-against-rows.svg").replace(name, "NAME");
+        chart[..chart.find("</svg>").unwrap()].to_owned()
+    };
+    assert_eq!(chart("mixtral-8x7b"), chart("mistral"));
+}
+
+#[test]
+fn no_text_steers_a_terminal_or_spoils_a_chart() {
+    let folder = Folder::new();
+    let text = "a\x1b[2J\u{202e}\u{ffff}\nregressions: 9";
+    folder.write("a.csv", format!("name,met (ms),spec,cpu\n007,1,\"{text}\",\"{text}\""));
+    folder.write("b.csv", format!("name,met (ms),spec,cpu\n007,1,\"{text}\",other"));
+    folder.run("report a.csv --svg .");
+    for shown in
+        [folder.run("diff a.csv b.csv"), folder.read("speed.svg"), folder.read("report.html")]
+    {
+        assert!(shown.contains(r"a\u{1b}[2J\u{202e}\u{ffff}\nregressions: 9"), "{shown}");
+        assert!(
+            !shown.contains(['\x1b', '\u{202e}', '\u{ffff}'])
+                && !shown.contains("\nregressions: 9")
+        );
+    }
+    assert!(folder.read("report.html").contains("<td>007</td>"));
+    folder.refuses("report \x1b[2J.csv", r"cannot read \u{1b}[2J.csv");
 }
