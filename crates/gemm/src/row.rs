@@ -11,8 +11,11 @@ use crate::unroll::{always_inline, inlined, unroll};
 
 pub(crate) type Vector = [f32; LANES];
 
-/// A sum takes so many vectors plainly, which is eight terms in each of four accumulators.
-const PLAIN_RUN: usize = 32;
+/// A sum takes so many vectors plainly, which is 32 terms in each of four accumulators.
+const PLAIN_RUN: usize = 128;
+
+/// One large weight can hide the small ones that are added to it, so those runs are shorter.
+const WEIGHTS_RUN: usize = 32;
 
 /// It reads its source until the first `map`, and from then on what that wrote.
 pub(crate) struct Row<'a> {
@@ -91,23 +94,33 @@ impl<'a> Row<'a> {
         )
     }
 
-    /// Replaces each vector with `new(vector)`, and returns the total of those.
+    /// Replaces each vector with `weight(vector)`, and returns the total of those.
     #[inline(always)]
-    pub(crate) fn map_and_sum<S: Simd>(&mut self, s: S, new: impl Fn(S::F32) -> S::F32) -> f32 {
-        let total = sum_indices(
-            s,
-            self.len,
-            always_inline!(|sum, index| {
-                s.prefetch(self.from.wrapping_add(self.len + index).cast());
-                // SAFETY: both have `len` vectors.
-                let vector = unsafe { new(self.get(s, index)) };
-                // SAFETY: as above.
-                unsafe { *self.to.add(index) = s.to_array(vector) };
-                s.add(sum, vector)
-            }),
-        );
+    pub(crate) fn map_and_sum<S: Simd>(&mut self, s: S, weight: impl Fn(S::F32) -> S::F32) -> f32 {
+        let replace = inlined(always_inline!(|index: usize| {
+            s.prefetch(self.from.wrapping_add(self.len + index).cast());
+            // SAFETY: both have `len` vectors.
+            unsafe {
+                let weight = weight(self.get(s, index));
+                *self.to.add(index) = s.to_array(weight);
+                weight
+            }
+        }));
+        let mut total = Total::new(s);
+        for run in ranges(0..self.len, WEIGHTS_RUN) {
+            // `weight` needs most of the registers, so there is one accumulator.
+            let (mut sum, whole) = (s.splat(0.0), run.start + run.len() / 4 * 4);
+            for four in (run.start..whole).step_by(4) {
+                let two = s.add(replace(four), replace(four + 1));
+                sum = s.add(sum, s.add(s.add(two, replace(four + 2)), replace(four + 3)));
+            }
+            for index in whole..run.end {
+                sum = s.add(sum, replace(index));
+            }
+            total.add(s, sum);
+        }
         self.from = self.to;
-        total
+        s.total(total.sum)
     }
 
     /// Replaces each `v` with `falling_exp(v − most)`. Returns `most`, which is the
@@ -135,19 +148,36 @@ impl<'a> Row<'a> {
     }
 }
 
-/// Runs are added with Kahan's compensation, so that the error does not grow with the row's length.
-/// A sum that overflows is infinite or NaN.
+/// Adds up the sums of runs with Kahan's compensation, so that the error does not grow with a row's
+/// length. A sum that overflows is infinite or NaN.
+struct Total<S: Simd> {
+    sum: S::F32,
+    excess: S::F32,
+}
+
+impl<S: Simd> Total<S> {
+    #[inline(always)]
+    fn new(s: S) -> Self {
+        Self { sum: s.splat(0.0), excess: s.splat(0.0) }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, s: S, run: S::F32) {
+        let term = s.sub(run, self.excess);
+        let sum = s.add(self.sum, term);
+        *self = Self { sum, excess: s.sub(s.sub(sum, self.sum), term) };
+    }
+}
+
 #[inline(always)]
 fn sum_indices<S: Simd>(s: S, len: usize, add: impl Fn(S::F32, usize) -> S::F32) -> f32 {
-    let (mut total, mut excess) = (s.splat(0.0), s.splat(0.0));
+    let mut total = Total::new(s);
     for run in ranges(0..len, PLAIN_RUN) {
         #[allow(clippy::redundant_closure, reason = "a call through a reference is not inlined")]
         let [a, b, c, d] = fold_indices(s, run, 0.0, always_inline!(|sum, index| add(sum, index)));
-        let term = s.sub(s.add(s.add(a, b), s.add(c, d)), excess);
-        let next = s.add(total, term);
-        (total, excess) = (next, s.sub(s.sub(next, total), term));
+        total.add(s, s.add(s.add(a, b), s.add(c, d)));
     }
-    s.total(total)
+    s.total(total.sum)
 }
 
 /// Folds each fourth index into the same one of four results, which hides the latency.

@@ -23,16 +23,6 @@ pub(super) const CHUNK_ROWS: usize = 24;
 /// An odd number of lines spreads the rows over a cache's sets.
 pub(super) const SCORE_LINES: usize = (BLOCK / LANES) | 1;
 
-/// Each of a block's keys, counted from its first.
-const EVERY_KEY: [u8; BLOCK] = {
-    let (mut keys, mut key) = ([0; BLOCK], 0);
-    while key < BLOCK {
-        keys[key] = key as u8;
-        key += 1;
-    }
-    keys
-};
-
 /// The rows of one head of keys, in order of token.
 pub(super) struct Rows<'a> {
     pub(super) attention: &'a Attention<'a>,
@@ -121,24 +111,25 @@ impl<'a> Rows<'a> {
             });
 
             let summaries = &mut summaries[..chunk.len() * lines];
+            let (rows, sums) = (chunk.len(), &mut summaries[HEAD_LINES..]);
             if is_finite {
                 let weights = Strided { data: cast(scores), stride: SCORE_LINES * LANES };
-                let (rows, out) = (chunk.len(), (&mut summaries[HEAD_LINES..], lines));
                 match &mut block {
-                    Block::Packed(packed) => packed.values(weights, rows, own.clone(), out),
-                    Block::InPlace(in_place) => in_place.values(weights, rows, own.clone(), out),
+                    Block::Packed(packed) => {
+                        packed.values(weights, rows, own.clone(), (sums, lines))
+                    }
+                    Block::InPlace(in_place) => {
+                        in_place.values(weights, rows, own.clone(), (sums, lines))
+                    }
                 }
-                is_finite = vectorised!(s = self.cpu => are_finite(s, summaries));
+                is_finite = vectorised!(s = self.cpu => are_finite(s, sums));
             }
             // Tiles multiply a hidden value by 0, which makes a NaN of one that is not finite.
             if !is_finite {
+                let weights = Strided { data: cast(scores), stride: SCORE_LINES * LANES };
+                let keys = own.start - first..own.end - first;
                 let values = self.picker(&attention.values, first);
-                let keys = &EVERY_KEY[own.start - first..own.end - first];
-                for (summary, weights) in
-                    summaries.chunks_mut(lines).zip(scores.chunks(SCORE_LINES))
-                {
-                    values.sum_values(keys, cast(weights), &mut summary[HEAD_LINES..]);
-                }
+                values.sum_without_hidden(weights, rows, keys, (sums, lines));
             }
             take(chunk.start, summaries);
         }
@@ -147,7 +138,7 @@ impl<'a> Rows<'a> {
     /// A row's mask from the key `first` on, unless it changes nothing that the row has `seen`.
     #[inline(always)]
     pub(super) fn mask_of(&self, row: usize, seen: &Seen, first: usize) -> Option<Floats<'a>> {
-        let (mask, stride) = self.attention.mask.filter(|_| seen.is_masked)?;
+        let (mask, stride) = self.attention.mask.filter(|_| seen.is_masked != 0)?;
         Some(mask.skip((self.rows.start + row) / self.attention.group() * stride + first))
     }
 

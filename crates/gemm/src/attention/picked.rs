@@ -1,6 +1,7 @@
 //! Reading single keys and values of a block, wherever they are stored.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use super::BLOCK;
 use super::heads::Heads;
@@ -8,9 +9,10 @@ use super::squares::Role;
 use crate::element::{Floats, typed};
 use crate::isa::{Cpu, Simd, vectorised};
 use crate::layout::{DenseLayout, widen_row};
-use crate::line::{LANES, Line, cast};
+use crate::line::{LANES, Line, Strided, cast};
 use crate::math::load;
-use crate::unroll::always_inline;
+use crate::ranges::ranges;
+use crate::unroll::unroll;
 use crate::with_dtype;
 
 /// One head's keys or values in the block that starts at the token `first`. Keys count from there.
@@ -20,6 +22,30 @@ pub(super) struct Picker<'a> {
     pub(super) heads: &'a Heads<'a>,
     pub(super) head: usize,
     pub(super) first: usize,
+}
+
+/// One key that one row sees.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Term {
+    pub(super) row: u8,
+    pub(super) key: u8,
+}
+
+/// Evaluates `$body` with `$values` bound to the [`Values`] that a [`Picker`] stands for.
+macro_rules! with_values {
+    ($s:ident, $values:ident = $picker:expr => $body:expr) => {{
+        let Picker { cpu, heads, head, first } = *$picker;
+        match heads.block(head, first) {
+            Some(block) => with_dtype!(T = heads.data.dtype() => {
+                let $values = InCache::<T>(block, PhantomData);
+                vectorised!($s = cpu => $body)
+            }),
+            None => typed!(Floats(all) = heads.starting_at(first, head) => {
+                let $values = InArray { all, stride: heads.token_stride(), size: heads.size };
+                vectorised!($s = cpu => $body)
+            }),
+        }
+    }};
 }
 
 impl Picker<'_> {
@@ -34,21 +60,79 @@ impl Picker<'_> {
         }));
     }
 
-    /// Writes the sum of each weight times its key's value, with one `fma` for each, in order. A
-    /// weight of 0 leaves its value unread, so one that is not finite does no harm.
-    pub(super) fn sum_values(&self, keys: &[u8], weights: &[f32], sums: &mut [Line]) {
-        let Self { cpu, heads, head, first } = *self;
-        let terms = Terms { keys, weights };
-        if let Some(block) = heads.block(head, first) {
-            return with_dtype!(T = heads.data.dtype() => vectorised!(s = cpu => {
-                terms.sum(s, &InCache::<T>(block, PhantomData), sums)
-            }));
-        }
-        let (stride, size) = (heads.token_stride(), heads.size);
-        typed!(Floats(all) = heads.starting_at(first, head) => vectorised!(s = cpu => {
-            terms.sum(s, &InArray { all, stride, size }, sums)
-        }));
+    /// Adds each term's weight times its value to its row's sums, which are `stride` lines apart.
+    /// A weight of 0 leaves its value out, so one that is not finite does no harm.
+    pub(super) fn add_terms(
+        &self,
+        terms: &[Term],
+        weights: &[f32],
+        sums: &mut [Line],
+        stride: usize,
+    ) {
+        let panels = self.heads.size.div_ceil(LANES);
+        with_values!(s, values = self => for (term, &weight) in terms.iter().zip(weights) {
+            if weight != 0.0 {
+                let sums = &mut sums[usize::from(term.row) * stride..][..panels];
+                for (panel, sum) in sums.iter_mut().enumerate() {
+                    let value = values.load(s, term.key.into(), panel);
+                    *sum = s.to_line(s.mul_add(s.splat(weight), value, load(s, sum)));
+                }
+            }
+        });
     }
+
+    /// Writes each row's weighted sum of the values of `keys`, as the tiles would, but for leaving
+    /// out those whose weight is 0.
+    pub(super) fn sum_without_hidden(
+        &self,
+        weights: Strided<'_, f32>,
+        rows: usize,
+        keys: Range<usize>,
+        (sums, stride): (&mut [Line], usize),
+    ) {
+        let panels = self.heads.size.div_ceil(LANES);
+        with_values!(s, values = self => for rows in ranges(0..rows, TILE_ROWS) {
+            // The last row and the last panel stand in for any that are missing.
+            let weights = std::array::from_fn(|row| {
+                &weights.run((rows.start + row).min(rows.end - 1))[..keys.len()]
+            });
+            for pair in ranges(0..panels, 2) {
+                let pair = [pair.start, pair.end - 1];
+                let tile = careful_tile(s, &values, weights, keys.start, pair);
+                for (row, tile) in rows.clone().zip(tile) {
+                    sums[row * stride + pair[0]] = s.to_line(tile[0]);
+                    sums[row * stride + pair[1]] = s.to_line(tile[1]);
+                }
+            }
+        });
+    }
+}
+
+const TILE_ROWS: usize = 4;
+
+/// Each row's sums in two panels, over the keys from `first` on.
+#[inline(always)]
+fn careful_tile<S: Simd>(
+    s: S,
+    values: &impl Values,
+    weights: [&[f32]; TILE_ROWS],
+    first: usize,
+    panels: [usize; 2],
+) -> [[S::F32; 2]; TILE_ROWS] {
+    let (mut sums, count) = ([[s.splat(0.0); 2]; TILE_ROWS], weights[0].len());
+    assert!(weights.iter().all(|row| row.len() == count));
+    for key in 0..count {
+        let (a, b) =
+            (values.load(s, first + key, panels[0]), values.load(s, first + key, panels[1]));
+        let is_finite = s.lanes_less(s.abs(s.add(a, b)), s.splat(f32::INFINITY)) == u16::MAX;
+        unroll!(row in 4 => {
+            if is_finite || weights[row][key] != 0.0 {
+                let weight = s.splat(weights[row][key]);
+                sums[row] = [s.mul_add(weight, a, sums[row][0]), s.mul_add(weight, b, sums[row][1])];
+            }
+        });
+    }
+    sums
 }
 
 /// A cache holds a key as a column of its squares.
@@ -65,8 +149,8 @@ fn column<S: Simd, T: DenseLayout>(s: S, block: &[T], size: usize, key: usize, o
 }
 
 trait Values {
-    /// Loads the 16 elements of a key's value that make the given panel.
-    fn of_key<S: Simd>(&self, s: S, key: usize) -> impl Fn(usize) -> S::F32;
+    /// The 16 elements of a key's value that make the given panel.
+    fn load<S: Simd>(&self, s: S, key: usize, panel: usize) -> S::F32;
 }
 
 struct InArray<'a, T> {
@@ -77,9 +161,18 @@ struct InArray<'a, T> {
 
 impl<T: DenseLayout> Values for InArray<'_, T> {
     #[inline(always)]
-    fn of_key<S: Simd>(&self, s: S, key: usize) -> impl Fn(usize) -> S::F32 {
-        let value = &self.all[key * self.stride..][..self.size];
-        always_inline!(move |panel: usize| T::load_padded(s, &value[panel * LANES..]))
+    fn load<S: Simd>(&self, s: S, key: usize, panel: usize) -> S::F32 {
+        let (start, len) = (key * self.stride + panel * LANES, self.size - panel * LANES);
+        let elements = &self.all[start..start + len];
+        if let Some(whole) = elements.first_chunk() {
+            return T::load(s, whole);
+        }
+        // `load_padded` calls `memcpy`, and a call in the loop would spill every accumulator.
+        let mut padded = [T::default(); LANES];
+        for lane in 0..LANES {
+            padded[lane] = elements[lane.min(len - 1)];
+        }
+        T::load(s, &padded)
     }
 }
 
@@ -87,48 +180,8 @@ struct InCache<'a, T>(&'a [Line], PhantomData<T>);
 
 impl<T: DenseLayout> Values for InCache<'_, T> {
     #[inline(always)]
-    fn of_key<S: Simd>(&self, s: S, key: usize) -> impl Fn(usize) -> S::F32 {
-        let lines = &self.0[key / T::PER_LINE..];
+    fn load<S: Simd>(&self, s: S, key: usize, panel: usize) -> S::F32 {
         // SAFETY: the line holds `T::PER_LINE` keys.
-        always_inline!(move |panel: usize| unsafe {
-            T::read(s, &lines[panel * BLOCK / T::PER_LINE], key % T::PER_LINE)
-        })
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Terms<'a> {
-    keys: &'a [u8],
-    weights: &'a [f32],
-}
-
-impl Terms<'_> {
-    #[inline(always)]
-    fn sum<S: Simd>(self, s: S, values: &impl Values, sums: &mut [Line]) {
-        sums.fill(Line::default());
-        let (mut four, mut count) = ([(0, 0.0); 4], 0);
-        for (&key, &weight) in self.keys.iter().zip(self.weights) {
-            four[count % 4] = (usize::from(key), weight);
-            count += usize::from(weight != 0.0);
-            // Four terms at a time share the load and the store of each sum.
-            if count == 4 {
-                let [a, b, c, d] = four;
-                let (va, vb) = (values.of_key(s, a.0), values.of_key(s, b.0));
-                let (vc, vd) = (values.of_key(s, c.0), values.of_key(s, d.0));
-                for (panel, line) in sums.iter_mut().enumerate() {
-                    let sum = s.mul_add(s.splat(a.1), va(panel), load(s, line));
-                    let sum = s.mul_add(s.splat(b.1), vb(panel), sum);
-                    let sum = s.mul_add(s.splat(c.1), vc(panel), sum);
-                    *line = s.to_line(s.mul_add(s.splat(d.1), vd(panel), sum));
-                }
-                count = 0;
-            }
-        }
-        for &(key, weight) in &four[..count] {
-            let value = values.of_key(s, key);
-            for (panel, line) in sums.iter_mut().enumerate() {
-                *line = s.to_line(s.mul_add(s.splat(weight), value(panel), load(s, line)));
-            }
-        }
+        unsafe { T::read(s, &self.0[(panel * BLOCK + key) / T::PER_LINE], key % T::PER_LINE) }
     }
 }

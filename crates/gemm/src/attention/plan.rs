@@ -7,7 +7,6 @@ use spinpark_pool::{Executor, Serial};
 use super::block::TASK_ROWS;
 use super::softmax;
 use super::tasks::{Job, merge_all};
-use super::visible::Seen;
 use super::{Attention, BLOCK};
 use crate::driver;
 use crate::error::Error;
@@ -85,7 +84,8 @@ impl Job<'_> {
 
     fn scratch_lines(&self) -> usize {
         let attention = self.attention;
-        TASK_ROWS.min(self.rows()) * (attention.query_lines() + attention.summary_lines())
+        // A line holds what a row has seen of a block.
+        TASK_ROWS.min(self.rows()) * (attention.query_lines() + attention.summary_lines() + 1)
             + attention.spare_lines()
     }
 
@@ -105,16 +105,15 @@ impl Job<'_> {
             // The last rows see the most keys, so they go first.
             let (head, rows) = (index / cut.parts, cut.part(cut.parts - 1 - index % cut.parts));
             let (summaries, scratch) = scratch.split_at_mut(rows.len() * lines);
-            let room = (&mut [Seen::default(); TASK_ROWS], scratch);
             // SAFETY: no other task has these rows of this head.
             let finish = |first: usize, summaries: &[Line]| unsafe {
                 self.finish(head, rows.start + first, summaries)
             };
             if is_one_block {
-                return self.summarise(head, rows.clone(), blocks, room, &mut &finish);
+                return self.summarise(head, rows.clone(), blocks, scratch, &mut &finish);
             }
             self.start(head, rows.start, summaries);
-            self.summarise(head, rows.clone(), blocks, room, &mut |first, block| {
+            self.summarise(head, rows.clone(), blocks, scratch, &mut |first, block| {
                 merge_all(self.cpu, &mut summaries[first * lines..], block, lines);
             });
             finish(0, summaries);
@@ -134,7 +133,6 @@ impl Job<'_> {
             (&self.attention.keys, self.rows(), self.attention.summary_lines());
         let shared = driver::Rows::new(by_block, rows * lines);
         scratch.run(executor, cut.parts, |task, scratch| {
-            let seen = &mut [Seen::default(); TASK_ROWS];
             for index in cut.part(task) {
                 let (head, block) = match keys.are_interleaved() {
                     true => (index % keys.heads, index / keys.heads),
@@ -147,7 +145,7 @@ impl Job<'_> {
                 let mut keep = |first: usize, summaries: &[Line]| {
                     out[first * lines..][..summaries.len()].copy_from_slice(summaries);
                 };
-                self.summarise(head, 0..rows, &blocks[block..=block], (seen, scratch), &mut keep);
+                self.summarise(head, 0..rows, &blocks[block..=block], scratch, &mut keep);
             }
         });
         let by_block = &by_block[..];

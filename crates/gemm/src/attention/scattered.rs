@@ -1,27 +1,38 @@
 //! A block of which a mask shows only a few scattered keys. Only those are read and scored, and the
 //! sums are the same, bit for bit, as if the hidden ones had been multiplied by 0.
 
+use std::ops::Range;
+
 use super::BLOCK;
 use super::block::{CHUNK_ROWS, Rows, SCORE_LINES};
-use super::softmax::{HEAD_LINES, Shaping};
+use super::picked::Term;
+use super::softmax::{HEAD_LINES, LEAST, Shaping};
 use super::visible::{KeySet, Seen};
 use crate::element::Floats;
 use crate::isa::{Simd, vectorised};
 use crate::layout::pack_rows;
 use crate::line::{LANES, Line, SPAN, Strided, cast, cast_mut};
-use crate::math::load;
+use crate::math::{falling_exp, load};
 use crate::ranges::ranges;
 
 /// A key that is picked out costs about as much as this many that are multiplied in tiles.
-const COST_OF_PICKING: usize = 16;
+const COST_OF_PICKING: usize = 24;
+
+/// The most keys that one row may see in such a block.
+const MAX_ROW_TERMS: usize = 32;
+const MAX_TERMS: usize = CHUNK_ROWS * MAX_ROW_TERMS;
+
+/// More keys are transposed faster as a whole panel than element by element.
+const MAX_PLACED_KEYS: usize = 4;
 
 /// So many sums at once hide the multiplier's latency.
 const PAIRS: usize = 4;
 
 /// Whether picking out the keys that `rows` see is faster than taking all `span` keys around them.
 pub(super) fn are_scattered(rows: &[Seen], span: usize) -> bool {
-    let seen: usize = rows.iter().map(|row| usize::from(row.count)).sum();
-    seen * COST_OF_PICKING <= rows.len() * span.next_multiple_of(LANES)
+    let counts = rows.iter().map(|row| row.count as usize);
+    counts.clone().sum::<usize>() * COST_OF_PICKING <= rows.len() * span.next_multiple_of(LANES)
+        && counts.max() <= Some(MAX_ROW_TERMS)
 }
 
 /// The keys that any row sees, side by side in panels.
@@ -32,7 +43,8 @@ struct Picked<'a> {
 }
 
 impl Rows<'_> {
-    /// As [`Rows::summarise`], for rows that see what `seen` says.
+    /// As [`Rows::summarise`], for rows that see what `seen` says. Each step runs over one list of all
+    /// of a chunk's terms, since loops over a row's two or three would mostly be mispredicted.
     pub(super) fn summarise_scattered(
         &self,
         first: usize,
@@ -41,74 +53,94 @@ impl Rows<'_> {
         take: &mut dyn FnMut(usize, &[Line]),
     ) {
         let (attention, lines) = (self.attention, self.attention.summary_lines());
+        let (weights, spare) = spare.split_at_mut(MAX_TERMS / LANES);
+        let (mask, spare) = spare.split_at_mut(MAX_TERMS / LANES);
         let all = seen.iter().fold(KeySet::default(), |all, row| all.union(row.keys));
-        let (picked, values) =
-            (self.pick(first, all, spare), self.picker(&attention.values, first));
-        let (mut keys, mut mask) = ([0; BLOCK], [0.0; BLOCK]);
-        let mut weights = [Line::default(); BLOCK / LANES];
+        let picked = self.pick(first, all, spare);
+        let mut terms = [Term::default(); MAX_TERMS];
         for chunk in ranges(0..seen.len(), CHUNK_ROWS) {
-            self.score(&picked, chunk.start, &seen[chunk.clone()], scores);
-            for (index, row) in chunk.clone().enumerate() {
-                let (scores, count) =
-                    (&scores[index * SCORE_LINES..], usize::from(seen[row].count));
-                let entries = self.mask_of(row, &seen[row], first);
-                for (term, key) in seen[row].keys.iter().enumerate() {
-                    keys[term] = key as u8;
-                    mask[term] = entries.map_or(0.0, |entries| entries.get(key));
-                    cast_mut::<_, u32>(&mut weights)[term] =
-                        cast(scores)[usize::from(picked.columns[key])];
-                }
-                let shaping = Shaping {
-                    seen: 0..count,
-                    mask: Some(Floats::F32(&mask[..count.next_multiple_of(LANES)])),
-                    soft_cap: attention.soft_cap,
-                };
-                let (summary, weights) = (
-                    &mut summaries[index * lines..][..lines],
-                    &mut weights[..count.div_ceil(LANES)],
-                );
-                vectorised!(s = self.cpu => shaping.weigh(s, weights, summary));
-
-                // Each weight is summed in the lane that its key would have had.
-                let (keys, weights) = (&keys[..count], cast::<_, f32>(weights));
-                summary[1] = Line::default();
-                for (&key, weight) in keys.iter().zip(weights) {
-                    cast_mut::<_, f32>(&mut summary[1..])[usize::from(key) % LANES] += weight;
-                }
-                values.sum_values(keys, weights, &mut summary[HEAD_LINES..]);
+            let count = self.list_terms(first, seen, chunk.clone(), &mut terms, cast_mut(mask));
+            let (terms, weights) = (&terms[..count], &mut weights[..count.div_ceil(LANES)]);
+            self.score(&picked, chunk.start, terms, scores);
+            for (term, weight) in terms.iter().zip(cast_mut::<_, u32>(weights)) {
+                let row = &scores[usize::from(term.row) * SCORE_LINES..];
+                *weight = cast(row)[usize::from(picked.columns[usize::from(term.key)])];
             }
-            take(chunk.start, &summaries[..chunk.len() * lines]);
+            let (summaries, mask) =
+                (&mut summaries[..chunk.len() * lines], Floats::F32(cast(mask)));
+            let shaping =
+                Shaping { seen: 0..count, mask: Some(mask), soft_cap: attention.soft_cap };
+            vectorised!(s = self.cpu => {
+                shaping.shape(s, weights);
+                weigh(s, terms, weights, summaries, lines);
+            });
+            let values = self.picker(&attention.values, first);
+            values.add_terms(terms, cast(weights), &mut summaries[HEAD_LINES..], lines);
+            take(chunk.start, summaries);
         }
+    }
+
+    /// Lists the terms of `rows`, which count from the first of those, with each one's entry in the
+    /// mask. Returns how many there are.
+    fn list_terms(
+        &self,
+        first: usize,
+        seen: &[Seen],
+        rows: Range<usize>,
+        terms: &mut [Term; MAX_TERMS],
+        mask: &mut [f32],
+    ) -> usize {
+        let (group, mut count) = (self.attention.group(), 0);
+        let mut member = (self.rows.start + rows.start) % group;
+        for (index, row) in rows.enumerate() {
+            let len = seen[row].count as usize;
+            if index > 0 && member > 0 {
+                // A token's rows see the same keys.
+                for term in count..count + len {
+                    terms[term] = Term { row: index as u8, ..terms[term - len] };
+                    mask[term] = mask[term - len];
+                }
+                count += len;
+            } else {
+                let entries = self.mask_of(row, &seen[row], first);
+                seen[row].keys.for_each(|key| {
+                    terms[count] = Term { row: index as u8, key: key as u8 };
+                    mask[count] = entries.map_or(0.0, |entries| entries.get(key));
+                    count += 1;
+                });
+            }
+            member = if member + 1 < group { member + 1 } else { 0 };
+        }
+        count
     }
 
     fn pick<'a>(&self, first: usize, keys: KeySet, room: &'a mut [Line]) -> Picked<'a> {
         let (size, lines) = (self.attention.keys.size, self.attention.query_lines());
         let (widened, panels) = room.split_at_mut(LANES * lines);
         let (picker, stride) = (self.picker(&self.attention.keys, first), size | 1);
-        let (mut keys, mut columns) = (keys.iter().enumerate().peekable(), [0; BLOCK]);
-        while let Some((column, key)) = keys.next() {
-            columns[key] = column as u8;
-            picker.widen_key(key, &mut widened[column % LANES * lines..]);
-            if column % LANES == LANES - 1 || keys.peek().is_none() {
-                let (rows, out) = (Floats::F32(cast(widened)), column / LANES * stride);
-                let shape = (column % LANES + 1, size);
-                pack_rows(self.cpu, rows, lines * LANES, shape, &mut panels[out..]);
+        let (mut list, mut columns, mut count) = ([0; BLOCK], [0; BLOCK], 0);
+        keys.for_each(|key| {
+            (list[count], columns[key]) = (key as u8, count as u8);
+            count += 1;
+        });
+        for (keys, panel) in list[..count].chunks(LANES).zip(panels.chunks_mut(stride)) {
+            for (&key, out) in keys.iter().zip(widened.chunks_mut(lines)) {
+                picker.widen_key(key.into(), out);
             }
+            let columns = if keys.len() > MAX_PLACED_KEYS { LANES } else { keys.len() };
+            widened[keys.len() * lines..columns * lines].fill(Line::default());
+            pack_rows(self.cpu, Floats::F32(cast(widened)), lines * LANES, (columns, size), panel);
         }
         Picked { panels: Strided { data: panels, stride }, columns }
     }
 
     /// Scores each of the rows from `first_row` on against the panels that hold its keys.
-    fn score(&self, picked: &Picked<'_>, first_row: usize, seen: &[Seen], scores: &mut [Line]) {
-        let (mut pairs, mut count) = ([(0u8, 0u8); CHUNK_ROWS * BLOCK / LANES], 0);
-        for (row, seen) in seen.iter().enumerate() {
-            for key in seen.keys.iter() {
-                let pair = (row as u8, picked.columns[key] / LANES as u8);
-                if pairs[..count].last() != Some(&pair) {
-                    pairs[count] = pair;
-                    count += 1;
-                }
-            }
+    fn score(&self, picked: &Picked<'_>, first_row: usize, terms: &[Term], scores: &mut [Line]) {
+        let (mut pairs, mut count, mut last) = ([(0, 0); CHUNK_ROWS * BLOCK / LANES + 1], 0, None);
+        for term in terms {
+            let pair = (term.row, picked.columns[usize::from(term.key)] / LANES as u8);
+            pairs[count] = pair;
+            count += usize::from(last.replace(pair) != Some(pair));
         }
         let (size, queries) = (self.attention.keys.size, self.queries.skip(first_row, 0));
         vectorised!(s = self.cpu => for some in pairs[..count].chunks(PAIRS) {
@@ -120,6 +152,31 @@ impl Rows<'_> {
                 scores[usize::from(row) * SCORE_LINES + usize::from(panel)] = s.to_line(sum);
             }
         });
+    }
+}
+
+/// Turns the terms' scores into weights, and starts each row's summary, which takes `lines`.
+#[inline(always)]
+fn weigh<S: Simd>(s: S, terms: &[Term], scores: &mut [Line], summaries: &mut [Line], lines: usize) {
+    let mut largest = [LEAST; CHUNK_ROWS];
+    for (term, &score) in terms.iter().zip(cast::<_, f32>(scores)) {
+        let most = &mut largest[usize::from(term.row)];
+        *most = if score > *most { score } else { *most };
+    }
+    for (term, score) in terms.iter().zip(cast_mut::<_, f32>(scores)) {
+        *score -= largest[usize::from(term.row)];
+    }
+    for line in &mut *scores {
+        *line = s.to_line(falling_exp(s, load(s, line)));
+    }
+    summaries.fill(Line::default());
+    for (summary, most) in summaries.chunks_mut(lines).zip(largest) {
+        summary[0] = s.to_line(s.splat(most));
+    }
+    // Each weight is summed in the lane that its key would have had.
+    for (term, weight) in terms.iter().zip(cast::<_, f32>(scores)) {
+        let sums = cast_mut::<_, f32>(&mut summaries[usize::from(term.row) * lines + 1..]);
+        sums[usize::from(term.key) % LANES] += weight;
     }
 }
 

@@ -17,7 +17,7 @@ use crate::row::Row;
 pub(super) const HEAD_LINES: usize = 2;
 
 /// The largest score of no keys. It is finite, so that subtracting it makes no NaN.
-const LEAST: f32 = f32::MIN;
+pub(super) const LEAST: f32 = f32::MIN;
 
 /// Makes a zeroed `summary` that of no key, or of a sink.
 pub(super) fn start(summary: &mut [Line], sink: Option<f32>) {
@@ -35,18 +35,25 @@ pub(super) struct Shaping<'a> {
 }
 
 impl Shaping<'_> {
-    /// Turns scores into weights, and writes the head of their summary.
+    /// Caps the scores, and adds the mask.
     #[inline(always)]
-    pub(super) fn weigh<S: Simd>(&self, s: S, scores: &mut [Line], summary: &mut [Line]) {
-        let Range { start, end } = self.seen;
+    pub(super) fn shape<S: Simd>(&self, s: S, scores: &mut [Line]) {
         if let Some(cap) = self.soft_cap {
             for line in &mut *scores {
                 *line = s.to_line(s.mul(s.splat(cap), tanh(s, s.div(load(s, line), s.splat(cap)))));
             }
         }
         if let Some(mask) = self.mask {
-            typed!(Floats(mask) = mask => add_mask(s, scores, &mask[..mask.len().min(end.next_multiple_of(LANES))]));
+            let len = mask.len().min(self.seen.end.next_multiple_of(LANES));
+            typed!(Floats(mask) = mask => add_mask(s, scores, &mask[..len]));
         }
+    }
+
+    /// Turns scores into weights, and writes the head of their summary.
+    #[inline(always)]
+    pub(super) fn weigh<S: Simd>(&self, s: S, scores: &mut [Line], summary: &mut [Line]) {
+        let Range { start, end } = self.seen;
+        self.shape(s, scores);
         if end - start < scores.len() * LANES {
             cast_mut(scores)[..start].fill(f32::NEG_INFINITY);
             cast_mut(scores)[end..].fill(f32::NEG_INFINITY);

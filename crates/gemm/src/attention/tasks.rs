@@ -2,13 +2,12 @@
 
 use std::ops::Range;
 
-use super::block::{Rows, TASK_ROWS};
-use super::visible::Seen;
+use super::block::Rows;
 use super::{Attention, BLOCK, softmax};
 use crate::driver::Output;
 use crate::element::typed;
 use crate::isa::{Cpu, Simd, vectorised};
-use crate::line::{LANES, Line, Strided, cast};
+use crate::line::{LANES, Line, Strided, cast, cast_mut};
 use crate::ranges::ranges;
 
 /// An attention whose arguments agree, and which has at least one output.
@@ -47,7 +46,7 @@ impl Job<'_> {
         head: usize,
         rows: Range<usize>,
         blocks: &[usize],
-        (seen, scratch): (&mut [Seen; TASK_ROWS], &mut [Line]),
+        scratch: &mut [Line],
         take: &mut dyn FnMut(usize, &[Line]),
     ) {
         let &Self { attention, cpu, .. } = self;
@@ -65,8 +64,9 @@ impl Job<'_> {
         let group = attention.group();
         let reach = attention.in_reach(rows.start / group..rows.end.div_ceil(group));
         let blocks = &blocks[blocks.partition_point(|first| first + BLOCK <= reach.start)..];
-        let (queries, seen) =
-            (Strided { data: cast(queries), stride: lines * LANES }, &mut seen[..rows.len()]);
+        let queries = Strided { data: cast(queries), stride: lines * LANES };
+        let (seen, spare) = spare.split_at_mut(rows.len());
+        let seen = &mut cast_mut(seen)[..rows.len()];
         let rows = Rows { attention, cpu, head, rows, queries };
         for &first in blocks.iter().take_while(|&&first| first < reach.end) {
             rows.summarise(first, seen, spare, take);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::{Attention, BLOCK};
 use crate::element::{Float, Floats, typed};
 use crate::isa::{Cpu, Simd, vectorised};
-use crate::line::{LANES, cast};
+use crate::line::{LANES, Plain, cast};
 
 /// Some of a block's keys, counted from its first.
 #[derive(Clone, Copy, Default)]
@@ -28,12 +28,13 @@ impl KeySet {
 
     /// In rising order.
     #[inline(always)]
-    pub(super) fn iter(mut self) -> impl Iterator<Item = usize> {
-        std::iter::from_fn(move || {
-            let key = self.first()?;
-            self.0[key / 64] &= self.0[key / 64] - 1;
-            Some(key)
-        })
+    pub(super) fn for_each(self, mut visit: impl FnMut(usize)) {
+        for (word, mut bits) in self.0.into_iter().enumerate() {
+            while bits != 0 {
+                visit(64 * word + bits.trailing_zeros() as usize);
+                bits &= bits - 1;
+            }
+        }
     }
 
     #[inline(always)]
@@ -52,16 +53,20 @@ impl KeySet {
 
 /// The keys that one query sees in a block.
 #[derive(Clone, Copy, Default)]
+#[repr(C)]
 pub(super) struct Seen {
     /// The first key, and one past the last.
     pub(super) start: usize,
     pub(super) end: usize,
-    /// Whether the mask changes the score of any key between those.
-    pub(super) is_masked: bool,
-    pub(super) count: u16,
+    /// Not 0 if the mask changes the score of any key between those.
+    pub(super) is_masked: u32,
+    pub(super) count: u32,
     /// Kept only for an attention that has a mask.
     pub(super) keys: KeySet,
 }
+
+// SAFETY: it is all integers, with no gaps.
+unsafe impl Plain for Seen {}
 
 impl Attention<'_> {
     /// The keys that any of the queries `tokens` sees, but for the mask. There is at least one query.
@@ -90,7 +95,7 @@ impl Attention<'_> {
         let reach = self.in_reach(token..token + 1);
         let start = first.max(reach.start);
         let end = reach.end.min(first + BLOCK).max(start);
-        let unmasked = Seen { start, end, count: (end - start) as u16, ..Seen::default() };
+        let unmasked = Seen { start, end, count: (end - start) as u32, ..Seen::default() };
         let Some((mask, stride)) = self.mask.filter(|_| start < end) else { return unmasked };
         masked(cpu, mask.skip(token * stride).slice(first..end), first, unmasked)
     }
@@ -104,13 +109,17 @@ fn masked(cpu: Cpu, mask: Floats<'_>, first: usize, reach: Seen) -> Seen {
         if cast::<_, u8>(&mask[reach.start - first..]).iter().fold(0, |any, byte| any | byte) == 0 {
             return Seen { keys, ..reach };
         }
-        for (panel, entries) in mask.chunks(LANES).enumerate() {
-            let hidden = s.lanes_less(Float::load_padded(s, entries), s.splat(f32::MIN));
-            keys.0[panel / 4] &= !(u64::from(hidden) << (panel % 4 * LANES));
+        for (bits, entries) in keys.0.iter_mut().zip(mask.chunks(64)) {
+            let mut hidden = 0;
+            for (panel, entries) in entries.chunks(LANES).enumerate() {
+                let lanes = s.lanes_less(Float::load_padded(s, entries), s.splat(f32::MIN));
+                hidden |= u64::from(lanes) << (panel * LANES);
+            }
+            *bits &= !hidden;
         }
         let Some(span) = keys.span() else { return Seen::default() };
-        let count = keys.0.iter().map(|bits| bits.count_ones() as u16).sum();
-        Seen { start: first + span.start, end: first + span.end, is_masked: true, count, keys }
+        let count = keys.0.iter().map(|bits| bits.count_ones()).sum();
+        Seen { start: first + span.start, end: first + span.end, is_masked: 1, count, keys }
     }))
 }
 
