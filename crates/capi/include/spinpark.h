@@ -228,7 +228,8 @@ typedef struct spinpark_attention {
   uint32_t causal;
   // If not 0, a query sees only tokens that are fewer than this many away from its own.
   size_t window;
-  // [queries, keys], added to every head's scores; or empty. -INFINITY hides a key.
+  // [queries, keys], or [keys] for every query, added to each head's scores; or empty.
+  // -INFINITY hides a key.
   struct spinpark_array mask;
   // If not 0, the mask's rows start this many elements apart.
   size_t mask_stride;
@@ -286,6 +287,8 @@ typedef struct spinpark_pool_options {
   uint32_t pin;
   // How long an idle worker polls before it parks. 0 is the default, and 1 parks almost at once.
   uint64_t spin_nanoseconds;
+  // Each worker's stack, in bytes. 0 is 8 MiB, or a default pthread's if that is more.
+  size_t stack_size;
 } spinpark_pool_options;
 
 typedef void (*spinpark_task)(void *context, size_t task, size_t worker);
@@ -450,8 +453,11 @@ spinpark_status spinpark_pool_threads(const struct spinpark_pool *pool, size_t *
 // Makes the workers park now, to free the CPUs. The next job wakes them. It leaves a host's alone.
 spinpark_status spinpark_pool_park(const struct spinpark_pool *pool);
 
+// Has the workers spinning for the job that follows, and returns at once. It leaves a host's alone.
+spinpark_status spinpark_pool_wake(const struct spinpark_pool *pool);
+
 // Calls `task` once for each index below `tasks`, and returns when all are done. No two run at
-// once as the same worker. Tasks must not wait for one another; a run inside one executes inline.
+// once as the same worker. Tasks must not wait for one another. Idle workers help a run inside one.
 // Each starts in the caller's floating-point mode. `context` may be null.
 spinpark_status spinpark_pool_run(const struct spinpark_pool *pool,
                                   size_t tasks,

@@ -1,12 +1,8 @@
 //! Running jobs on the host's threads.
 
-use std::any::Any;
-use std::cell::Cell;
 use std::ffi::c_void;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::{Mutex, PoisonError};
 
-use spinpark_pool::{Executor, FloatMode, Pool, Serial};
+use spinpark_pool::{Executor, Hosted, Pool, Work};
 
 use crate::options::first_ended_with;
 use crate::status::{Failure, Result};
@@ -57,53 +53,34 @@ impl Host {
             state: Context(state),
         })
     }
-}
 
-thread_local! {
-    /// A job inside a task runs inline, since few hosts' pools can be entered twice.
-    static IS_IN_TASK: Cell<bool> = const { Cell::new(false) };
-}
-
-struct Job<'a> {
-    task: &'a (dyn Fn(usize, usize) + Sync),
-    mode: FloatMode,
-    /// Kept for the caller, since it must not unwind through C.
-    panic: Mutex<Option<Box<dyn Any + Send>>>,
-}
-
-/// # Safety
-/// `job` is a live [`Job`].
-unsafe extern "C" fn run_task(job: *mut c_void, index: usize, worker: usize) {
-    // SAFETY: as the caller promises.
-    let job = unsafe { &*job.cast::<Job<'_>>() };
-    let was_in_task = IS_IN_TASK.replace(true);
-    let outcome = catch_unwind(AssertUnwindSafe(|| job.mode.run(|| (job.task)(index, worker))));
-    IS_IN_TASK.set(was_in_task);
-    if let Err(panic) = outcome {
-        *job.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(panic);
+    fn executor(&self) -> impl Executor {
+        Hosted::new(self.threads, |work| {
+            let context = std::ptr::from_ref(work).cast_mut().cast();
+            // SAFETY: the host returns only when no task is running, so the work outlives them.
+            unsafe { (self.run)(self.state.pointer(), work.threads(), Some(join), context) };
+        })
     }
 }
 
-// SAFETY: `spinpark_host_run` asks the same of the host, and `Serial` keeps the promises too.
+/// # Safety
+/// `work` is a live [`Work`].
+unsafe extern "C" fn join(work: *mut c_void, _index: usize, worker: usize) {
+    // SAFETY: as the caller promises.
+    unsafe { &*work.cast::<Work<'_>>() }.run(worker);
+}
+
+// SAFETY: every call goes to a sound executor with the same threads.
 unsafe impl Executor for Host {
     fn threads(&self) -> usize {
         self.threads
     }
 
     fn concurrency(&self) -> usize {
-        if IS_IN_TASK.get() { 1 } else { self.threads }
+        self.executor().concurrency()
     }
 
     fn run(&self, tasks: usize, task: &(dyn Fn(usize, usize) + Sync)) {
-        if tasks == 0 || IS_IN_TASK.get() {
-            return Serial.run(tasks, task);
-        }
-        let job = Job { task, mode: FloatMode::current(), panic: Mutex::new(None) };
-        let context = (&raw const job).cast_mut().cast();
-        // SAFETY: the host returns only when no task is running, so the job outlives them.
-        unsafe { (self.run)(self.state.pointer(), tasks, Some(run_task), context) };
-        if let Some(panic) = job.panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
-            resume_unwind(panic);
-        }
+        self.executor().run(tasks, task);
     }
 }

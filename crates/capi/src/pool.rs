@@ -133,8 +133,20 @@ pub unsafe extern "C" fn spinpark_pool_park(pool: *const spinpark_pool) -> spinp
     })
 }
 
+/// Has the workers spinning for the job that follows, and returns at once. It leaves a host's alone.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinpark_pool_wake(pool: *const spinpark_pool) -> spinpark_status {
+    // SAFETY: the caller's pointer is null or valid.
+    guard(|| unsafe {
+        if let Threads::Own(pool) = &handle("pool", pool)?.0 {
+            pool.wake();
+        }
+        Ok(())
+    })
+}
+
 /// Calls `task` once for each index below `tasks`, and returns when all are done. No two run at
-/// once as the same worker. Tasks must not wait for one another; a run inside one executes inline.
+/// once as the same worker. Tasks must not wait for one another. Idle workers help a run inside one.
 /// Each starts in the caller's floating-point mode. `context` may be null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinpark_pool_run(
@@ -146,9 +158,9 @@ pub unsafe extern "C" fn spinpark_pool_run(
     // SAFETY: the caller's pointers are null or valid.
     guard(|| unsafe {
         let (task, context) = (task.ok_or_else(|| Failure::null("task"))?, Context(context));
-        handle("pool", pool)?
-            .executor()
-            .run(tasks, &move |index, worker| task(context.pointer(), index, worker));
+        handle("pool", pool)?.executor().run_keyed(task as usize, tasks, &move |index, worker| {
+            task(context.pointer(), index, worker)
+        });
         Ok(())
     })
 }
@@ -201,7 +213,7 @@ pub unsafe extern "C" fn spinpark_scratch_run(
         };
         let pool = handle("pool", pool)?.executor();
         scratch.try_reserve_for(pool, bytes)?;
-        scratch.run(pool, tasks, bytes, move |index, buffer| {
+        scratch.run_keyed(pool, task as usize, tasks, bytes, move |index, buffer| {
             task(context.pointer(), index, buffer.as_mut_ptr().cast())
         });
         Ok(())

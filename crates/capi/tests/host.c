@@ -58,7 +58,7 @@ static void count(void *counter, size_t task, size_t worker) {
 }
 
 static void nest(void *counts, size_t task, size_t worker) {
-    assert(worker == task % THREADS && fegetround() == FE_UPWARD);
+    assert(worker < THREADS && fegetround() == FE_UPWARD);
     OK(spinpark_pool_run(pool, 2, count, (int *)counts + task));
     check_a_product(pool);
 }
@@ -83,6 +83,7 @@ int main(void) {
     OK(spinpark_pool_threads(pool, &threads));
     assert(threads == THREADS);
     OK(spinpark_pool_park(pool));
+    OK(spinpark_pool_wake(pool));
     products_have_the_same_bits(&jobs);
     tasks_round_as_their_caller_does_and_nest_inline(&jobs);
     OK(spinpark_pool_destroy(pool));

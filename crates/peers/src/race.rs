@@ -76,9 +76,9 @@ pub fn race_until(
 }
 
 /// The peer that does best against us, round by round.
-pub fn fastest<'a>(ours: &Laps, peers: &'a [Laps]) -> &'a Laps {
+pub fn fastest<'a>(ours: &Laps, peers: impl IntoIterator<Item = &'a Laps>) -> &'a Laps {
     let closest =
-        peers.iter().min_by(|a, b| ours.speed_up_over(a).total_cmp(&ours.speed_up_over(b)));
+        peers.into_iter().min_by(|a, b| ours.speed_up_over(a).total_cmp(&ours.speed_up_over(b)));
     closest.expect("at least one peer")
 }
 
@@ -97,7 +97,7 @@ pub fn cores_used(work: impl FnOnce()) -> f64 {
     cpu.elapsed().as_secs_f64() / wall.elapsed().as_secs_f64()
 }
 
-fn median(mut values: Vec<f64>) -> f64 {
+pub fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
 }

@@ -6,13 +6,12 @@ use std::num::NonZero;
 use std::time::Duration;
 
 use crate::launch::{HEADROOM, Launcher};
-use crate::neighbours::Neighbours;
 use crate::placement::Placement;
-use crate::protocol::Crew;
+use crate::protocol::{Crew, Neighbours};
 use crate::{BuildError, Pool, system};
 
 /// Long enough to bridge the serial steps between a model's products.
-const DEFAULT_SPIN_TIME: Duration = Duration::from_micros(250);
+pub(crate) const DEFAULT_SPIN_TIME: Duration = Duration::from_micros(250);
 
 /// The settings of a [`Pool`].
 ///

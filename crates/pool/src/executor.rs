@@ -1,6 +1,7 @@
 //! What kernels need from whoever owns the threads.
 
-/// Something that runs a job's tasks: a [`Pool`](crate::Pool), [`Serial`], or a host's threads.
+/// Something that runs a job's tasks: a [`Pool`](crate::Pool), [`Serial`], or a host's threads
+/// through [`Hosted`](crate::Hosted), [`Lent`](crate::Lent) or an implementation of your own.
 /// Functions take it as `&dyn Executor`, so pass an `Arc<Pool>` as `&*pool`.
 ///
 /// ```
@@ -50,6 +51,14 @@ pub unsafe trait Executor: Sync {
 
     /// Calls `task(index, worker)` for each index in `0..tasks`, and waits for all.
     fn run(&self, tasks: usize, task: &(dyn Fn(usize, usize) + Sync));
+
+    /// As [`run`](Self::run), with the same promises, for a closure that does many kinds of work. A
+    /// [`Pool`](crate::Pool) expects a job to take as long as the last with the same closure type,
+    /// number of tasks and `key`. A size or a C function's address makes a good one.
+    fn run_keyed(&self, key: usize, tasks: usize, task: &(dyn Fn(usize, usize) + Sync)) {
+        _ = key;
+        self.run(tasks, task);
+    }
 }
 
 /// Runs every task on the caller, in order.

@@ -17,6 +17,7 @@ impl Process {
         Ok(Self(FORKS.load(Relaxed)))
     }
 
+    #[inline]
     pub(crate) fn is_current(self) -> bool {
         self.0 == FORKS.load(Relaxed)
     }

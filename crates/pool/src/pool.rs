@@ -1,20 +1,20 @@
-//! The pool as callers see it: who gets the workers, and what runs inline.
+//! The pool as callers see it.
 
-use std::ops::Range;
-use std::panic::resume_unwind;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use crossbeam_utils::CachePadded;
-
+use crate::dispatch::Dispatcher;
 use crate::fork::Process;
 use crate::launch::Launcher;
-use crate::nesting::{InTask, current_worker};
-use crate::offer::Offer;
-use crate::panics::Payload;
-use crate::protocol::{Crew, Task};
-use crate::sync::{Mutex, thread};
+use crate::protocol::{Crew, Idling, Task};
+use crate::sync::thread;
 use crate::{Builder, Executor};
+
+/// A worker that has not started by then is taken to be waiting for the thread that broadcasts.
+const PATIENCE_OF_BROADCAST: Duration = Duration::from_secs(5);
 
 /// Worker threads that spin for a short time after a job, and then park.
 ///
@@ -30,13 +30,10 @@ use crate::{Builder, Executor};
 /// });
 /// ```
 pub struct Pool {
-    crew: Arc<Crew>,
-    /// Held by the caller that has the workers' slots. It is `std`'s, because waiting for one of
-    /// `parking_lot`'s uses a global table that a fork can leave locked. Nothing unwinds while it
-    /// is held, so it is never poisoned: a task's panic resumes only after it is released.
-    lead: CachePadded<Mutex<()>>,
+    dispatcher: Arc<Dispatcher>,
     workers: Vec<thread::JoinHandle<()>>,
-    home: Process,
+    /// How many workers have yet to start. Only a library's constructor holds them back for long.
+    unstarted: Arc<AtomicUsize>,
 }
 
 impl Pool {
@@ -63,31 +60,37 @@ impl Pool {
 
     pub(crate) fn start(crew: Crew, launcher: &mut Launcher<'_>) -> io::Result<Self> {
         let mut pool = Self {
-            crew: Arc::new(crew),
-            lead: CachePadded::default(),
+            unstarted: Arc::new((crew.threads() - 1).into()),
+            dispatcher: Arc::new(Dispatcher::new(crew, Process::current()?)),
             workers: Vec::new(),
-            home: Process::current()?,
         };
         for worker in 1..pool.threads() {
-            let crew = Arc::clone(&pool.crew);
+            let (dispatcher, unstarted) =
+                (Arc::clone(&pool.dispatcher), Arc::clone(&pool.unstarted));
             pool.workers.extend(launcher.launch(worker, move || {
-                let _in_task = InTask::enter(worker);
-                crew.serve(worker);
+                unstarted.fetch_sub(1, Relaxed);
+                dispatcher.crew.serve(worker, 0, Idling::Park);
             })?);
         }
         Ok(pool)
     }
 
+    #[inline]
+    pub(crate) fn is_inherited(&self) -> bool {
+        !self.dispatcher.home.is_current()
+    }
+
     /// The number of threads, the caller included. Worker indices are below it.
     pub fn threads(&self) -> usize {
-        self.crew.threads()
+        self.dispatcher.crew.threads()
     }
 
     /// Calls `task(index, worker)` once for each index in `0..tasks`, and returns when all are
-    /// done. The caller is worker 0, and no two tasks of a job run at once as the same worker.
+    /// done. No two tasks of a job run at once as the same worker. The caller is worker 0, or keeps
+    /// its index if it is inside one of this pool's tasks.
     ///
     /// Tasks must not wait for one another: any of them may run on the caller, one after another.
-    /// A `run` inside a task executes inline. Every task starts in the caller's
+    /// Idle workers help with a `run` inside a task. Every task starts in the caller's
     /// [`FloatMode`](crate::FloatMode).
     ///
     /// ```
@@ -103,8 +106,9 @@ impl Pool {
     /// # Panics
     /// With a task's panic, once running tasks have ended. Other tasks may have been skipped. The
     /// pool goes on working.
+    #[inline]
     pub fn run(&self, tasks: usize, task: impl Fn(usize, usize) + Sync) {
-        Executor::run(self, tasks, &task);
+        self.dispatcher.dispatch(0, tasks, (&task, &task));
     }
 
     /// Cuts `data` into chunks of `chunk_len`, the last perhaps shorter, and calls
@@ -129,7 +133,7 @@ impl Pool {
     }
 
     /// Calls `task(worker)` once on every thread and waits for all, so these calls may wait for
-    /// one another. It may have to wait for other callers' jobs.
+    /// one another. It may have to wait for a few of other callers' jobs.
     ///
     /// A pool inherited through `fork` has no workers, and makes the calls one after another.
     ///
@@ -140,26 +144,46 @@ impl Pool {
     /// ```
     ///
     /// # Panics
-    /// Inside a task, and as [`run`](Self::run) does.
+    /// Inside a task, in the library's constructor that made the pool, and as [`run`](Self::run) does.
     #[track_caller]
     pub fn broadcast(&self, task: impl Fn(usize) + Sync) {
-        assert!(
-            current_worker().is_none(),
-            "Pool::broadcast was called inside a task, where it would wait for itself"
-        );
-        let _in_task = InTask::enter(0);
-        if !self.home.is_current() {
-            return (0..self.threads()).for_each(task);
+        if self.workers.len() + 1 < self.threads() && !self.is_inherited() {
+            self.await_workers();
         }
-        let lead = self.lead.lock().unwrap_or_else(PoisonError::into_inner);
-        // SAFETY: `lead` is held.
-        let outcome = unsafe { self.crew.broadcast(&|_, worker| task(worker)) };
-        drop(lead);
-        outcome.unwrap_or_else(|payload| resume_unwind(payload));
+        self.dispatcher.broadcast(&task);
+    }
+
+    #[cold]
+    #[track_caller]
+    fn await_workers(&self) {
+        let start = Instant::now();
+        while self.unstarted.load(Relaxed) > 0 {
+            assert!(
+                start.elapsed() < PATIENCE_OF_BROADCAST,
+                "Pool::broadcast cannot reach workers that have not started, as in a library's constructor"
+            );
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    /// Has the workers spinning for the job that follows, and returns without waiting for them. Call
+    /// it when a request arrives, and they wake while you parse it.
+    ///
+    /// ```
+    /// let pool = spinpark_pool::Pool::new(2);
+    /// pool.wake();
+    /// let tokens = "a request".split(' ').count();
+    /// pool.run(tokens, |_task, _worker| ());
+    /// ```
+    pub fn wake(&self) {
+        if !self.is_inherited() {
+            self.dispatcher.crew.rouse();
+        }
     }
 
     /// Makes the workers park now instead of spinning on, to free the CPUs for a host's own
-    /// threads. The next job wakes them. It does not wait, and does nothing during a job.
+    /// threads. The next job that needs them wakes them. It does not wait, and takes no worker
+    /// from a running job.
     ///
     /// ```
     /// let pool = spinpark_pool::Pool::new(2);
@@ -167,66 +191,26 @@ impl Pool {
     /// pool.park(); // before a long phase on other threads
     /// ```
     pub fn park(&self) {
-        if self.home.is_current()
-            && !self.crew.has_guests()
-            && let Ok(_lead) = self.lead.try_lock()
-        {
-            // SAFETY: `lead` is held.
-            unsafe { self.crew.park() };
-        }
-    }
-
-    /// Runs `tasks` with the workers, unless too many other callers have them.
-    #[inline]
-    fn share(&self, tasks: Range<usize>, task: &Task<'_>) -> Option<Result<(), Payload>> {
-        // The lead's slots are meant for particular workers, which a guest may be keeping busy.
-        if !self.crew.has_guests()
-            && let Ok(_lead) = self.lead.try_lock()
-        {
-            // SAFETY: `lead` is held.
-            return Some(unsafe { self.crew.run(tasks, task) });
-        }
-        self.crew.run_as_guest(tasks, task)
-    }
-
-    fn has_helpers(&self) -> bool {
-        self.crew.active() > 1 && self.home.is_current()
+        self.dispatcher.crew.pulse.set_resting(true);
     }
 }
 
-// SAFETY: a task runs either inline or under a claim, which hands it out once, and the crew
-// waits for every claim, panics included. Each thread of a job has its own index.
+// SAFETY: the dispatcher keeps the promises.
 unsafe impl Executor for Pool {
     fn threads(&self) -> usize {
         self.threads()
     }
 
     fn concurrency(&self) -> usize {
-        if self.has_helpers() && current_worker().is_none() { self.crew.active() } else { 1 }
+        self.dispatcher.concurrency()
     }
 
-    fn run(&self, tasks: usize, task: &(dyn Fn(usize, usize) + Sync)) {
-        if let Some(outer) = current_worker() {
-            // The outer task may belong to a larger pool.
-            let worker = if outer < self.threads() { outer } else { 0 };
-            return (0..tasks).for_each(|index| task(index, worker));
-        }
-        let _in_task = InTask::enter(0);
-        let has_helpers = self.has_helpers();
-        let mut next = 0;
-        while next < tasks {
-            let round = next..next + (tasks - next).min(Offer::MAX_TASKS);
-            if has_helpers
-                && round.len() > 1
-                && let Some(outcome) = self.share(round.clone(), task)
-            {
-                next = round.end;
-                outcome.unwrap_or_else(|payload| resume_unwind(payload));
-            } else {
-                task(next, 0);
-                next += 1;
-            }
-        }
+    fn run(&self, tasks: usize, task: &Task<'_>) {
+        self.dispatcher.run_keyed(0, tasks, task);
+    }
+
+    fn run_keyed(&self, key: usize, tasks: usize, task: &Task<'_>) {
+        self.dispatcher.run_keyed(key, tasks, task);
     }
 }
 
@@ -239,12 +223,11 @@ impl Default for Pool {
 impl Drop for Pool {
     fn drop(&mut self) {
         let workers = std::mem::take(&mut self.workers);
-        if !self.home.is_current() {
+        if self.is_inherited() {
             // These threads do not exist in a forked child, not even to be detached.
             return std::mem::forget(workers);
         }
-        // SAFETY: `&mut self` shuts out every other caller.
-        unsafe { self.crew.stop() };
+        self.dispatcher.crew.dismiss();
         for worker in workers {
             worker.join().expect("workers catch their tasks' panics");
         }
@@ -259,7 +242,7 @@ impl fmt::Debug for Pool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Pool")
             .field("threads", &self.threads())
-            .field("concurrency", &self.crew.active())
+            .field("concurrency", &self.dispatcher.crew.active())
             .finish_non_exhaustive()
     }
 }

@@ -150,11 +150,24 @@ impl<T: Copy + Default + Send> Scratch<T> {
         len: usize,
         task: impl Fn(usize, &mut [T]) + Sync,
     ) {
+        self.run_keyed(executor, len, tasks, len, task);
+    }
+
+    /// As [`run`](Self::run), with a key for [`Executor::run_keyed`].
+    #[track_caller]
+    pub fn run_keyed(
+        &mut self,
+        executor: &dyn Executor,
+        key: usize,
+        tasks: usize,
+        len: usize,
+        task: impl Fn(usize, &mut [T]) + Sync,
+    ) {
         if let Err(error) = self.try_reserve_for(executor, len) {
             panic!("{error}");
         }
         let buffers = Chunks::new(&mut self.0, 1);
-        executor.run(tasks, &move |index, worker| {
+        executor.run_keyed(key, tasks, &move |index, worker| {
             // SAFETY: the executor keeps `worker` in range and exclusive.
             task(index, unsafe { buffers.part(worker) }[0].elements(len));
         });
@@ -175,7 +188,7 @@ impl<T: Copy + Default + Send> Scratch<T> {
         task: impl Fn(usize, &mut [D], &mut [T]) + Sync,
     ) {
         let chunks = Chunks::new(data, chunk_len);
-        self.run(executor, chunks.count(), len, move |index, buffer| {
+        self.run_keyed(executor, chunk_len, chunks.count(), len, move |index, buffer| {
             // SAFETY: the executor hands out each index once.
             task(index, unsafe { chunks.part(index) }, buffer);
         });

@@ -9,6 +9,7 @@ pub(crate) use model::*;
 
 #[cfg(not(loom))]
 mod native {
+    pub(crate) use std::hint::spin_loop;
     pub(crate) use std::sync::{Condvar, Mutex, atomic};
     pub(crate) use std::thread;
 
@@ -33,13 +34,14 @@ mod native {
 #[cfg(loom)]
 mod model {
     pub(crate) use loom::cell::UnsafeCell;
+    pub(crate) use loom::hint::spin_loop;
     pub(crate) use loom::sync::{Condvar, Mutex, atomic};
 
     /// Loom's own `unpark` also releases a thread that is blocked on something else, which would
     /// hide a lost wake-up. This parker blocks until it is given its token.
     pub(crate) mod thread {
         use loom::sync::{Condvar, Mutex};
-        pub(crate) use loom::thread::{Builder, JoinHandle};
+        pub(crate) use loom::thread::{Builder, JoinHandle, yield_now};
         use std::sync::Arc;
 
         #[derive(Clone, Default)]

@@ -10,20 +10,11 @@ use std::sync::{Barrier, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use common::{crowded, run_checked, run_together, wait_until};
+use common::{BRIEF, crowded, message, run_checked, run_shared, run_together, wait_until};
 use spinpark_pool::{BuildError, Executor, OutOfMemory, Pool, Scratch, Serial};
-
-const BRIEF: Duration = Duration::from_micros(20);
 
 fn pools() -> [Pool; 5] {
     [Pool::new(1), Pool::new(2), Pool::new(16), crowded(5, BRIEF), crowded(20, Duration::ZERO)]
-}
-
-fn message(outcome: thread::Result<()>) -> String {
-    let payload = outcome.unwrap_err();
-    payload
-        .downcast_ref::<&str>()
-        .map_or_else(|| payload.downcast_ref::<String>().unwrap().clone(), |s| s.to_string())
 }
 
 #[test]
@@ -87,7 +78,7 @@ fn others_take_the_tasks_of_a_slow_thread() {
     for slow in 0..3 {
         let done = AtomicUsize::new(0);
         let started = AtomicBool::new(false);
-        pool.run(24, |_, worker| {
+        run_shared(&pool, 24, |_, worker| {
             if worker == slow {
                 started.store(true, Relaxed);
                 wait_until("the others do all else", || done.load(Relaxed) == 23);
@@ -105,24 +96,6 @@ fn threads_beyond_the_cpus_run_no_tasks() {
     let pool = Pool::new(cpus + 14);
     assert_eq!((pool.threads(), pool.concurrency()), (cpus + 14, cpus));
     pool.run(1000, |_, worker| assert!(worker < cpus));
-}
-
-#[test]
-fn a_nested_run_is_inline_and_has_scratch_of_its_own() {
-    let (pool, other) = (crowded(4, BRIEF), Pool::new(2));
-    Scratch::<usize>::new().run(&pool, 40, 100, |task, outer| {
-        outer.fill(task);
-        let home = thread::current().id();
-        for inner in [&pool, &other] {
-            assert_eq!(inner.concurrency(), 1);
-            run_checked(inner, 5);
-            Scratch::<usize>::new().run(inner, 5, 100, |_, buffer| {
-                assert_eq!(thread::current().id(), home);
-                buffer.fill(usize::MAX);
-            });
-        }
-        assert_eq!(outer, [task; 100]);
-    });
 }
 
 #[test]
@@ -206,7 +179,7 @@ fn every_thread_finds_slow_tasks_that_lie_side_by_side() {
     for pool in [crowded(THREADS, BRIEF), crowded(THREADS, Duration::ZERO)] {
         for _ in 0..10 {
             let (first, arrived) = (rng.usize(..7 * THREADS), AtomicUsize::new(0));
-            pool.run(8 * THREADS, |task, _| {
+            run_shared(&pool, 8 * THREADS, |task, _| {
                 if (first..first + THREADS).contains(&task) {
                     arrived.fetch_add(1, Relaxed);
                     wait_until("each thread has a slow task", || arrived.load(Relaxed) == THREADS);
@@ -227,6 +200,7 @@ fn many_callers_share_a_pool() {
                     match rng.u8(..20) {
                         0 => pool.broadcast(|_| ()),
                         1 => pool.park(),
+                        2 => pool.wake(),
                         _ => run_checked(pool, rng.usize(..40)),
                     }
                 }
@@ -283,6 +257,48 @@ fn broadcast_runs_once_on_every_thread() {
             assert_eq!(seen, Vec::from_iter(0..pool.threads()));
             run_checked(&pool, 9);
         }
+    }
+}
+
+#[test]
+fn a_broadcast_waits_for_a_few_of_another_callers_jobs() {
+    let (pool, jobs, done) = (crowded(2, BRIEF), AtomicUsize::new(0), AtomicBool::new(false));
+    let mut overtaken = thread::scope(|scope| {
+        scope.spawn(|| {
+            while !done.load(Relaxed) {
+                pool.run(4, |_, _| thread::sleep(5 * BRIEF));
+                jobs.fetch_add(1, Relaxed);
+            }
+        });
+        let overtaken = Vec::from_iter((0..21).map(|_| {
+            let earlier = jobs.load(Relaxed);
+            wait_until("the other caller is at work", || jobs.load(Relaxed) > earlier);
+            let (before, after) = (jobs.load(Relaxed), AtomicUsize::new(usize::MAX));
+            pool.broadcast(|_| _ = after.fetch_min(jobs.load(Relaxed), Relaxed));
+            after.into_inner() - before
+        }));
+        done.store(true, Relaxed);
+        overtaken
+    });
+    overtaken.sort_unstable();
+    assert!(overtaken[10] <= 2, "{overtaken:?}");
+}
+
+#[test]
+fn a_kind_of_job_that_was_small_is_shared_once_it_turns_out_long() {
+    for pool in [crowded(2, Duration::from_secs(5)), crowded(2, Duration::ZERO)] {
+        let helped = |task_time: Duration| {
+            let helped = AtomicBool::new(false);
+            pool.run(400, |_, worker| {
+                if !task_time.is_zero() {
+                    helped.fetch_or(worker != 0, Relaxed);
+                    thread::sleep(task_time);
+                }
+            });
+            helped.into_inner()
+        };
+        (0..1000).for_each(|_| _ = helped(Duration::ZERO));
+        assert!(helped(Duration::from_millis(1)));
     }
 }
 

@@ -89,6 +89,34 @@ fn a_forked_child_can_start_a_new_pool() {
 }
 
 #[test]
+fn the_global_pool_is_sized_by_the_environment_and_starts_anew_in_a_forked_child() {
+    let name = "the_global_pool_is_sized_by_the_environment_and_starts_anew_in_a_forked_child";
+    if rerun_alone(name, &[], "export SPINPARK_THREADS=5") {
+        return;
+    }
+    let parents = Pool::global();
+    assert!(parents.threads() == 5 && std::ptr::eq(parents, Pool::global()));
+    let status = in_forked_child(|| {
+        run_checked(parents, 10);
+        let barrier = std::sync::Barrier::new(5);
+        Pool::global().broadcast(|_| _ = barrier.wait());
+    });
+    assert_eq!(status, 0);
+}
+
+#[test]
+fn a_variable_that_is_no_thread_count_is_named() {
+    if !rerun_alone(
+        "a_variable_that_is_no_thread_count_is_named",
+        &[],
+        "export SPINPARK_THREADS=many",
+    ) {
+        let outcome = std::panic::catch_unwind(|| _ = Pool::global());
+        assert!(common::message(outcome).contains("SPINPARK_THREADS is \"many\""));
+    }
+}
+
+#[test]
 fn an_idle_pool_uses_no_cpu() {
     let pool = Pool::new(2);
     wait_until_parked(from_worker(&pool, || unsafe { libc::pthread_self() }));

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use loom::cell::Cell;
 use loom::sync::{Condvar, Mutex};
-use spinpark_pool::Pool;
+use spinpark_pool::{Executor, Lent, Pool};
 
 fn model(preemptions: usize, threads: usize, test: fn(Pool)) {
     let mut model = loom::model::Builder::new();
@@ -40,9 +40,9 @@ impl Counters {
     }
 }
 
-fn run_checked(pool: &Pool, tasks: usize) {
+fn run_checked(pool: &dyn Executor, tasks: usize) {
     let (runs, by_worker) = (Counters::new(tasks), Counters::new(pool.threads()));
-    pool.run(tasks, |task, worker| {
+    pool.run(tasks, &|task, worker| {
         runs.add(task);
         by_worker.add(worker);
     });
@@ -51,14 +51,20 @@ fn run_checked(pool: &Pool, tasks: usize) {
 
 /// Deadlocks unless every thread takes a task.
 fn run_together(pool: &Pool) {
+    run_together_then(pool, |_| ());
+}
+
+fn run_together_then(pool: &Pool, task: impl Fn(usize) + Sync) {
     let (arrived, changed) = (Mutex::new(0), Condvar::new());
-    pool.run(pool.threads(), |_, _| {
+    pool.run(pool.threads(), |_, worker| {
         let mut arrived = arrived.lock().unwrap();
         *arrived += 1;
         changed.notify_all();
         while *arrived < pool.threads() {
             arrived = changed.wait(arrived).unwrap();
         }
+        drop(arrived);
+        task(worker);
     });
 }
 
@@ -102,8 +108,8 @@ fn two_callers_share_the_workers() {
     model(1, 2, |pool| {
         let pool = Arc::new(pool);
         let shared = Arc::clone(&pool);
-        let other = loom::thread::spawn(move || run_checked(&shared, 3));
-        run_checked(&pool, 2);
+        let other = loom::thread::spawn(move || run_checked(&*shared, 3));
+        run_checked(&*pool, 2);
         other.join().unwrap();
     });
 }
@@ -129,10 +135,92 @@ fn a_seat_passes_from_guest_to_guest() {
         pool.run(2, |task, _| {
             if task == 0 {
                 let shared = Arc::clone(&pool);
-                let jobs = move || [3, 2].into_iter().for_each(|tasks| run_checked(&shared, tasks));
+                let jobs =
+                    move || [3, 2].into_iter().for_each(|tasks| run_checked(&*shared, tasks));
                 loom::thread::spawn(jobs).join().unwrap();
             }
         });
+    });
+}
+
+#[test]
+fn a_job_inside_the_callers_task_wakes_the_worker() {
+    model(2, 2, |pool| {
+        pool.run(2, |task, _| {
+            if task == 0 {
+                run_together(&pool)
+            }
+        })
+    });
+}
+
+#[test]
+fn a_job_inside_a_workers_task_wakes_the_dozing_caller() {
+    model(2, 2, |pool| {
+        run_together_then(&pool, |worker| {
+            if worker == 1 {
+                run_together(&pool)
+            }
+        })
+    });
+}
+
+#[test]
+fn a_caller_holds_a_seat_safely_as_it_passes_from_job_to_job() {
+    model(2, 2, |pool| {
+        run_together_then(&pool, |worker| {
+            if worker == 1 {
+                [2, 2].into_iter().for_each(|tasks| run_checked(&pool, tasks));
+            }
+        });
+    });
+}
+
+/// A thread that took the other outer task as it waited would lock twice.
+#[test]
+fn a_lock_can_be_held_across_a_nested_job() {
+    model(1, 2, |pool| {
+        let lock = Mutex::new(0);
+        pool.run(3, |_, _| {
+            let mut count = lock.lock().unwrap();
+            run_checked(&pool, 2);
+            *count += 1;
+        });
+        assert_eq!(*lock.lock().unwrap(), 3);
+    });
+}
+
+#[test]
+fn a_tree_of_joins_returns_each_result() {
+    model(1, 2, |pool| {
+        let (left, right) = pool.join(|| pool.join(|| 1, || 2), || pool.join(|| 3, || 4));
+        assert_eq!((left, right), ((1, 2), (3, 4)));
+    });
+}
+
+#[test]
+fn a_broadcast_takes_its_turn_beside_another_caller() {
+    model(1, 2, |pool| {
+        let pool = Arc::new(pool);
+        let shared = Arc::clone(&pool);
+        let other = loom::thread::spawn(move || run_checked(&*shared, 2));
+        let runs = Counters::new(2);
+        pool.broadcast(|worker| runs.add(worker));
+        assert!(runs.all_one());
+        other.join().unwrap();
+    });
+}
+
+#[test]
+fn a_lent_thread_serves_two_calls_and_goes_back() {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(2);
+    model.check(|| {
+        let lent = Arc::new(Lent::new(2).unwrap());
+        let shared = Arc::clone(&lent);
+        let other = loom::thread::spawn(move || (0..2).for_each(|_| _ = shared.call(1, |_| ())));
+        (0..2).for_each(|_| _ = lent.call(0, |executor| run_checked(executor, 2)));
+        other.join().unwrap();
     });
 }
 

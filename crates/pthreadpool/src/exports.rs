@@ -77,7 +77,7 @@ macro_rules! loops {
         ) {
             let Some(task) = task else { return };
             let grid = Grid::new([$($axis),+], &[$($tile),*]);
-            parallelize(threadpool, grid, Tiling::$tiling, 0 $(| $flags)?, move |_thread, tile| {
+            parallelize(threadpool, task as usize, grid, Tiling::$tiling, 0 $(| $flags)?, move |_thread, tile| {
                 let ([$($axis),+], [.., $($tile),*]) = (tile.start, tile.size);
                 $(let $thread = _thread;)?
                 // SAFETY: the program passed this function to be called so, on any thread.

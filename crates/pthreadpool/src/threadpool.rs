@@ -81,9 +81,16 @@ impl Threadpool {
         ptr::from_ref(self).addr()
     }
 
-    /// Calls `walk(stretch, thread)` for stretches that together make `0..items`.
+    /// Calls `walk(stretch, thread)` for stretches that together make `0..items`. `function` is the
+    /// address of the program's, by which the pool tells long loops from short ones.
     #[inline(always)]
-    fn run(&self, items: usize, tiling: Tiling, walk: impl Fn(Range<usize>, usize) + Sync) {
+    fn run(
+        &self,
+        function: usize,
+        items: usize,
+        tiling: Tiling,
+        walk: impl Fn(Range<usize>, usize) + Sync,
+    ) {
         let id = self.id();
         let nesting = Nesting::of(id);
         if let Nesting::InThisPool { thread } = nesting {
@@ -100,11 +107,15 @@ impl Threadpool {
             walk(0..items, 0);
         } else if lender.is_none() && self.threads() == self.pool.threads() {
             let batches = Batches::new(items, self.pool.concurrency(), tiling);
-            self.pool.run(batches.count(), move |batch, thread| {
-                walk(batches.items_of(batch), thread);
-            });
+            self.pool.run_keyed(
+                function ^ items.rotate_right(16),
+                batches.count(),
+                &move |batch, thread| {
+                    walk(batches.items_of(batch), thread);
+                },
+            );
         } else {
-            self.run_from_counter(lender.as_mut(), items, tiling, &walk);
+            self.run_from_counter(lender.as_mut(), function, items, tiling, &walk);
         }
     }
 
@@ -113,6 +124,7 @@ impl Threadpool {
     fn run_from_counter(
         &self,
         lender: Option<&mut Lender>,
+        function: usize,
         items: usize,
         tiling: Tiling,
         walk: &(dyn Fn(Range<usize>, usize) + Sync),
@@ -129,7 +141,7 @@ impl Threadpool {
         };
         match lender {
             Some(lender) => lender.run(threads, &work),
-            None => self.pool.run(threads, |thread, _worker| work(thread)),
+            None => self.pool.run_keyed(function, threads, &|thread, _worker| work(thread)),
         }
     }
 }
@@ -138,6 +150,7 @@ impl Threadpool {
 #[inline(always)]
 pub(crate) fn parallelize<const AXES: usize>(
     threadpool: Option<&Threadpool>,
+    function: usize,
     grid: Grid<AXES>,
     tiling: Tiling,
     flags: u32,
@@ -146,7 +159,7 @@ pub(crate) fn parallelize<const AXES: usize>(
     let items = grid.items();
     let walk = move |stretch, thread| grid.walk(stretch, tiling, |tile| visit(thread, tile));
     let job = move || match threadpool {
-        Some(threadpool) => threadpool.run(items, tiling, walk),
+        Some(threadpool) => threadpool.run(function, items, tiling, walk),
         None => walk(0..items, 0),
     };
     if flags & DISABLE_DENORMALS == 0 {

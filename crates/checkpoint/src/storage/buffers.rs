@@ -1,7 +1,7 @@
 //! Room for a layer's bytes, between the file and the packer.
 
 use std::io;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use memmap2::MmapMut;
 use spinpark_pool::Executor;
@@ -38,17 +38,20 @@ impl Buffers {
             *part = bytes;
         }
         let result = then(parts);
-        self.idle().push(buffer);
+        if let Some(mut idle) = self.idle() {
+            idle.push(buffer);
+        }
         result
     }
 
     fn take(&self, len: usize) -> io::Result<MmapMut> {
-        let idle = self.idle().pop();
+        let idle = self.idle().and_then(|mut idle| idle.pop());
         idle.filter(|buffer| buffer.len() >= len).map_or_else(|| allocate(len), Ok)
     }
 
-    fn idle(&self) -> MutexGuard<'_, Vec<MmapMut>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Nobody waits for the lock, so a forked child that inherits it locked cannot hang.
+    fn idle(&self) -> Option<MutexGuard<'_, Vec<MmapMut>>> {
+        self.0.try_lock().ok()
     }
 }
 

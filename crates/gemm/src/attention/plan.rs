@@ -68,11 +68,16 @@ impl Job<'_> {
             let len = heads * blocks.len();
             let cut = Cut { len, unit: 1, parts: tasks.min(len) };
             let scratch = Scratch::reserve(threads.min(heads * most_blocks), self.scratch_lines())?;
-            self.run_by_blocks(executor, cut, blocks, summaries, scratch);
+            self.run_by_blocks(executor, cut, blocks, summaries, scratch.for_work(work));
         } else {
             let parts = tasks.div_ceil(heads).min(len / MIN_TASK_ROWS).max(len.div_ceil(TASK_ROWS));
             let scratch = Scratch::reserve(threads.min(heads * parts), self.scratch_lines())?;
-            self.run_by_rows(executor, Cut { len, unit: ROW_UNIT, parts }, blocks, scratch);
+            self.run_by_rows(
+                executor,
+                Cut { len, unit: ROW_UNIT, parts },
+                blocks,
+                scratch.for_work(work),
+            );
         }
         Ok(())
     }

@@ -3,7 +3,6 @@
 //! Output rows are put in order of expert, and taken a bounded batch at a time. For each batch,
 //! one job prepares the rows of `x` and a second multiplies them.
 
-mod capped;
 mod epilogue;
 mod method;
 mod operands;
@@ -16,7 +15,7 @@ mod underflow;
 mod walk;
 mod workspace;
 
-use spinpark_pool::{Executor, Serial};
+use spinpark_pool::{Executor, Hosted, Pool, Serial};
 
 pub(crate) use method::Method;
 pub(crate) use output::{Output, Rows};
@@ -33,7 +32,6 @@ use crate::memory::{Scratch, clear_for};
 use crate::panels::Panels;
 use crate::ranges::ranges;
 use crate::tile::TileSet;
-use capped::Capped;
 use method::Reading;
 
 use plan::{Plan, Problem, Task};
@@ -113,7 +111,9 @@ impl Product<'_> {
         if problem.is_worth_sharing() {
             problem.threads = executor.concurrency().min(executor.threads()).clamp(1, cap);
         }
-        let capped = Capped { executor, threads: problem.threads };
+        let capped = Hosted::new(problem.threads.min(Pool::MAX_THREADS), |work| {
+            executor.run_keyed(work.key(), work.threads(), &|thread, _| work.run(thread));
+        });
         let executor: &dyn Executor = match problem.threads {
             1 => &Serial,
             _ if cap < executor.threads() => &capped,
@@ -128,7 +128,8 @@ impl Product<'_> {
             _ => self,
         };
         WORKSPACES.lend(&LAST_USED, |workspace| {
-            let scratch = product.reserve(&problem, workspace)?;
+            let work = self.rows.saturating_mul(problem.panels * self.weights.geometry.shape.k);
+            let scratch = product.reserve(&problem, workspace)?.for_work(work);
             product.run_batches(executor, &problem, workspace, scratch);
             Ok(())
         })

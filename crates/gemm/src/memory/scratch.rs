@@ -25,6 +25,8 @@ thread_local!(static LAST_USED: Cell<usize> = const { Cell::new(0) });
 /// Buffers of one length, for the tasks of a call.
 pub(crate) struct Scratch {
     lines: usize,
+    /// Tells the executor this call's jobs from those of larger and smaller calls.
+    key: usize,
     loan: Option<Loan<'static, Buffer>>,
     /// The caller's buffer if the shelf is full.
     own: Buffer,
@@ -34,7 +36,7 @@ impl Scratch {
     /// Makes sure of `lines` for each of `threads`, so that their tasks allocate nothing.
     #[inline]
     pub(crate) fn reserve(threads: usize, lines: usize) -> Result<Self, Error> {
-        let mut scratch = Self { lines, loan: borrow(lines)?, own: Buffer::default() };
+        let mut scratch = Self { lines, key: 0, loan: borrow(lines)?, own: Buffer::default() };
         if scratch.loan.is_none() {
             scratch.own.lengthen(lines)?;
         }
@@ -42,6 +44,13 @@ impl Scratch {
             stock(threads, lines)?;
         }
         Ok(scratch)
+    }
+
+    /// Says how large the call is, in any unit.
+    #[inline]
+    pub(crate) fn for_work(mut self, work: usize) -> Self {
+        self.key = work.leading_zeros() as usize;
+        self
     }
 
     /// The caller's buffer.
@@ -63,9 +72,9 @@ impl Scratch {
         #[repr(align(128))]
         struct Apart<T>(T);
 
-        let (lines, mode) = (self.lines, FloatMode::current());
+        let (lines, key, mode) = (self.lines, self.key, FloatMode::current());
         let own = &Apart(Mutex::new(self.own()));
-        executor.run(tasks, &move |index, worker| {
+        executor.run_keyed(key, tasks, &move |index, worker| {
             let mut loan = if worker == 0 { None } else { borrow(lines).ok().flatten() };
             let mut callers;
             let buffer = match loan.as_deref_mut().and_then(Option::as_mut) {

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_utils::CachePadded;
 use spinpark_bench::Timer;
+use spinpark_pool::Pool;
 
 static STEPS_PER_MICROSECOND: LazyLock<f64> =
     LazyLock::new(|| 10_000.0 / (Timer::new().time(|| compute(black_box(10_000))).best() * 1e6));
@@ -30,9 +31,24 @@ impl Job {
 
     /// Tasks that compute for this many microseconds each.
     pub fn lasting(microseconds: impl IntoIterator<Item = f64>) -> Self {
-        let steps: Vec<_> =
-            microseconds.into_iter().map(|us| (us * *STEPS_PER_MICROSECOND) as usize).collect();
+        let steps: Vec<_> = microseconds
+            .into_iter()
+            .map(|us| (us * *STEPS_PER_MICROSECOND).max(1.0) as usize)
+            .collect();
         Self { counters: steps.iter().map(|_| CachePadded::default()).collect(), steps }
+    }
+
+    /// So many microseconds in all, in equal tasks.
+    pub fn even(microseconds: f64, tasks: usize) -> Self {
+        Self::lasting(vec![microseconds / tasks as f64; tasks])
+    }
+
+    pub fn run_on(&self, pool: &Pool) {
+        pool.run(self.tasks(), |index, _| self.task(index));
+    }
+
+    pub fn run_as_loop(&self) {
+        (0..self.tasks()).for_each(|index| self.task(index));
     }
 
     pub fn tasks(&self) -> usize {

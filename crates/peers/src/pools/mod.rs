@@ -1,6 +1,8 @@
 //! What a job costs on our pool and on others.
 
+mod idle;
 mod job;
+mod nested;
 mod peers;
 
 use std::hint::spin_loop;
@@ -22,36 +24,10 @@ use job::Job;
 
 pub fn compare(options: &Options, pool: &Pool) -> Result<()> {
     let wanted = |name: &str| options.wants(name);
-    let jobs = [
-        ("4 tiny tasks", Job::tiny(4)),
-        ("4 tasks of 1 µs", Job::lasting([1.0; 4])),
-        ("4 tasks of 5 µs", Job::lasting([5.0; 4])),
-        ("16 tasks of 10 µs", Job::lasting([10.0; 16])),
-        (
-            "64 uneven tasks",
-            Job::lasting((0..64).map(|i| 0.5 + f64::from(i * 37 % 64).powi(3) / 13_000.0)),
-        ),
-    ];
-    for (index, (name, job)) in jobs.iter().filter(|(name, _)| wanted(name)).enumerate() {
-        let mut contenders = vec![Contender::new("Spinpark", || run(pool, job))];
-        contenders.extend(peers::contenders(options, job)?);
-        contenders
-            .push(Contender::new("serial", || (0..job.tasks()).for_each(|index| job.task(index))));
-        let laps = race(options.rounds, contenders);
-        job.check();
-        if index == 0 {
-            let names = laps.iter().map(|lap| &*lap.name);
-            table::head(
-                "Microseconds for each job:",
-                once("Job").chain(names).chain(["Speed-up over the fastest peer"]),
-            );
-        }
-        let best = fastest(&laps[0], &laps[1..laps.len() - 1]);
-        let speed_up = format!("{} {}", times(laps[0].speed_up_over(best)), best.name);
-        let durations = laps.iter().map(|lap| micros(lap.median()));
-        table::row(once(name.to_string()).chain(durations).chain([speed_up]));
-    }
-    let (tiny, medium) = (&jobs[0].1, &jobs[2].1);
+    hot(options, pool)?;
+    idle::compare(options, pool);
+    nested::compare(options, pool);
+    let (tiny, medium) = (&Job::tiny(4), &Job::even(20.0, 4));
     table::head("The pool in other situations:", ["Situation", "Result"]);
     if wanted("broadcast") {
         let ours = Contender::new("Spinpark", || pool.broadcast(|_| ()));
@@ -67,7 +43,7 @@ pub fn compare(options: &Options, pool: &Pool) -> Result<()> {
         oversubscribed(options, pool, tiny)?;
     }
     if wanted("beside a hog") {
-        beside_a_hog(options, pool, &jobs[3].1);
+        beside_a_hog(options, pool, &Job::even(160.0, 16));
     }
     if wanted("CPU use") {
         cpu_use(pool, tiny);
@@ -75,8 +51,46 @@ pub fn compare(options: &Options, pool: &Pool) -> Result<()> {
     Ok(())
 }
 
-fn run(pool: &Pool, job: &Job) {
-    pool.run(job.tasks(), |index, _| job.task(index));
+/// Jobs that follow one another without a gap.
+fn hot(options: &Options, pool: &Pool) -> Result<()> {
+    /// The microseconds of the jobs of a small transformer's layer, for one token.
+    const LAYER: [f64; 12] = [1.0, 8.0, 3.0, 3.0, 1.0, 6.0, 8.0, 1.0, 20.0, 20.0, 2.0, 20.0];
+
+    let mut cases = vec![("4 tiny tasks".to_string(), vec![Job::tiny(4)])];
+    for microseconds in [0.1, 0.5, 2.0, 20.0, 200.0] {
+        cases.extend([2, 8, 64].map(|tasks| {
+            (format!("{microseconds} µs in {tasks} tasks"), vec![Job::even(microseconds, tasks)])
+        }));
+    }
+    let uneven = (0..64).map(|i| 0.5 + f64::from(i * 37 % 64).powi(3) / 13_000.0);
+    cases.push(("64 uneven tasks".into(), vec![Job::lasting(uneven)]));
+    cases.push(("a chain of 12 jobs".into(), LAYER.map(|time| Job::even(time, 8)).into()));
+
+    let columns = ["Spinpark", "Plain loop", "rayon", "ForkUnion", "chili", "micropool"];
+    let ratios = ["Over the plain loop", "Over rayon", "Over the fastest peer"];
+    table::head("Microseconds for each job, hot:", once("Job").chain(columns).chain(ratios));
+    for (name, jobs) in cases.iter().filter(|(name, _)| options.wants(name)) {
+        let mut contenders = vec![
+            Contender::new("Spinpark", peers::each(jobs, |job| job.run_on(pool))),
+            Contender::new("Plain loop", peers::each(jobs, Job::run_as_loop)),
+        ];
+        contenders.extend(peers::contenders(options, jobs)?);
+        let laps = race(options.rounds, contenders);
+        jobs.iter().for_each(Job::check);
+        let ours = &laps[0];
+        let at_its_best =
+            |name: &str| fastest(ours, laps.iter().filter(|lap| lap.name.starts_with(name)));
+        let speed_up = |other: &Laps| times(ours.speed_up_over(other));
+        let best = fastest(ours, &laps[2..]);
+        let durations = columns.map(|name| micros(at_its_best(name).median()));
+        let ratios = [
+            speed_up(&laps[1]),
+            speed_up(at_its_best("rayon")),
+            format!("{} {}", speed_up(best), best.name),
+        ];
+        table::row(once(name.clone()).chain(durations).chain(ratios));
+    }
+    Ok(())
 }
 
 /// `laps` are a baseline's, and ours.
@@ -90,9 +104,9 @@ fn print(situation: &str, laps: &[Laps]) {
 fn after_tiny_jobs(options: &Options, pool: &Pool, tiny: &Job, medium: &Job) {
     let mean_after = |before: &Job, count: usize| {
         let timed = |_| {
-            (0..count).for_each(|_| run(pool, before));
+            (0..count).for_each(|_| before.run_on(pool));
             let start = Instant::now();
-            run(pool, medium);
+            medium.run_on(pool);
             start.elapsed().as_secs_f64()
         };
         (0..500).map(timed).sum::<f64>() / 500.0
@@ -109,7 +123,7 @@ fn after_tiny_jobs(options: &Options, pool: &Pool, tiny: &Job, medium: &Job) {
 fn oversubscribed(options: &Options, pool: &Pool, tiny: &Job) -> Result<()> {
     let large = Pool::builder().threads(8 * pool.threads()).build()?;
     let named = [pool, &large].map(|pool| (format!("{}-thread", pool.threads()), pool));
-    let contenders = named.iter().map(|(name, pool)| Contender::new(name, || run(pool, tiny)));
+    let contenders = named.iter().map(|(name, pool)| Contender::new(name, || tiny.run_on(pool)));
     print("oversubscribed: 4 tiny tasks", &race(options.rounds, contenders.collect()));
     for (m, n, k) in F32_SHAPES {
         let problem = Problem::new(Matrix::new(Format::F32, n, k), m);
@@ -140,10 +154,8 @@ fn beside_a_hog(options: &Options, pool: &Pool, job: &Job) {
             seconds
         })
     };
-    let serial = Contender::with_burst("serial", || {
-        hogged(&|| (0..job.tasks()).for_each(|index| job.task(index)))
-    });
-    let ours = Contender::with_burst("spinpark", || hogged(&|| run(pool, job)));
+    let serial = Contender::with_burst("serial", || hogged(&|| job.run_as_loop()));
+    let ours = Contender::with_burst("spinpark", || hogged(&|| job.run_on(pool)));
     print("16 tasks of 10 µs beside a hog", &race(options.rounds, vec![serial, ours]));
 }
 
@@ -161,7 +173,7 @@ fn cpu_use(pool: &Pool, tiny: &Job) {
     let print = |situation: &str, percent: f64| {
         table::row([situation, &format!("{percent:.2}% of a core")])
     };
-    print("one tiny job every 2 ms", percent(&|| run(pool, tiny)));
+    print("one tiny job every 2 ms", percent(&|| tiny.run_on(pool)));
     print("the caller's sleeping alone", percent(&|| ()));
     print("idle", 100.0 * cores_used(|| thread::sleep(Duration::from_secs(1))));
 }

@@ -1,6 +1,8 @@
 //! Each peer pool, at its best: started beforehand, and with each schedule that it offers.
 
 use std::ffi::c_int;
+use std::num::NonZero;
+use std::ops::Range;
 
 use anyhow::Result;
 use rayon::prelude::*;
@@ -16,24 +18,50 @@ extern "C" fn task(job: &Job, index: usize) {
     job.task(index);
 }
 
-pub fn contenders<'a>(options: &Options, job: &'a Job) -> Result<Vec<Contender<'a>>> {
-    let (threads, tasks) = (options.threads, job.tasks());
+/// In one call, each contender runs `jobs` one after another.
+pub fn contenders<'a>(options: &Options, jobs: &'a [Job]) -> Result<Vec<Contender<'a>>> {
+    let threads = options.threads;
     let kime = kime_cpu::pool::Pool::new(threads);
-    let on_rayon = move || (0..tasks).into_par_iter().for_each(|index| job.task(index));
+    let on_rayon =
+        each(jobs, |job| (0..job.tasks()).into_par_iter().for_each(|index| job.task(index)));
     let mut contenders = vec![
-        Contender::new("kime", move || kime.run(tasks, &|index, _| job.task(index))),
+        Contender::new("kime", move || {
+            jobs.iter().for_each(|job| kime.run(job.tasks(), &|index, _| job.task(index)))
+        }),
         Contender::with_burst("rayon inside", move || rayon::scope(|_| burst(on_rayon))),
         Contender::new("rayon outside", on_rayon),
         Contender::with_burst("spindle", move || {
-            spindle::with_lock(threads, || {
-                burst(|| spindle::for_each_raw(tasks, |index| job.task(index)))
-            })
+            let run = each(jobs, |job| spindle::for_each_raw(job.tasks(), |index| job.task(index)));
+            spindle::with_lock(threads, || burst(run))
+        }),
+        Contender::with_burst("chili", move || {
+            let config =
+                chili::Config { thread_count: NonZero::new(threads), ..Default::default() };
+            let pool = chili::ThreadPool::with_config(config);
+            let scope = &mut pool.scope();
+            burst(|| jobs.iter().for_each(|job| halve(scope, job, 0..job.tasks())))
+        }),
+        Contender::with_burst("micropool", move || {
+            let pool = micropool::ThreadPoolBuilder::default().num_threads(threads - 1).build();
+            let run = |job: &Job, pieces: usize| {
+                use micropool::iter::{
+                    ExactParallelSourceExt, IntoExactParallelSource, ParallelIteratorExt,
+                };
+                let items = IntoExactParallelSource::into_par_iter(0..job.tasks());
+                items.with_thread_pool(pool.split_by(pieces)).for_each(|index| job.task(index));
+            };
+            let by_thread = burst(each(jobs, |job| run(job, threads)));
+            by_thread.min(burst(each(jobs, |job| run(job, job.tasks()))))
         }),
         fork_union("ForkUnion static", threads, move |pool| {
-            forkunion::for_n(pool, tasks, |prong| job.task(prong.task_index));
+            for job in jobs {
+                forkunion::for_n(pool, job.tasks(), |prong| job.task(prong.task_index));
+            }
         }),
         fork_union("ForkUnion dynamic", threads, move |pool| {
-            forkunion::for_n_dynamic(pool, tasks, |prong| job.task(prong.task_index));
+            for job in jobs {
+                forkunion::for_n_dynamic(pool, job.tasks(), |prong| job.task(prong.task_index));
+            }
         }),
     ];
     let shim = Native::open(&options.native, "libpools.so")?;
@@ -44,9 +72,28 @@ pub fn contenders<'a>(options: &Options, job: &'a Job) -> Result<Vec<Contender<'
     ] {
         // SAFETY: the signature in shims/pools.c.
         let run = unsafe { shim.function::<RunInC>(function)? };
-        contenders.push(Contender::new(name, move || run(threads as c_int, task, job, tasks)));
+        contenders.push(Contender::new(
+            name,
+            each(jobs, move |job| run(threads as c_int, task, job, job.tasks())),
+        ));
     }
     Ok(contenders)
+}
+
+pub fn each(jobs: &[Job], run: impl Fn(&Job) + Copy) -> impl Fn() + Copy {
+    move || jobs.iter().for_each(run)
+}
+
+/// chili has only `join`.
+fn halve(scope: &mut chili::Scope<'_>, job: &Job, tasks: Range<usize>) {
+    if tasks.len() == 1 {
+        return job.task(tasks.start);
+    }
+    let middle = tasks.start.midpoint(tasks.end);
+    scope.join(
+        |scope| halve(scope, job, tasks.start..middle),
+        |scope| halve(scope, job, middle..tasks.end),
+    );
 }
 
 /// Its workers never sleep, so each burst has a pool of its own.

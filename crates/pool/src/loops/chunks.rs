@@ -35,6 +35,10 @@ impl<'a, T: Send> Parts for Chunks<'a, T> {
         self.len.div_ceil(self.chunk_len)
     }
 
+    fn part_size(&self) -> usize {
+        self.chunk_len
+    }
+
     unsafe fn part(&self, index: usize) -> &'a mut [T] {
         debug_assert!(index < self.count());
         let offset = index * self.chunk_len;

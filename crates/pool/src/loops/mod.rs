@@ -26,6 +26,11 @@ pub trait Parts: Sync {
     /// If the members of a tuple disagree.
     fn count(&self) -> usize;
 
+    /// About how large a part is, in any unit. It is the loop's [key](Executor::run_keyed).
+    fn part_size(&self) -> usize {
+        0
+    }
+
     /// Lends one part. The loops call this.
     ///
     /// # Safety
@@ -46,6 +51,10 @@ macro_rules! parts_together {
                     assert!(count == first, "parts.{} has {count} parts, expected {first}", $position);
                 )+
                 first
+            }
+
+            fn part_size(&self) -> usize {
+                self.0.part_size()$(.max(self.$position.part_size()))+
             }
 
             unsafe fn part(&self, index: usize) -> Self::Part {
@@ -78,8 +87,9 @@ parts_together!(B 1, C 2, D 3);
 /// As [`Parts::count`] does, or if a task panics.
 #[track_caller]
 pub fn for_each<P: Parts>(executor: &dyn Executor, parts: P, task: impl Fn(usize, P::Part) + Sync) {
+    let (key, tasks) = (parts.part_size(), parts.count());
     // SAFETY: the executor hands out each index once.
-    executor.run(parts.count(), &move |index, _| task(index, unsafe { parts.part(index) }));
+    executor.run_keyed(key, tasks, &move |index, _| task(index, unsafe { parts.part(index) }));
 }
 
 /// Cuts `data` into chunks of `chunk_len`, the last perhaps shorter, and calls

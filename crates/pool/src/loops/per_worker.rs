@@ -42,7 +42,7 @@ impl<T: Send> PerWorker<T> {
         let (threads, most) = (executor.threads(), self.0.len());
         assert!(threads <= most, "executor has {threads} threads, expected at most {most}");
         let states = Chunks::new(&mut self.0, 1);
-        executor.run(parts.count(), &move |index, worker| {
+        executor.run_keyed(parts.part_size(), parts.count(), &move |index, worker| {
             // SAFETY: the executor hands out each index once, and keeps `worker` in range and
             // exclusive. The signature of `task` keeps the state from outliving the call.
             let (part, state) = unsafe { (parts.part(index), states.part(worker)) };

@@ -47,6 +47,10 @@ impl Parts for Ranges {
     }
 
     #[inline]
+    fn part_size(&self) -> usize {
+        self.grain
+    }
+
     unsafe fn part(&self, index: usize) -> Range<usize> {
         self.nth(index)
     }

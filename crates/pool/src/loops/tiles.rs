@@ -85,6 +85,10 @@ impl<'a, T: Send> Parts for Tiles<'a, T> {
         self.rows.count() * self.tiles_across
     }
 
+    fn part_size(&self) -> usize {
+        self.rows.part_size().saturating_mul(self.columns.part_size())
+    }
+
     unsafe fn part(&self, index: usize) -> Tile<'a, T> {
         Tile {
             matrix: self.matrix,

@@ -9,28 +9,27 @@ use std::sync::PoisonError;
 use crate::sync::{Condvar, Mutex};
 
 /// Lets one thread sleep until another has changed something.
-pub(crate) struct Bell {
+pub(super) struct Bell {
     lock: Mutex<()>,
     rung: Condvar,
 }
 
 impl Bell {
-    pub(crate) fn new() -> Self {
+    pub(super) fn new() -> Self {
         let bell = Self { lock: Mutex::new(()), rung: Condvar::new() };
         // On some systems the first use allocates, which a warm job must not.
-        bell.ring_after(|| ());
+        bell.ring();
         bell
     }
 
-    pub(crate) fn ring_after(&self, change: impl FnOnce()) {
-        let lock = self.lock.lock();
-        change();
-        drop(lock);
+    /// Call after the change. Taking the lock waits for a sleeper that has yet to see it.
+    #[cold]
+    pub(super) fn ring(&self) {
+        drop(self.lock.lock());
         self.rung.notify_one();
     }
 
-    /// `changed` must turn true only inside [`Self::ring_after`].
-    pub(crate) fn sleep_until(&self, changed: impl Fn() -> bool) {
+    pub(super) fn sleep_until(&self, changed: impl Fn() -> bool) {
         let mut lock = self.lock.lock().unwrap_or_else(PoisonError::into_inner);
         while !changed() {
             lock = self.rung.wait(lock).unwrap_or_else(PoisonError::into_inner);
