@@ -36,6 +36,19 @@ fn loops_visit_each_item_once_and_start_none_of_rayons_threads() {
 }
 
 #[test]
+fn collecting_into_a_vector_replaces_its_items_and_keeps_its_buffer() {
+    for (pool, len) in pools().iter().flat_map(|pool| LENGTHS.map(|len| (pool, len))) {
+        let old = Arc::new(usize::MAX);
+        let mut target = vec![Arc::clone(&old); 128];
+        let buffer = target.as_ptr();
+        (0..len).into_par_iter().map(Arc::new).on(pool).collect_into_vec(&mut target);
+        assert_eq!(target, Vec::from_iter((0..len).map(Arc::new)));
+        assert_eq!(Arc::strong_count(&old), 1);
+        assert!(len > 128 || target.as_ptr() == buffer);
+    }
+}
+
+#[test]
 fn pieces_keep_within_the_iterators_limits() {
     let pieces = |items: usize, least: usize, most: usize| {
         let made = AtomicUsize::new(0);

@@ -15,6 +15,10 @@ use rayon::iter::plumbing::{Producer, ProducerCallback};
 
 use crate::Executor;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../../docs/rayon.md")]
+struct ComingFromRayon;
+
 /// Threads finish within a piece of each other, and each piece costs some nanoseconds.
 const PIECES_PER_THREAD: usize = 8;
 
@@ -34,6 +38,7 @@ const REDUCED_PIECES: usize = 128;
 /// ```
 pub trait OnPool: IndexedParallelIterator {
     /// Makes the next call run on `executor`. It goes last, after `map`, `zip` and their like.
+    /// Avoid `skip`, which starts rayon's threads to run the items that it skips.
     fn on(self, executor: &dyn Executor) -> On<'_, Self> {
         On { items: self, executor }
     }
@@ -116,13 +121,21 @@ impl<I: IndexedParallelIterator> On<'_, I> {
 
     /// The items in order, as a `Vec` or anything that is made from one.
     pub fn collect<C: From<Vec<I::Item>>>(self) -> C {
+        let mut all = Vec::new();
+        self.collect_into_vec(&mut all);
+        all.into()
+    }
+
+    /// Replaces the contents of `target` with the items, and keeps its buffer if that has room. A
+    /// panic leaves it empty.
+    pub fn collect_into_vec(self, target: &mut Vec<I::Item>) {
         let (len, wanted) = (self.items.len(), self.pieces_for_threads());
-        let mut all = Vec::with_capacity(len);
-        let filled = self.run(len, wanted, Room::new(all.spare_capacity_mut()));
+        target.clear();
+        target.reserve_exact(len);
+        let filled = self.run(len, wanted, Room::new(target.spare_capacity_mut()));
         filled.into_iter().for_each(std::mem::forget);
         // SAFETY: every piece has filled its stretch, and given up the items.
-        unsafe { all.set_len(len) };
-        all.into()
+        unsafe { target.set_len(len) };
     }
 
     /// Folds each piece from `identity()`, and then the pieces' results in order. The pieces depend
