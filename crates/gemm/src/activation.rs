@@ -1,7 +1,7 @@
 //! Activation functions, built from exactly rounded operations so that every CPU agrees.
 
-use crate::isa::Simd;
-use crate::math::{exp, polynomial};
+use spinpark_kernels::isa::Simd;
+use spinpark_kernels::math::{exp, polynomial};
 
 /// A function that [`Gemm::activation`](crate::Gemm::activation) applies to each output, after the
 /// bias. A NaN stays a NaN.

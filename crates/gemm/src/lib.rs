@@ -25,41 +25,24 @@
 
 mod activation;
 mod attention;
-mod driver;
-mod element;
-mod encoding;
 mod error;
-mod format;
-mod gemm;
 mod isa;
-mod layout;
-mod line;
-mod math;
 mod memory;
-mod once;
-mod panels;
-mod quantize;
-mod ranges;
-mod read;
-mod row;
+mod product;
 mod rowwise;
-mod selection;
 mod shape;
-mod tile;
-mod tuning;
-mod unroll;
 mod weights;
 
 pub use activation::Activation;
 pub use attention::{Attention, Heads, KvCache};
-pub use element::{Dtype, Element};
 pub use error::Error;
-pub use format::{Affine, BlockType, Blocks, Dense, Format, Source, Ternary};
-pub use gemm::{Gemm, Precision};
-pub use half;
 pub use isa::Isa;
-pub use quantize::{Quantized, Quantizer};
+pub use product::{Gemm, Precision};
 pub use rowwise::{Pairing, RowOp};
+pub use spinpark_kernels::element::{Dtype, Element};
+pub use spinpark_kernels::{half, with_dtype};
+pub use weights::format::{Affine, BlockType, Blocks, Dense, Format, Source, Ternary};
+pub use weights::quantize::{Quantized, Quantizer};
 pub use weights::{Packer, Weights};
 
 /// Frees the buffers that are kept between calls, but for those that are in use. The next call
@@ -69,7 +52,7 @@ pub use weights::{Packer, Weights};
 /// spinpark_gemm::release_workspace();
 /// ```
 pub fn release_workspace() {
-    driver::WORKSPACES.clear();
+    product::WORKSPACES.clear();
     attention::WORKSPACES.clear();
     memory::release_scratch();
 }

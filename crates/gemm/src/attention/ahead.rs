@@ -1,9 +1,10 @@
 //! Prefetching a head's vectors from the caller's array, whose strides the hardware does not follow.
 
+use spinpark_kernels::element::{Floats, typed};
+use spinpark_kernels::isa::Simd;
+use spinpark_kernels::line::LINE_BYTES;
+
 use super::heads::Heads;
-use crate::element::{Floats, typed};
-use crate::isa::Simd;
-use crate::line::LINE_BYTES;
 
 /// The next line to ask for. It may run past the array.
 #[derive(Clone, Copy)]

@@ -2,6 +2,12 @@
 
 use std::ops::Range;
 
+use bytemuck::cast_slice;
+use spinpark_kernels::element::Floats;
+use spinpark_kernels::isa::{Cpu, Simd, vectorised};
+use spinpark_kernels::line::{LANES, Line, Strided};
+use spinpark_kernels::ranges::ranges;
+
 use super::in_place::InPlace;
 use super::packed::Packed;
 use super::picked::Picker;
@@ -9,10 +15,6 @@ use super::scattered::are_scattered;
 use super::softmax::{HEAD_LINES, Shaping};
 use super::visible::{Seen, span_of};
 use super::{Attention, BLOCK, Heads};
-use crate::element::Floats;
-use crate::isa::{Cpu, Simd, vectorised};
-use crate::line::{LANES, Line, Strided, cast};
-use crate::ranges::ranges;
 
 /// The most rows in a task, which share the packing of each block. A *row* is a query's head.
 pub(super) const TASK_ROWS: usize = 192;
@@ -113,7 +115,7 @@ impl<'a> Rows<'a> {
             let summaries = &mut summaries[..chunk.len() * lines];
             let (rows, sums) = (chunk.len(), &mut summaries[HEAD_LINES..]);
             if is_finite {
-                let weights = Strided { data: cast(scores), stride: SCORE_LINES * LANES };
+                let weights = Strided { data: cast_slice(scores), stride: SCORE_LINES * LANES };
                 match &mut block {
                     Block::Packed(packed) => {
                         packed.values(weights, rows, own.clone(), (sums, lines))
@@ -126,7 +128,7 @@ impl<'a> Rows<'a> {
             }
             // Tiles multiply a hidden value by 0, which makes a NaN of one that is not finite.
             if !is_finite {
-                let weights = Strided { data: cast(scores), stride: SCORE_LINES * LANES };
+                let weights = Strided { data: cast_slice(scores), stride: SCORE_LINES * LANES };
                 let keys = own.start - first..own.end - first;
                 let values = self.picker(&attention.values, first);
                 values.sum_without_hidden(weights, rows, keys, (sums, lines));

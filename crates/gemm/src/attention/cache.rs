@@ -2,15 +2,17 @@
 
 use std::fmt;
 
+use spinpark_kernels::element::Dtype;
+use spinpark_kernels::isa::{Cpu, Extensions, Simd, vectorised};
+use spinpark_kernels::layout::DenseLayout;
+use spinpark_kernels::line::LANES;
+use spinpark_kernels::ranges::ranges;
+
 use super::segments::Segments;
 use super::squares::{Role, block_lines};
 use super::{BLOCK, Heads};
-use crate::element::Dtype;
 use crate::error::Error;
-use crate::isa::{Cpu, Extensions, Isa, Simd, vectorised};
-use crate::layout::DenseLayout;
-use crate::line::{LANES, cast_mut};
-use crate::ranges::ranges;
+use crate::isa::Isa;
 use crate::shape::product;
 
 /// One layer's keys and values, in the layout that attention reads fastest.
@@ -136,7 +138,7 @@ impl Part {
             );
             let heads = lines.chunks_mut(lines.len() / new.heads).enumerate();
             vectorised!(s = cpu => for (head, lines) in heads {
-                let squares = cast_mut::<_, T>(lines).as_chunks_mut().0;
+                let squares = T::in_lines_mut(lines).as_chunks_mut().0;
                 for token in tokens.clone() {
                     let vector = new.vector(token - first, head);
                     for part in ranges(0..size, LANES) {

@@ -2,12 +2,13 @@
 
 use std::fmt;
 
+use spinpark_kernels::element::{Dtype, Element, Float, Floats};
+use spinpark_kernels::line::Line;
+
 use super::BLOCK;
 use super::segments::Segments;
 use super::squares::{Role, block_lines};
-use crate::element::{Dtype, Element, Float, Floats};
 use crate::error::Error;
-use crate::line::Line;
 use crate::shape::product;
 
 /// A `[tokens, heads, size]` array of any [`Element`].

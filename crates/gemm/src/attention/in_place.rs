@@ -4,15 +4,17 @@
 
 use std::ops::Range;
 
+use bytemuck::cast_slice_mut;
+use spinpark_kernels::element::{Floats, typed};
+use spinpark_kernels::isa::{Cpu, Simd, vectorised};
+use spinpark_kernels::layout::{DenseLayout, transpose_square};
+use spinpark_kernels::line::{LANES, Line, SPAN, Strided};
+use spinpark_kernels::ranges::ranges;
+use spinpark_kernels::unroll::{inlined, unroll};
+
 use super::Attention;
 use super::ahead::Ahead;
 use super::heads::Heads;
-use crate::element::{Floats, typed};
-use crate::isa::{Cpu, Simd, vectorised};
-use crate::layout::{DenseLayout, transpose_square};
-use crate::line::{LANES, Line, SPAN, Strided, cast_mut};
-use crate::ranges::ranges;
-use crate::unroll::{inlined, unroll};
 
 /// So many sums hide the multiplier's latency, so fewer rows would take as long.
 const TILE_ROWS: usize = 4;
@@ -158,7 +160,7 @@ impl<'a> Pass<'a> {
                 });
             }
             for (row, sums) in self.rows.clone().zip(sums) {
-                cast_mut(&mut out[row * out_stride..])[first..][..LANES]
+                cast_slice_mut(&mut out[row * out_stride..])[first..][..LANES]
                     .copy_from_slice(&s.to_array(sums));
             }
         }

@@ -18,14 +18,15 @@ mod visible;
 pub use cache::KvCache;
 pub use heads::Heads;
 pub(crate) use plan::WORKSPACES;
+use spinpark_kernels::element::{Element, Floats, FloatsMut};
+use spinpark_kernels::isa::Extensions;
 use spinpark_pool::Executor;
 use squares::Role;
 use tasks::Job;
 
-use crate::driver::Output;
-use crate::element::{Element, Floats, FloatsMut};
 use crate::error::Error;
-use crate::isa::{Extensions, Isa};
+use crate::isa::Isa;
+use crate::memory::Output;
 use crate::shape::{Matrix, product};
 
 /// Keys are summarised in blocks of this many, at fixed positions. It is part of the result.

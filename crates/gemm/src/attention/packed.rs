@@ -3,15 +3,16 @@
 
 use std::ops::Range;
 
+use spinpark_kernels::element::Dtype;
+use spinpark_kernels::isa::Cpu;
+use spinpark_kernels::layout::{Block, XRows, dense_to_floats, pack_columns, pack_rows};
+use spinpark_kernels::line::{LANES, Line, SPAN, Strided};
+use spinpark_kernels::ranges::ranges;
+use spinpark_kernels::tile::{Fetch, Strip, Sums};
+
 use super::heads::Heads;
 use super::squares::Role;
 use super::{Attention, BLOCK};
-use crate::element::Dtype;
-use crate::isa::Cpu;
-use crate::layout::{Block, XRows, dense_to_floats, pack_columns, pack_rows};
-use crate::line::{LANES, Line, SPAN, Strided};
-use crate::ranges::ranges;
-use crate::tile::{Fetch, Strip, Sums};
 
 /// One head's keys and values, from the token `first` on.
 pub(super) struct Packed<'a> {

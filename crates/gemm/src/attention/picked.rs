@@ -3,16 +3,17 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use spinpark_kernels::element::{Float, Floats, typed};
+use spinpark_kernels::isa::{Cpu, Simd, vectorised};
+use spinpark_kernels::layout::{DenseLayout, widen_row};
+use spinpark_kernels::line::{LANES, Line, Strided};
+use spinpark_kernels::math::load;
+use spinpark_kernels::ranges::ranges;
+use spinpark_kernels::unroll::unroll;
+
 use super::BLOCK;
 use super::heads::Heads;
 use super::squares::Role;
-use crate::element::{Floats, typed};
-use crate::isa::{Cpu, Simd, vectorised};
-use crate::layout::{DenseLayout, widen_row};
-use crate::line::{LANES, Line, Strided, cast};
-use crate::math::load;
-use crate::ranges::ranges;
-use crate::unroll::unroll;
 use crate::with_dtype;
 
 /// One head's keys or values in the block that starts at the token `first`. Keys count from there.
@@ -56,7 +57,7 @@ impl Picker<'_> {
             return widen_row(cpu, heads.vector(first + key, head), out);
         };
         with_dtype!(T = heads.data.dtype() => vectorised!(s = cpu => {
-            column(s, cast::<_, T>(block), heads.size, key, out)
+            column(s, T::in_lines(block), heads.size, key, out)
         }));
     }
 

@@ -2,17 +2,17 @@
 
 use std::cell::Cell;
 
+use spinpark_kernels::line::Line;
+use spinpark_kernels::ranges::Cut;
 use spinpark_pool::{Executor, Serial};
 
 use super::block::TASK_ROWS;
 use super::softmax;
 use super::tasks::{Job, merge_all};
 use super::{Attention, BLOCK};
-use crate::driver;
 use crate::error::Error;
-use crate::line::Line;
+use crate::memory::SharedRows;
 use crate::memory::{Buffer, Scratch, Shelf, clear_for};
-use crate::ranges::Cut;
 use crate::shape::product;
 
 /// Fewer multiplications take about as long as handing them to another thread.
@@ -136,7 +136,7 @@ impl Job<'_> {
     ) {
         let (keys, rows, lines) =
             (&self.attention.keys, self.rows(), self.attention.summary_lines());
-        let shared = driver::Rows::new(by_block, rows * lines);
+        let shared = SharedRows::new(by_block, rows * lines);
         scratch.run(executor, cut.parts, |task, scratch| {
             for index in cut.part(task) {
                 let (head, block) = match keys.are_interleaved() {

@@ -3,17 +3,19 @@
 
 use std::ops::Range;
 
+use bytemuck::{cast_slice, cast_slice_mut};
+use spinpark_kernels::element::Floats;
+use spinpark_kernels::isa::{Simd, vectorised};
+use spinpark_kernels::layout::pack_rows;
+use spinpark_kernels::line::{LANES, Line, SPAN, Strided};
+use spinpark_kernels::math::{falling_exp, load};
+use spinpark_kernels::ranges::ranges;
+
 use super::BLOCK;
 use super::block::{CHUNK_ROWS, Rows, SCORE_LINES};
 use super::picked::Term;
 use super::softmax::{HEAD_LINES, LEAST, Shaping};
 use super::visible::{KeySet, Seen};
-use crate::element::Floats;
-use crate::isa::{Simd, vectorised};
-use crate::layout::pack_rows;
-use crate::line::{LANES, Line, SPAN, Strided, cast, cast_mut};
-use crate::math::{falling_exp, load};
-use crate::ranges::ranges;
 
 /// A key that is picked out costs about as much as this many that are multiplied in tiles.
 const COST_OF_PICKING: usize = 24;
@@ -59,15 +61,16 @@ impl Rows<'_> {
         let picked = self.pick(first, all, spare);
         let mut terms = [Term::default(); MAX_TERMS];
         for chunk in ranges(0..seen.len(), CHUNK_ROWS) {
-            let count = self.list_terms(first, seen, chunk.clone(), &mut terms, cast_mut(mask));
+            let count =
+                self.list_terms(first, seen, chunk.clone(), &mut terms, cast_slice_mut(mask));
             let (terms, weights) = (&terms[..count], &mut weights[..count.div_ceil(LANES)]);
             self.score(&picked, chunk.start, terms, scores);
-            for (term, weight) in terms.iter().zip(cast_mut::<_, u32>(weights)) {
+            for (term, weight) in terms.iter().zip(cast_slice_mut::<_, u32>(weights)) {
                 let row = &scores[usize::from(term.row) * SCORE_LINES..];
-                *weight = cast(row)[usize::from(picked.columns[usize::from(term.key)])];
+                *weight = cast_slice(row)[usize::from(picked.columns[usize::from(term.key)])];
             }
             let (summaries, mask) =
-                (&mut summaries[..chunk.len() * lines], Floats::F32(cast(mask)));
+                (&mut summaries[..chunk.len() * lines], Floats::F32(cast_slice(mask)));
             let shaping =
                 Shaping { seen: 0..count, mask: Some(mask), soft_cap: attention.soft_cap };
             vectorised!(s = self.cpu => {
@@ -75,7 +78,7 @@ impl Rows<'_> {
                 weigh(s, terms, weights, summaries, lines);
             });
             let values = self.picker(&attention.values, first);
-            values.add_terms(terms, cast(weights), &mut summaries[HEAD_LINES..], lines);
+            values.add_terms(terms, cast_slice(weights), &mut summaries[HEAD_LINES..], lines);
             take(chunk.start, summaries);
         }
     }
@@ -129,7 +132,13 @@ impl Rows<'_> {
             }
             let columns = if keys.len() > MAX_PLACED_KEYS { LANES } else { keys.len() };
             widened[keys.len() * lines..columns * lines].fill(Line::default());
-            pack_rows(self.cpu, Floats::F32(cast(widened)), lines * LANES, (columns, size), panel);
+            pack_rows(
+                self.cpu,
+                Floats::F32(cast_slice(widened)),
+                lines * LANES,
+                (columns, size),
+                panel,
+            );
         }
         Picked { panels: Strided { data: panels, stride }, columns }
     }
@@ -159,11 +168,11 @@ impl Rows<'_> {
 #[inline(always)]
 fn weigh<S: Simd>(s: S, terms: &[Term], scores: &mut [Line], summaries: &mut [Line], lines: usize) {
     let mut largest = [LEAST; CHUNK_ROWS];
-    for (term, &score) in terms.iter().zip(cast::<_, f32>(scores)) {
+    for (term, &score) in terms.iter().zip(cast_slice::<_, f32>(scores)) {
         let most = &mut largest[usize::from(term.row)];
         *most = if score > *most { score } else { *most };
     }
-    for (term, score) in terms.iter().zip(cast_mut::<_, f32>(scores)) {
+    for (term, score) in terms.iter().zip(cast_slice_mut::<_, f32>(scores)) {
         *score -= largest[usize::from(term.row)];
     }
     for line in &mut *scores {
@@ -174,8 +183,8 @@ fn weigh<S: Simd>(s: S, terms: &[Term], scores: &mut [Line], summaries: &mut [Li
         summary[0] = s.to_line(s.splat(most));
     }
     // Each weight is summed in the lane that its key would have had.
-    for (term, weight) in terms.iter().zip(cast::<_, f32>(scores)) {
-        let sums = cast_mut::<_, f32>(&mut summaries[usize::from(term.row) * lines + 1..]);
+    for (term, weight) in terms.iter().zip(cast_slice::<_, f32>(scores)) {
+        let sums = cast_slice_mut::<_, f32>(&mut summaries[usize::from(term.row) * lines + 1..]);
         sums[usize::from(term.key) % LANES] += weight;
     }
 }

@@ -1,7 +1,8 @@
 //! A cache's blocks, in allocations that are never moved.
 
+use spinpark_kernels::line::Line;
+
 use crate::error::Error;
-use crate::line::Line;
 use crate::memory::Buffer;
 
 /// Blocks of equal length. Room is added as a new segment, so growing copies nothing, and blocks

@@ -7,11 +7,12 @@
 
 use std::ops::Range;
 
-use crate::element::{Float, Floats, typed};
-use crate::isa::Simd;
-use crate::line::{LANES, Line, cast_mut};
-use crate::math::{falling_exp, load, tanh};
-use crate::row::Row;
+use bytemuck::cast_slice_mut;
+use spinpark_kernels::element::{Float, Floats, typed};
+use spinpark_kernels::isa::Simd;
+use spinpark_kernels::line::{LANES, Line};
+use spinpark_kernels::math::{falling_exp, load, tanh};
+use spinpark_kernels::row::Row;
 
 /// The lines of a summary before its values.
 pub(super) const HEAD_LINES: usize = 2;
@@ -55,8 +56,8 @@ impl Shaping<'_> {
         let Range { start, end } = self.seen;
         self.shape(s, scores);
         if end - start < scores.len() * LANES {
-            cast_mut(scores)[..start].fill(f32::NEG_INFINITY);
-            cast_mut(scores)[end..].fill(f32::NEG_INFINITY);
+            cast_slice_mut(scores)[..start].fill(f32::NEG_INFINITY);
+            cast_slice_mut(scores)[end..].fill(f32::NEG_INFINITY);
         }
         let (most, sum) = Row::in_lines(scores).weigh(s);
         (summary[0], summary[1]) = (s.to_line(s.splat(most)), s.to_line(sum));

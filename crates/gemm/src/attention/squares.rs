@@ -1,10 +1,11 @@
 //! Where a cache has each element. Its panels are made of *squares*: 16 tokens by 16 elements.
 //! A key is a column of its panel, and a value is one k of several.
 
+use spinpark_kernels::element::Dtype;
+use spinpark_kernels::layout::DenseLayout;
+use spinpark_kernels::line::LANES;
+
 use super::BLOCK;
-use crate::element::Dtype;
-use crate::layout::DenseLayout;
-use crate::line::LANES;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {

@@ -2,13 +2,15 @@
 
 use std::ops::Range;
 
+use bytemuck::{cast_slice, cast_slice_mut};
+use spinpark_kernels::element::typed;
+use spinpark_kernels::isa::{Cpu, Simd, vectorised};
+use spinpark_kernels::line::{LANES, Line, Strided};
+use spinpark_kernels::ranges::ranges;
+
 use super::block::Rows;
 use super::{Attention, BLOCK, softmax};
-use crate::driver::Output;
-use crate::element::typed;
-use crate::isa::{Cpu, Simd, vectorised};
-use crate::line::{LANES, Line, Strided, cast, cast_mut};
-use crate::ranges::ranges;
+use crate::memory::Output;
 
 /// An attention whose arguments agree, and which has at least one output.
 pub(super) struct Job<'a> {
@@ -64,9 +66,9 @@ impl Job<'_> {
         let group = attention.group();
         let reach = attention.in_reach(rows.start / group..rows.end.div_ceil(group));
         let blocks = &blocks[blocks.partition_point(|first| first + BLOCK <= reach.start)..];
-        let queries = Strided { data: cast(queries), stride: lines * LANES };
+        let queries = Strided { data: cast_slice(queries), stride: lines * LANES };
         let (seen, spare) = spare.split_at_mut(rows.len());
-        let seen = &mut cast_mut(seen)[..rows.len()];
+        let seen = &mut cast_slice_mut(seen)[..rows.len()];
         let rows = Rows { attention, cpu, head, rows, queries };
         for &first in blocks.iter().take_while(|&&first| first < reach.end) {
             rows.summarise(first, seen, spare, take);

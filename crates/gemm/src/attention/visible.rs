@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
+use spinpark_kernels::element::{Float, Floats, typed};
+use spinpark_kernels::isa::{Cpu, Simd, vectorised};
+use spinpark_kernels::line::LANES;
+
 use super::{Attention, BLOCK};
-use crate::element::{Float, Floats, typed};
-use crate::isa::{Cpu, Simd, vectorised};
-use crate::line::{LANES, Plain, cast};
 
 /// Some of a block's keys, counted from its first.
 #[derive(Clone, Copy, Default)]
@@ -66,7 +67,9 @@ pub(super) struct Seen {
 }
 
 // SAFETY: it is all integers, with no gaps.
-unsafe impl Plain for Seen {}
+unsafe impl bytemuck::Zeroable for Seen {}
+// SAFETY: as above.
+unsafe impl bytemuck::Pod for Seen {}
 
 impl Attention<'_> {
     /// The keys that any of the queries `tokens` sees, but for the mask. There is at least one query.
@@ -106,7 +109,7 @@ fn masked(cpu: Cpu, mask: Floats<'_>, first: usize, reach: Seen) -> Seen {
     typed!(Floats(mask) = mask => vectorised!(s = cpu => {
         let mut keys = KeySet::of_range(reach.start - first..reach.end - first);
         // Most masks leave whole blocks alone, and a loop with no exit reads many entries at a time.
-        if cast::<_, u8>(&mask[reach.start - first..]).iter().fold(0, |any, byte| any | byte) == 0 {
+        if Float::erased(&mask[reach.start - first..]).bytes().iter().fold(0, |any, byte| any | byte) == 0 {
             return Seen { keys, ..reach };
         }
         for (bits, entries) in keys.0.iter_mut().zip(mask.chunks(64)) {
@@ -146,7 +149,7 @@ mod tests {
         let mut mask = vec![f32::NEG_INFINITY; KEYS];
         [3, 255, 70_000].into_iter().for_each(|key| mask[key] = 0.0);
         for isa in Isa::available() {
-            let cpu = Cpu::new(isa, crate::isa::Extensions::None).unwrap();
+            let cpu = Cpu::new(isa, spinpark_kernels::isa::Extensions::None).unwrap();
             let blocks = |attention: Attention<'_>| Vec::from_iter(attention.blocks_seen(cpu));
             assert_eq!(blocks(all).len(), KEYS / BLOCK);
             assert_eq!(blocks(all.causal(true).window(128)), [KEYS - BLOCK]);

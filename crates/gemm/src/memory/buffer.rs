@@ -2,9 +2,10 @@
 
 use std::ops::{Deref, DerefMut};
 
+use spinpark_kernels::line::{LINE_BYTES, Line};
+
 use super::pages::Pages;
 use crate::error::Error;
-use crate::line::{LINE_BYTES, Line};
 
 /// It holds zeros when it is new, and otherwise whatever was last written.
 #[derive(Default)]

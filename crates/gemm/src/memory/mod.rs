@@ -1,13 +1,15 @@
 //! Where weights, caches and temporaries live. Running out of memory is always an error.
 
 mod buffer;
-mod lines;
+mod output;
+mod packed;
 mod pages;
 mod scratch;
 mod shelf;
 
 pub(crate) use buffer::Buffer;
-pub(crate) use lines::{Lines, weights_outgrow_caches};
+pub(crate) use output::{Output, SharedRows};
+pub(crate) use packed::{Lines, weights_outgrow_caches};
 pub(crate) use scratch::{Scratch, release_scratch};
 pub(crate) use shelf::Shelf;
 

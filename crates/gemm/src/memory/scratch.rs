@@ -8,12 +8,12 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, PoisonError};
 
+use spinpark_kernels::line::Line;
 use spinpark_pool::{Executor, FloatMode};
 
 use super::buffer::Buffer;
 use super::shelf::{Loan, PLACES, Shelf};
 use crate::error::Error;
-use crate::line::Line;
 
 static BUFFERS: Shelf<Buffer> = Shelf::new();
 

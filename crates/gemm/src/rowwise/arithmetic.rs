@@ -1,10 +1,11 @@
 //! Softmax, norms and gating, on one row in f32.
 
+use spinpark_kernels::isa::Simd;
+use spinpark_kernels::math::raised_exp;
+use spinpark_kernels::row::{Row, Vector};
+use spinpark_kernels::unroll::{always_inline, inlined};
+
 use crate::activation::Activation;
-use crate::isa::Simd;
-use crate::math::raised_exp;
-use crate::row::{Row, Vector};
-use crate::unroll::{always_inline, inlined};
 
 /// Where the mean is more standard deviations than this from 0, its rounding in f32 would show.
 const MAX_MEAN_IN_DEVIATIONS: f32 = 8.0;

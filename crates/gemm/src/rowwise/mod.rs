@@ -5,13 +5,14 @@ mod rotary;
 mod tasks;
 
 pub use rotary::Pairing;
+use spinpark_kernels::element::{Element, Floats, FloatsMut};
+use spinpark_kernels::isa::Extensions;
 use spinpark_pool::Executor;
 
 use crate::activation::Activation;
-use crate::driver::Output;
-use crate::element::{Element, Floats, FloatsMut};
 use crate::error::Error;
-use crate::isa::{Extensions, Isa};
+use crate::isa::Isa;
+use crate::memory::Output;
 use crate::shape::Matrix;
 
 #[derive(Clone, Copy, Debug)]

@@ -1,9 +1,10 @@
 //! Rotary position embedding, on one token's heads in f32.
 
-use crate::isa::Simd;
-use crate::line::{LANES, Line, cast, cast_mut};
-use crate::row::Vector;
-use crate::unroll::always_inline;
+use bytemuck::{cast_slice, cast_slice_mut};
+use spinpark_kernels::isa::Simd;
+use spinpark_kernels::line::{LANES, Line};
+use spinpark_kernels::row::Vector;
+use spinpark_kernels::unroll::always_inline;
 
 /// Which of a head's elements [`RowOp::rotary`](crate::RowOp::rotary) turns together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -78,13 +79,13 @@ impl Rotary<'_> {
     #[inline(always)]
     fn by_element<'a>(&self, spare: &'a mut [Line]) -> [&'a [f32]; 2] {
         let (own, partner) = spare.split_at_mut((2 * self.cos.len()).div_ceil(LANES));
-        for (pair, &cos) in cast_mut(own).as_chunks_mut().0.iter_mut().zip(self.cos) {
+        for (pair, &cos) in cast_slice_mut(own).as_chunks_mut().0.iter_mut().zip(self.cos) {
             *pair = [cos, cos];
         }
-        for (pair, &sin) in cast_mut(partner).as_chunks_mut().0.iter_mut().zip(self.sin) {
+        for (pair, &sin) in cast_slice_mut(partner).as_chunks_mut().0.iter_mut().zip(self.sin) {
             *pair = [-sin, sin];
         }
-        [cast(own), cast(partner)]
+        [cast_slice(own), cast_slice(partner)]
     }
 
     #[inline(always)]

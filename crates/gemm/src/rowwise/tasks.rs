@@ -1,20 +1,21 @@
 //! Sharing rows among threads. A row of whole vectors in f32 is used where it lies, and any other
 //! goes through scratch.
 
+use bytemuck::{cast_slice, cast_slice_mut};
+use spinpark_kernels::element::{Float, Floats, typed};
+use spinpark_kernels::isa::{Cpu, Simd, vectorised};
+use spinpark_kernels::layout::widen_row;
+use spinpark_kernels::line::{LANES, Line};
+use spinpark_kernels::row::{Row, Vector};
 use spinpark_pool::{Executor, Serial};
 
 use super::arithmetic::{LookAhead, Norm, gate, softmax};
 use super::rotary::Rotary;
 use super::{Kind, RowOp};
 use crate::activation::Activation;
-use crate::driver::Output;
-use crate::element::{Float, Floats, typed};
 use crate::error::Error;
-use crate::isa::{Cpu, Simd, vectorised};
-use crate::layout::widen_row;
-use crate::line::{LANES, Line, cast, cast_mut};
+use crate::memory::Output;
 use crate::memory::Scratch;
-use crate::row::{Row, Vector};
 
 /// A task has about this many elements, which take some microseconds.
 const TASK_ELEMENTS: usize = 16 << 10;
@@ -72,7 +73,7 @@ impl RowOp<'_> {
             // SAFETY: as the caller promises.
             let y = unsafe { y.part(row, 0..self.columns) };
             widen_row(cpu, x.unwrap_or(Float::erased(y)), lines);
-            self.apply(cpu, row, None, cast_mut(lines).as_chunks_mut().0, spare, ahead);
+            self.apply(cpu, row, None, cast_slice_mut(lines).as_chunks_mut().0, spare, ahead);
             Float::narrow_row(cpu, lines, y);
         });
     }
@@ -125,7 +126,7 @@ impl RowOp<'_> {
 fn vectors<'a>(cpu: Cpu, values: Floats<'a>, spare: &'a mut [Line]) -> &'a [Vector] {
     as_vectors(values).unwrap_or_else(|| {
         widen_row(cpu, values, spare);
-        cast(spare).as_chunks().0
+        cast_slice(spare).as_chunks().0
     })
 }
 

@@ -1,0 +1,114 @@
+//! Which tiles a product uses, and what must happen to its weights before they can read them.
+
+use spinpark_kernels::element::Dtype;
+use spinpark_kernels::encoding::{Encoding, Scaling};
+use spinpark_kernels::layout::Quantizing;
+use spinpark_kernels::line::LANES;
+use spinpark_kernels::tile::TileSet;
+
+use crate::weights::panels::Geometry;
+
+/// A precision, for some weights.
+#[derive(Clone, Copy)]
+pub(crate) enum Method {
+    Float,
+    /// The same, on `x` rounded to bf16.
+    Rounded,
+    /// The same again, by an instruction that takes two k at once.
+    Pairs,
+    Integer(Quantizing),
+}
+
+/// What tiles read. Unpacking into scratch costs a pass, and saves each tile of rows doing it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reading {
+    Packed,
+    Bytes,
+    Floats,
+}
+
+impl Method {
+    /// `None` if the weights are not in bf16.
+    pub(crate) fn bf16(weights: &Geometry) -> Option<Self> {
+        let method = if weights.cpu.pair_tiles().is_some() { Self::Pairs } else { Self::Rounded };
+        matches!(weights.encoding, Encoding::Dense(Dtype::Bf16)).then_some(method)
+    }
+
+    /// `None` if the weights have no codes.
+    #[inline]
+    pub(crate) fn integer(weights: &Geometry) -> Option<Self> {
+        let Encoding::Coded(coding) = weights.encoding else { return None };
+        let (widens, wide) = (weights.cpu.widens_bytes(), coding.codes.is_wide());
+        Some(Self::Integer(Quantizing {
+            block: coding.block,
+            by_row: matches!(coding.scaling, Scaling::Matrix),
+            zero: coding.zero,
+            wide_sums: wide || widens && coding.has_long_blocks,
+            widened: wide && widens,
+        }))
+    }
+
+    #[inline(always)]
+    pub(super) fn quantizing(&self) -> Option<Quantizing> {
+        if let Self::Integer(quantizing) = *self { Some(quantizing) } else { None }
+    }
+
+    /// The words that the first `depth` values take in a row of `x`, as tiles read it.
+    #[inline(always)]
+    pub(super) fn x_words(&self, depth: usize) -> usize {
+        match self {
+            Self::Float | Self::Rounded => depth,
+            Self::Pairs => depth.div_ceil(2),
+            Self::Integer(quantizing) => quantizing.words(depth),
+        }
+    }
+
+    /// The room for a row. `Pairs` has enough to turn into `Rounded`.
+    #[inline(always)]
+    pub(super) fn x_lines(&self, weights: &Geometry) -> usize {
+        self.quantizing()
+            .map_or(weights.depth, |quantizing| quantizing.words(weights.depth))
+            .div_ceil(LANES)
+    }
+
+    /// For a task of so many rows and panels.
+    #[inline(always)]
+    pub(super) fn tiles_suiting(
+        &self,
+        weights: &Geometry,
+        rows: usize,
+        panels: usize,
+    ) -> (TileSet, Reading) {
+        let (tiles, reading) = self.tiles(weights, rows);
+        let widens =
+            reading == Reading::Packed && !matches!(weights.encoding, Encoding::Dense(Dtype::F32));
+        (tiles.suiting(rows, panels, widens), reading)
+    }
+
+    #[inline(always)]
+    pub(super) fn tiles(&self, weights: &Geometry, rows: usize) -> (TileSet, Reading) {
+        let cpu = weights.cpu;
+        if let (Self::Pairs, Some(tiles)) = (self, cpu.pair_tiles()) {
+            return (tiles, Reading::Packed);
+        }
+        match (&weights.encoding, self.quantizing()) {
+            (&Encoding::Dense(dtype), _)
+                if dtype == Dtype::F32 || rows <= cpu.tuning().max_widening_rows =>
+            {
+                (cpu.float_tiles(dtype), Reading::Packed)
+            }
+            (Encoding::Coded(coding), Some(_)) => match cpu.code_tiles(coding, rows) {
+                Some(tiles) => (tiles, Reading::Packed),
+                None => (cpu.byte_tiles(coding.codes.is_wide()), Reading::Bytes),
+            },
+            // Tiles that decode read `x` as far as the padding.
+            (Encoding::Coded(coding), None) if weights.depth == weights.shape.k => {
+                match cpu.decoding_tiles(coding.codes, rows) {
+                    Some(tiles) => (tiles, Reading::Packed),
+                    None => (cpu.float_tiles(Dtype::F32), Reading::Floats),
+                }
+            }
+            _ => (cpu.float_tiles(Dtype::F32), Reading::Floats),
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! A packed format as data: which layouts its codes and scales have. Kernels need no more.
+//!
+//! A panel is a run of spans. Each has a header, with the span's scales, and then its weights.
+
+use crate::element::Dtype;
+use crate::isa::MAX_NARROW_REACH;
+use crate::layout::{CODE_RUN, Codes, ScaleLayout, Scales, SmallScales};
+use crate::line::SPAN;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Encoding {
+    Dense(Dtype),
+    Coded(Coding),
+}
+
+/// Weights that are `scale · code + bias`, or without biases `scale · (code − zero)`.
+#[derive(Clone, Copy, Debug)]
+pub struct Coding {
+    pub codes: Codes,
+    /// `Int8` multiplies `code − zero`, so with biases this is the middle of the codes.
+    pub zero: u8,
+    pub scaling: Scaling,
+    /// How many k `Int8` sums in integers at a time.
+    pub block: usize,
+    /// Whether a block of narrow codes could overflow sums of 16 bits.
+    pub has_long_blocks: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Scaling {
+    /// One scale for the matrix, kept beside its panels. A row of `x` then has one step too.
+    Matrix,
+    /// Floats, which tiles read where they lie.
+    Floats(ScaleLayout),
+    Small(SmallScales),
+}
+
+impl Scaling {
+    /// As tiles read the scales.
+    #[inline(always)]
+    pub const fn layout(self) -> ScaleLayout {
+        match self {
+            Self::Matrix => Scales::NONE.layout,
+            Self::Floats(layout) => layout,
+            Self::Small(small) => small.decoded(),
+        }
+    }
+}
+
+impl Coding {
+    /// With the longest block, up to `max_block`, that has one scale.
+    pub const fn new(codes: Codes, zero: u8, scaling: Scaling, max_block: usize) -> Self {
+        assert!(!codes.is_wide() || zero == 128);
+        assert!(matches!(codes, Codes::Bits(_)) || !scaling.layout().biased);
+        let group = scaling.layout().group;
+        let block = if group < max_block { group } else { max_block };
+        let has_long_blocks = !codes.is_wide() && block * codes.reach(zero) > MAX_NARROW_REACH;
+        assert!(!has_long_blocks || matches!(codes, Codes::Bits(5 | 6)));
+        Self { codes, zero, scaling, block, has_long_blocks }
+    }
+}
+
+impl Encoding {
+    #[inline(always)]
+    pub fn small_scales(&self) -> Option<SmallScales> {
+        match *self {
+            Self::Coded(Coding { scaling: Scaling::Small(small), .. }) => Some(small),
+            _ => None,
+        }
+    }
+
+    /// `k` with its padding.
+    #[inline]
+    pub fn depth(&self, k: usize) -> usize {
+        k.next_multiple_of(match self {
+            Self::Dense(dtype) => 4 / dtype.bytes(),
+            Self::Coded(_) => CODE_RUN,
+        })
+    }
+
+    /// The lines of a span's header, and then of its weights, if it has `depth` values of k.
+    #[inline(always)]
+    pub fn span_lines(&self, depth: usize) -> (usize, usize) {
+        match self {
+            Self::Dense(dtype) => (0, depth * dtype.bytes() / 4),
+            Self::Coded(Coding { codes, scaling, .. }) => {
+                let header = match scaling {
+                    Scaling::Matrix => 0,
+                    Scaling::Floats(layout) => layout.lines(depth),
+                    Scaling::Small(small) => small.lines(depth).0 + small.lines(depth).1,
+                };
+                (header, codes.lines(depth))
+            }
+        }
+    }
+
+    /// The lines of a panel of `depth` values of k.
+    #[inline]
+    pub fn lines(&self, depth: usize) -> usize {
+        let of_span = |depth: usize| self.span_lines(depth).0 + self.span_lines(depth).1;
+        depth / SPAN * of_span(SPAN) + of_span(depth % SPAN)
+    }
+}

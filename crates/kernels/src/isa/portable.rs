@@ -1,0 +1,147 @@
+//! Plain Rust: runs anywhere, and is the reference that the others match bit for bit.
+
+use std::array::from_fn;
+
+use half::f16;
+
+use super::simd::{PairSums, Simd};
+use crate::line::LANES;
+
+#[derive(Clone, Copy)]
+pub struct Portable;
+
+/// Defines operations on each lane. Inside a body, the arguments before the `;` stand for one.
+macro_rules! lanewise {
+    ($(
+        fn $name:ident($($vector:ident: $type:ident),* $(; $scalar:ident: $scalar_type:ty)?)
+            -> $result:ident $body:block
+    )*) => {$(
+        #[allow(unused_variables)]
+        // Where there are vector paths this one is seldom used, and inlining would be most of its cost.
+        #[cfg_attr(any(target_arch = "x86_64", target_arch = "aarch64"), inline(never))]
+        fn $name(self, $($vector: Self::$type,)* $($scalar: $scalar_type)?) -> Self::$result {
+            from_fn(|lane| {
+                $(let $vector = $vector[lane];)*
+                $body
+            })
+        }
+    )*};
+}
+
+// SAFETY: both types are arrays of 16 lanes.
+unsafe impl Simd for Portable {
+    type F32 = [f32; LANES];
+    type I32 = [u32; LANES];
+    type Base = Self;
+
+    const VECTORS: usize = 4;
+
+    unsafe fn assume() -> Self {
+        Self
+    }
+
+    fn base(self) -> Self::Base {
+        self
+    }
+
+    #[inline(never)]
+    fn enter<R>(self, body: impl FnOnce() -> R) -> R {
+        body()
+    }
+
+    #[inline(always)]
+    fn prefetch(self, _: *const u8) {}
+
+    #[inline(always)]
+    fn pin(self, sum: Self::I32) -> Self::I32 {
+        sum
+    }
+
+    lanewise! {
+        fn add(a: F32, b: F32) -> F32 { a + b }
+        fn sub(a: F32, b: F32) -> F32 { a - b }
+        fn mul(a: F32, b: F32) -> F32 { a * b }
+        fn div(a: F32, b: F32) -> F32 { a / b }
+        fn mul_add(a: F32, b: F32, c: F32) -> F32 { a.mul_add(b, c) }
+        fn if_less(a: F32, b: F32, yes: F32, no: F32) -> F32 { if a < b { yes } else { no } }
+        fn splat_word(; word: u32) -> I32 { word }
+        fn add_words(a: I32, b: I32) -> I32 { a.wrapping_add(b) }
+        fn and(a: I32, b: I32) -> I32 { a & b }
+        fn or(a: I32, b: I32) -> I32 { a | b }
+        fn shift_left(a: I32; bits: u32) -> I32 { a << bits }
+        fn shift_right(a: I32; bits: u32) -> I32 { a >> bits }
+        fn max_word(a: I32, b: I32) -> I32 { a.max(b) }
+        fn to_float(a: I32) -> F32 { a as i32 as f32 }
+    }
+
+    #[inline(never)]
+    fn zip_low(self, a: Self::I32, b: Self::I32) -> Self::I32 {
+        from_fn(|lane| [a, b][lane % 2][lane / 4 * 4 + lane % 4 / 2])
+    }
+
+    #[inline(never)]
+    fn zip_high(self, a: Self::I32, b: Self::I32) -> Self::I32 {
+        from_fn(|lane| [a, b][lane % 2][lane / 4 * 4 + lane % 4 / 2 + 2])
+    }
+
+    #[inline(never)]
+    fn pick(self, four: Self::F32, index: Self::I32) -> Self::F32 {
+        index.map(|index| four[index as usize % 4])
+    }
+
+    #[inline(never)]
+    fn low_bytes(self, a: Self::I32) -> [u32; LANES / 4] {
+        from_fn(|word| u32::from_le_bytes(from_fn(|byte| a[4 * word + byte] as u8)))
+    }
+
+    #[inline(never)]
+    fn largest_float(self, a: Self::F32) -> f32 {
+        a.into_iter().fold(f32::NEG_INFINITY, f32::max)
+    }
+
+    #[inline(never)]
+    fn largest_lane(self, a: Self::I32) -> u32 {
+        a.into_iter().fold(0, u32::max)
+    }
+
+    #[inline(never)]
+    fn look_up(self, bytes: Self::I32, table: [u8; 16]) -> Self::I32 {
+        bytes.map(|word| u32::from_le_bytes(word.to_le_bytes().map(|at| table[at as usize % 16])))
+    }
+
+    #[inline(never)]
+    fn widen_f16(self, values: &[f16; LANES]) -> Self::F32 {
+        values.map(f16::to_f32_const)
+    }
+
+    #[inline(never)]
+    fn narrow_f16(self, a: Self::F32) -> [f16; LANES] {
+        a.map(f16::from_f32_const)
+    }
+
+    #[inline(never)]
+    unsafe fn transpose_halves(
+        self,
+        rows: *const u16,
+        stride: usize,
+        out: &mut [[u16; LANES]; LANES],
+    ) {
+        for at in 0..LANES * LANES {
+            // SAFETY: as the caller promises.
+            out[at % LANES][at / LANES] = unsafe { *rows.add(at / LANES * stride + at % LANES) };
+        }
+    }
+
+    fn dot_seed(_: bool, zero: u8, x: PairSums) -> u32 {
+        x.seed_i32(zero)
+    }
+
+    #[inline(never)]
+    fn dot<const WIDE: bool>(self, sum: Self::I32, bytes: Self::I32, x: [u32; 2]) -> Self::I32 {
+        from_fn(|lane| {
+            let pairs = bytes[lane].to_le_bytes().into_iter().zip(x[0].to_le_bytes());
+            let products = pairs.map(|(byte, x)| i32::from(byte) * i32::from(x as i8));
+            sum[lane].wrapping_add_signed(products.sum())
+        })
+    }
+}

@@ -1,0 +1,106 @@
+//! The float kernel for codes, which few rows turn into weights in registers.
+
+use std::marker::PhantomData;
+
+use super::cover::{Pass, Tiles};
+use super::step::{as_floats, zeros};
+use super::strip::Strip;
+use super::{Kernel, Operands, Reads};
+use crate::isa::Simd;
+use crate::layout::{CodeLayout, Coded};
+use crate::line::Line;
+use crate::unroll::{always_inline, each, unroll};
+
+/// The k in one turn of the inner loop: the shortest group.
+const TURN: usize = 16;
+
+/// For codes in the layout `C`, which has no table.
+pub struct DecodingKernel<C>(PhantomData<C>);
+
+impl<S: Simd, C: CodeLayout> Kernel<S> for DecodingKernel<C> {
+    const READS: Reads = Reads { bits: C::BITS, turn: TURN, operands: Operands::Codes };
+
+    #[inline(always)]
+    unsafe fn multiply<const R: usize, const P: usize>(s: S, tiles: &Tiles<'_>) {
+        let Some(&coded) = tiles.strip.coded else { return };
+        tiles.for_each::<R, P>(
+            // SAFETY: the strip holds the tile.
+            always_inline!(|pass| unsafe { Self::pass::<S, R, P>(s, tiles.strip, &coded, &pass) }),
+        );
+    }
+}
+
+/// Where a tile is in each row and each panel, and what makes each panel's weights there.
+type Position<'a, F, const P: usize> = (&'a [*const u32], &'a [*const Line], &'a [[F; 2]; P]);
+
+impl<C: CodeLayout> DecodingKernel<C> {
+    /// # Safety
+    /// As for `multiply`.
+    #[inline(always)]
+    unsafe fn pass<S: Simd, const R: usize, const P: usize>(
+        s: S,
+        strip: &Strip<'_>,
+        coded: &Coded<'_>,
+        pass: &Pass,
+    ) {
+        let Pass { depth, mut panels, mut prefetch, .. } = *pass;
+        let (mut rows, mut groups) =
+            (strip.float_rows(pass, 0), strip.scales::<S, P>(s, coded, pass));
+        let (mut sums, mut factors, mut k) = (zeros::<S, R, P>(s), [[s.splat(0.0); 2]; P], 0);
+        // SAFETY: the loop walks no further than `depth`.
+        unsafe {
+            while k < depth {
+                if k & (coded.scales.layout.group - 1) == 0 {
+                    unroll!(p in 4 below P => {
+                        factors[p] = coded.factors::<S, C>(s, groups.all()[p]);
+                    });
+                    groups.advance(coded.scales.layout.group_bytes());
+                }
+                prefetch.turn::<S, P>(s, (C::BITS + 2) / 2);
+                let position = (&rows.all()[..], &panels.all()[..], &factors);
+                if const { 4 * C::QUADS > TURN } && k % (2 * TURN) == 0 {
+                    Self::turn(s, &mut sums, position, 0);
+                } else {
+                    Self::turn(s, &mut sums, position, C::QUADS - TURN / 4);
+                    panels.advance(C::LINES);
+                }
+                rows.advance(TURN);
+                k += TURN;
+            }
+            strip.finish(s, pass, as_floats(s, sums));
+        }
+    }
+
+    /// Adds the products of a turn's k, from the panels' `first_quad` on.
+    ///
+    /// # Safety
+    /// The rows have a turn's floats, and the panels `C::LINES`.
+    #[inline(always)]
+    unsafe fn turn<S: Simd, const R: usize, const P: usize>(
+        s: S,
+        sums: &mut [[S::I32; P]; R],
+        (rows, panels, factors): Position<'_, S::F32, P>,
+        first_quad: usize,
+    ) {
+        // SAFETY: as the caller promises.
+        unsafe {
+            unroll!(quad in 4 => {
+                unroll!(p in 4 below P => {
+                    let mut codes = C::read(s, panels[p], first_quad + quad, &[0; 16]);
+                    // Or the compiler masks each byte anew.
+                    if const { C::NEEDS_MASK } {
+                        codes = s.pin(codes);
+                    }
+                    unroll!(byte in 4 => {
+                        let weights = C::weights(s, codes, byte, factors[p]);
+                        each!(r in R => {
+                            let x = s.splat(*rows[r].add(4 * quad + byte).cast());
+                            let sum = s.mul_add(x, weights, s.as_float(sums[r][p]));
+                            sums[r][p] = s.pin(s.as_words(sum));
+                        });
+                    });
+                });
+            });
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! AVX-512's bf16 dot product. It is two of the float kernel's multiply-adds, the upper halves'
+//! first, but it flushes subnormals: the driver uses it only where none can arise.
+
+use std::arch::asm;
+use std::arch::x86_64::__m512i;
+
+use crate::isa::{Avx512, HasBf16, Simd};
+use crate::line::{Line, SPAN};
+use crate::tile::cover::{Pass, Tiles};
+use crate::tile::step::{Runs, accumulate, as_floats, opaque, zeros};
+use crate::tile::{Kernel, Operands, Reads, Strip, TileSet, tiles};
+use crate::unroll::{always_inline, unroll};
+
+type S = Avx512<true>;
+
+/// The pairs of k in one turn of the inner loop.
+const TURN: usize = 2;
+
+pub(super) fn tiles(s: S, _: HasBf16) -> TileSet {
+    tiles!(s: S, PairKernel, [1 => 4 1, 2 => 4 1, 3 => 4 1, 4 => 4, 5 => 4, 6 => 4 1])
+}
+
+struct PairKernel;
+
+impl Kernel<S> for PairKernel {
+    const READS: Reads = Reads { bits: 16, turn: 2 * TURN, operands: Operands::Pairs };
+
+    #[inline(always)]
+    unsafe fn multiply<const R: usize, const P: usize>(s: S, tiles: &Tiles<'_>) {
+        tiles.for_each::<R, P>(
+            // SAFETY: the strip holds the tile.
+            always_inline!(|pass| unsafe { multiply_span::<R, P>(s, tiles.strip, &pass) }),
+        );
+    }
+}
+
+/// # Safety
+/// As for `multiply`.
+#[inline(always)]
+unsafe fn multiply_span<const R: usize, const P: usize>(s: S, strip: &Strip<'_>, pass: &Pass) {
+    let Pass { place, span, depth, mut panels, mut prefetch } = *pass;
+    let (x, pairs, mut sums) = (strip.x.words, depth.div_ceil(2), zeros::<S, R, P>(s));
+    let first = x.data.as_ptr().wrapping_add(place.row * x.stride + span * SPAN / 2);
+    let mut rows = Runs::new(first, x.stride);
+    strip.out.prefetch::<S, R, P>(s, place);
+    // SAFETY: the loops walk no further than `depth`.
+    unsafe {
+        for _ in 0..opaque(pairs / TURN) {
+            prefetch.turn::<S, P>(s, TURN);
+            unroll!(pair in 2 below TURN => { add(s, &mut sums, &rows.all(), &panels.all(), pair); });
+            rows.advance(TURN);
+            panels.advance(TURN);
+        }
+        for pair in 0..pairs % TURN {
+            add(s, &mut sums, &rows.all(), &panels.all(), pair);
+        }
+        strip.finish(s, pass, as_floats(s, sums));
+    }
+}
+
+/// # Safety
+/// `R` rows and `P` panels reach `pair`.
+#[inline(always)]
+unsafe fn add<const R: usize, const P: usize>(
+    s: S,
+    sums: &mut [[[__m512i; 1]; P]; R],
+    rows: &[*const u32],
+    panels: &[*const Line],
+    pair: usize,
+) {
+    // SAFETY: as the caller promises, and the CPU has the instruction.
+    unsafe {
+        accumulate::<S, false, R, P>(
+            s,
+            sums,
+            always_inline!(|p| s.words(&*panels[p].add(pair))),
+            always_inline!(|[sum], [weights], r| {
+                let [x] = s.splat_word(*rows[r].add(pair));
+                [dot(sum, weights, x)]
+            }),
+        );
+    }
+}
+
+/// In assembly, so that it needs no token and no `enter` of its own.
+///
+/// # Safety
+/// The CPU has AVX512-BF16.
+#[inline]
+#[target_feature(enable = "avx512f")]
+unsafe fn dot(mut sum: __m512i, a: __m512i, b: __m512i) -> __m512i {
+    // SAFETY: one instruction on registers.
+    unsafe {
+        asm!(
+            "vdpbf16ps {0}, {1}, {2}",
+            inout(zmm_reg) sum, in(zmm_reg) a, in(zmm_reg) b,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sum
+}

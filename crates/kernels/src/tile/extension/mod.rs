@@ -1,0 +1,33 @@
+//! Kernels for instructions that only one instruction set has. Each file is a loop and its tiles.
+
+#[cfg(target_arch = "x86_64")]
+mod bf16;
+#[cfg(target_arch = "aarch64")]
+mod staged;
+
+use super::TileSet;
+use crate::isa::Cpu;
+
+impl Cpu {
+    /// The tiles that multiply bf16 by bf16, if there are any.
+    #[inline(never)]
+    pub fn pair_tiles(self) -> Option<TileSet> {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512Bf16(s, bf16) => Some(bf16::tiles(s, bf16)),
+            _ => None,
+        }
+    }
+
+    /// The tiles for many rows against codes of a byte each, if those are not the integer kernel's.
+    #[inline(never)]
+    pub fn staged_tiles(self) -> Option<TileSet> {
+        match self {
+            #[cfg(target_arch = "aarch64")]
+            Self::NeonDot(s) => Some(staged::tiles::<false>(s)),
+            #[cfg(target_arch = "aarch64")]
+            Self::NeonI8mm(s, _) => Some(staged::tiles::<true>(s)),
+            _ => None,
+        }
+    }
+}

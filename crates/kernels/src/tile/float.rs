@@ -1,0 +1,88 @@
+//! The float kernel: one fused multiply-add for each weight, in order of k.
+
+use std::marker::PhantomData;
+
+use super::cover::{Pass, Tiles};
+use super::step::{MAX_RUNS, accumulate, as_floats, opaque, zeros};
+use super::strip::Strip;
+use super::{Kernel, Operands, Reads};
+use crate::isa::Simd;
+use crate::layout::DenseLayout;
+use crate::line::Line;
+use crate::unroll::{always_inline, unroll};
+
+/// The k in one turn of the inner loop.
+const TURN: usize = 4;
+
+/// For weights of the type `T`. If `TRIMMED`, the last panel's upper half is left out.
+pub struct FloatKernel<T, const TRIMMED: bool = false>(PhantomData<T>);
+
+pub type Trimmed<T> = FloatKernel<T, true>;
+
+impl<S: Simd, T: DenseLayout, const TRIMMED: bool> Kernel<S> for FloatKernel<T, TRIMMED> {
+    const READS: Reads = Reads { bits: 8 * size_of::<T>(), turn: TURN, operands: Operands::Floats };
+
+    #[inline(always)]
+    unsafe fn multiply<const R: usize, const P: usize>(s: S, tiles: &Tiles<'_>) {
+        tiles.for_each::<R, P>(
+            // SAFETY: the strip holds the tile.
+            always_inline!(|pass| unsafe { Self::pass::<S, R, P>(s, tiles.strip, &pass) }),
+        );
+    }
+}
+
+/// Where a tile is in each of its rows, and in each of its panels.
+type Position = ([[*const u32; MAX_RUNS]; 2], [*const Line; MAX_RUNS]);
+
+impl<T: DenseLayout, const TRIMMED: bool> FloatKernel<T, TRIMMED> {
+    /// # Safety
+    /// As for `multiply`.
+    #[inline(always)]
+    unsafe fn pass<S: Simd, const R: usize, const P: usize>(s: S, strip: &Strip<'_>, pass: &Pass) {
+        let Pass { place, depth, mut panels, mut prefetch, .. } = *pass;
+        let (mut upper, mut lower) = (strip.float_rows(pass, 0), strip.float_rows(pass, MAX_RUNS));
+        let mut sums = zeros::<S, R, P>(s);
+        strip.out.prefetch::<S, R, P>(s, place);
+        // SAFETY: the loops walk no further than `depth`.
+        unsafe {
+            for _ in 0..opaque(depth / TURN) {
+                prefetch.turn::<S, P>(s, TURN / T::PER_LINE);
+                let position = ([upper.all(), lower.all()], panels.all());
+                unroll!(k in 4 below TURN => { Self::add::<S, R, P>(s, &mut sums, &position, k); });
+                upper.advance(TURN);
+                lower.advance(TURN);
+                panels.advance(TURN / T::PER_LINE);
+            }
+            let position = ([upper.all(), lower.all()], panels.all());
+            for k in 0..opaque(depth % TURN) {
+                Self::add::<S, R, P>(s, &mut sums, &position, k);
+            }
+            strip.finish(s, pass, as_floats(s, sums));
+        }
+    }
+
+    /// Adds the products `k` places on.
+    ///
+    /// # Safety
+    /// `R` rows and `P` panels reach that far.
+    #[inline(always)]
+    unsafe fn add<S: Simd, const R: usize, const P: usize>(
+        s: S,
+        sums: &mut [[S::I32; P]; R],
+        (rows, panels): &Position,
+        k: usize,
+    ) {
+        // SAFETY: as the caller promises.
+        unsafe {
+            accumulate::<S, TRIMMED, R, P>(
+                s,
+                sums,
+                always_inline!(|p| s.as_words(T::read(s, panels[p], k))),
+                always_inline!(|sum, weights, r| {
+                    let x = s.splat(*rows[r / MAX_RUNS][r % MAX_RUNS].add(k).cast());
+                    s.as_words(s.mul_add(x, s.as_float(weights), s.as_float(sum)))
+                }),
+            );
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! The inner loops. A *tile* is a few rows by a few panels, whose sums stay in registers over a
+//! span of k. Tiles know the operand layouts, and no format.
+
+#[cfg(feature = "census")]
+pub mod census;
+mod cover;
+mod decoding;
+mod extension;
+mod float;
+mod integer;
+mod step;
+mod strip;
+mod sums;
+
+pub use decoding::DecodingKernel;
+pub use float::{FloatKernel, Trimmed};
+pub use integer::IntegerKernel;
+pub use strip::{Fetch, Stream, Strip};
+pub use sums::Sums;
+
+use crate::isa::Simd;
+use crate::unroll::always_inline;
+use cover::Tiles;
+
+/// A tile of more rows is *tall*. It has two panels.
+const MAX_SHORT_ROWS: usize = 6;
+
+/// Under tall tiles an odd panel is slow, which takes this many panels to make up for.
+const MIN_ODD_PANELS: usize = 9;
+
+/// A loop over one operand layout, for any size of tile.
+pub trait Kernel<S: Simd>: 'static {
+    const READS: Reads;
+
+    /// Multiplies tiles of `R` rows by `P` panels.
+    ///
+    /// # Safety
+    /// The strip holds what `READS` describes, for each of the tiles.
+    unsafe fn multiply<const R: usize, const P: usize>(s: S, tiles: &Tiles<'_>);
+}
+
+/// What a kernel takes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Reads {
+    /// Of one weight.
+    bits: usize,
+    /// The k in one turn of the inner loop.
+    turn: usize,
+    operands: Operands,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Operands {
+    Floats,
+    /// With `x` in bf16.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+    Pairs,
+    /// With scales, and `x` in f32.
+    Codes,
+    /// With scales, and `x` quantized.
+    Integers,
+}
+
+/// A kernel, compiled for one instruction set and one size.
+#[derive(Clone, Copy)]
+pub struct Tile {
+    panels: usize,
+    multiply: unsafe fn(&Tiles<'_>),
+    #[cfg(feature = "census")]
+    name: fn() -> &'static str,
+}
+
+impl Tile {
+    /// # Safety
+    /// The tile is used only where the CPU has `S`.
+    pub const unsafe fn new<S: Simd, K: Kernel<S>, const R: usize, const P: usize>() -> Self {
+        unsafe fn multiply<S: Simd, K: Kernel<S>, const R: usize, const P: usize>(
+            tiles: &Tiles<'_>,
+        ) {
+            // SAFETY: as the callers of `new` and of this function promise.
+            unsafe {
+                let s = S::assume();
+                s.enter(always_inline!(move || K::multiply::<R, P>(s, tiles)));
+            }
+        }
+        Self {
+            panels: P,
+            multiply: multiply::<S, K, R, P>,
+            #[cfg(feature = "census")]
+            name: std::any::type_name::<(S, K, [[(); P]; R])>,
+        }
+    }
+}
+
+/// A kernel's tiles on one instruction set.
+#[derive(Clone, Copy)]
+pub struct TileSet {
+    pub reads: Reads,
+    /// For 1 row, 2 rows and so on, from the widest tile to the narrowest. Where none is narrow
+    /// enough, shorter ones take the rows.
+    pub by_rows: &'static [&'static [Tile]],
+}
+
+impl TileSet {
+    #[inline(always)]
+    pub fn max_rows(&self) -> usize {
+        self.by_rows.len()
+    }
+
+    /// Without the tall tiles.
+    #[inline(always)]
+    pub fn short(self) -> Self {
+        Self { by_rows: &self.by_rows[..MAX_SHORT_ROWS.min(self.max_rows())], ..self }
+    }
+
+    /// Tall tiles load more for each multiplication. So they must save a second pass over the
+    /// weights, or widening them again, or there must be too few panels for the wide tiles.
+    #[inline(always)]
+    pub fn suiting(self, rows: usize, panels: usize, widens: bool) -> Self {
+        let saves = rows <= self.max_rows() || widens;
+        let fits = panels.is_multiple_of(2) || panels >= MIN_ODD_PANELS;
+        if panels <= 2 || saves && fits { self } else { self.short() }
+    }
+
+    /// The panels to walk side by side under `rows` rows: those of their shortest tile.
+    #[inline(always)]
+    pub fn width(&self, rows: usize) -> usize {
+        let height = match self.max_rows() {
+            tallest if rows <= tallest => rows,
+            tallest if rows < 2 * tallest => rows / 2,
+            tallest => tallest,
+        };
+        self.by_rows[height - 1].first().map_or(1, |widest| widest.panels)
+    }
+
+    /// The fewest panels that a tile of `rows` rows can have.
+    #[inline(always)]
+    pub fn least_width(&self, rows: usize) -> usize {
+        self.by_rows[rows - 1].last().map_or(1, |narrowest| narrowest.panels)
+    }
+}
+
+impl TileSet {
+    /// Tiles for tests of planning, which do nothing and so need no kernel compiled.
+    pub fn with_widths(widths: &[usize]) -> Self {
+        let tile = |&panels: &usize| Tile {
+            panels,
+            multiply: |_| (),
+            #[cfg(feature = "census")]
+            name: || "",
+        };
+        let by_rows = Vec::from_iter(widths.iter().map(|width| &*vec![tile(width)].leak())).leak();
+        Self { reads: Reads { bits: 32, turn: 1, operands: Operands::Floats }, by_rows }
+    }
+}
+
+/// The [`TileSet`] of a kernel on the instruction set of a token: `[rows => panels..., ...]`.
+#[macro_export]
+macro_rules! tiles {
+    ($token:ident: $simd:ty, $kernel:ty, [$($rows:literal => $($panels:literal)*),*]) => {{
+        let _: $simd = $token;
+        // SAFETY: the token proves that the CPU has the instruction set.
+        #[allow(unused_unsafe)]
+        const { unsafe { $crate::tile::TileSet {
+            reads: <$kernel as $crate::tile::Kernel<$simd>>::READS,
+            by_rows: &[$(&[$(const { $crate::tile::Tile::new::<$simd, $kernel, $rows, $panels>() }),*]),*],
+        } } }
+    }};
+}
+pub use tiles;

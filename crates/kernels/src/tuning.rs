@@ -1,0 +1,350 @@
+//! All that differs in speed between families of CPUs: a table of figures and of tiles for each.
+
+use crate::element::Dtype;
+use crate::encoding::Coding;
+use crate::isa::{self, Cpu, Simd, with_base, with_simd};
+use crate::layout::{Bits, Codes, InLongBlocks, Looked, NarrowBytes, Signs, WideBytes};
+use crate::tile::{DecodingKernel, FloatKernel, IntegerKernel, Kernel, TileSet, Trimmed, tiles};
+
+pub struct Tuning {
+    /// What one row takes against one panel over 512 k, in cycles.
+    pub float_cycles: usize,
+    pub integer_cycles: usize,
+    /// The bytes that a core reads in a cycle from L2, and from further away.
+    pub near_bytes_per_cycle: usize,
+    pub far_bytes_per_cycle: usize,
+    /// Enough float rows in a task to hide the fetching of its weights. More would push `x` out of L2.
+    pub task_rows: usize,
+    /// Up to this many rows, widening halves in each tile beats widening them once into scratch.
+    pub max_widening_rows: usize,
+    /// The same for unpacking codes of two or four bits, and for the others.
+    max_unpacking_rows: usize,
+    max_other_unpacking_rows: usize,
+    /// How many tiles of rows may each make f32 of the same codes.
+    decoding_passes: usize,
+    /// From this many rows on, all codes go to the staged tiles, where the CPU has those.
+    min_staged_rows: usize,
+    /// The lines of a strip of unpacked bytes: half of L1.
+    pub byte_strip_lines: usize,
+    /// How many lines ahead a tile that has all of a task's rows prefetches, by its panels. One
+    /// stream must cover memory's latency by itself; several get help from the hardware.
+    pub stream_leads: [usize; 4],
+    /// Up to this many rows, codes that come from memory are read a panel at a time.
+    pub max_narrow_stream_rows: usize,
+}
+
+/// Measured on Zen 3. Halves widen on pipes that multiplying leaves idle.
+const AVX2: Tuning = Tuning {
+    float_cycles: 512,
+    integer_cycles: 192,
+    near_bytes_per_cycle: 26,
+    far_bytes_per_cycle: 10,
+    task_rows: 48,
+    max_widening_rows: usize::MAX,
+    max_unpacking_rows: 24,
+    max_other_unpacking_rows: 4,
+    decoding_passes: 1,
+    min_staged_rows: usize::MAX,
+    byte_strip_lines: 256,
+    stream_leads: [64, 16, 8, 8],
+    max_narrow_stream_rows: 0,
+};
+
+/// Measured on Skylake, which widens and unpacks on the two pipes that multiply.
+#[cfg(target_arch = "x86_64")]
+const AVX512: Tuning = Tuning {
+    float_cycles: 256,
+    integer_cycles: 96,
+    near_bytes_per_cycle: 52,
+    task_rows: 96,
+    max_widening_rows: 48,
+    max_unpacking_rows: 24,
+    max_other_unpacking_rows: 24,
+    stream_leads: [64, 64, 32, 32],
+    ..AVX2
+};
+
+/// Measured on Zen 5, which unpacks on pipes that multiplying leaves idle. Memory gives it one
+/// stream a sixth faster than four, although a tile of one panel is a quarter slower in cache.
+#[cfg(target_arch = "x86_64")]
+const ZEN_AVX512: Tuning = Tuning {
+    max_unpacking_rows: usize::MAX,
+    max_other_unpacking_rows: 48,
+    decoding_passes: 2,
+    stream_leads: [192, 64, 32, 32],
+    max_narrow_stream_rows: 3,
+    ..AVX512
+};
+
+/// From models of Neoverse cores, where unpacking and widening take the pipes that multiply.
+#[cfg(target_arch = "aarch64")]
+const NEON: Tuning = Tuning {
+    float_cycles: 1024,
+    max_widening_rows: 18,
+    max_unpacking_rows: 8,
+    max_other_unpacking_rows: 2,
+    min_staged_rows: 8,
+    byte_strip_lines: 512,
+    ..AVX2
+};
+
+/// Tiles are listed as `rows => panels`, in each width that there is. Their sums must fit in
+/// registers. Several panels read memory faster than one, and hide the multiplier's latency.
+trait Family: Simd {
+    const TUNING: &Tuning = &AVX2;
+
+    fn float<K: Kernel<Self>>(self) -> TileSet;
+
+    /// For a panel and a half, where half a vector is cheaper than a whole one.
+    fn trimmed<K: Kernel<Self>>(self) -> TileSet {
+        tiles!(self: Self, K, [])
+    }
+
+    /// For `x` in f32, and codes that unpack in a step or two.
+    fn decoding<K: Kernel<Self>>(self) -> TileSet {
+        tiles!(self: Self, K, [])
+    }
+
+    /// The same for other codes.
+    fn other_decoding<K: Kernel<Self>>(self) -> TileSet {
+        self.decoding::<K>()
+    }
+
+    /// For codes of 8 bits.
+    fn bytes<K: Kernel<Self>>(self) -> TileSet;
+
+    /// For narrower codes, once they are unpacked to bytes for more rows than their own tiles take.
+    fn unpacked<K: Kernel<Self>>(self) -> TileSet {
+        self.bytes::<K>()
+    }
+
+    /// The tiles that read codes as they are packed.
+    fn packed(self, &Coding { codes, has_long_blocks, .. }: &Coding) -> TileSet {
+        match codes {
+            Codes::Bits(5) if has_long_blocks => {
+                self.other_codes::<IntegerKernel<InLongBlocks<5>>>()
+            }
+            Codes::Bits(6) if has_long_blocks => {
+                self.other_codes::<IntegerKernel<InLongBlocks<6>>>()
+            }
+            Codes::Bits(2) | Codes::Signs => self.simple_codes::<IntegerKernel<Bits<2>>>(),
+            Codes::Bits(3) => self.other_codes::<IntegerKernel<Bits<3>>>(),
+            Codes::Bits(4) => self.simple_codes::<IntegerKernel<Bits<4>>>(),
+            Codes::Bits(5) => self.other_codes::<IntegerKernel<Bits<5>>>(),
+            Codes::Bits(6) => self.other_codes::<IntegerKernel<Bits<6>>>(),
+            Codes::Bits(_) => self.of_bytes(true),
+            Codes::Table(_) if const { !Self::BYTES_ALIKE } && codes.is_wide() => {
+                self.other_codes::<IntegerKernel<Looked<true>>>()
+            }
+            Codes::Table(_) => self.other_codes::<IntegerKernel<Looked<false>>>(),
+        }
+    }
+
+    fn of_bytes(self, wide: bool) -> TileSet {
+        if const { Self::BYTES_ALIKE } {
+            self.bytes::<IntegerKernel<NarrowBytes>>()
+        } else if wide {
+            self.bytes::<IntegerKernel<WideBytes>>()
+        } else {
+            self.unpacked::<IntegerKernel<NarrowBytes>>()
+        }
+    }
+
+    /// For the codes that unpack in a step or two.
+    fn simple_codes<K: Kernel<Self>>(self) -> TileSet {
+        self.bytes::<K>()
+    }
+
+    /// For the others, which are worth unpacking in registers only while rows wait for memory.
+    fn other_codes<K: Kernel<Self>>(self) -> TileSet;
+}
+
+impl Family for isa::Portable {
+    fn float<K: Kernel<Self>>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 1, 2 => 1])
+    }
+
+    fn bytes<K: Kernel<Self>>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 1])
+    }
+
+    fn simple_codes<K: Kernel<Self>>(self) -> TileSet {
+        tiles!(self: Self, K, [])
+    }
+
+    fn other_codes<K: Kernel<Self>>(self) -> TileSet {
+        tiles!(self: Self, K, [])
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+impl<const VNNI: bool> Family for isa::Avx2<VNNI> {
+    fn float<K: Kernel<Self>>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 4 3 2 1, 2 => 2 1, 3 => 2 1, 4 => 1, 5 => 1, 6 => 1])
+    }
+
+    fn trimmed<K: Kernel<Self>>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => , 2 => 2, 3 => 2, 4 => 2])
+    }
+
+    fn decoding<K: Kernel<Self>>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 2 1, 2 => 2 1, 3 => 1, 4 => 1, 5 => 1, 6 => 1])
+    }
+
+    fn other_decoding<K: Kernel<Self>>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 2 1, 2 => 1, 3 => 1, 4 => 1])
+    }
+
+    fn bytes<K: Kernel<Self>>(self) -> TileSet {
+        if const { VNNI } {
+            // A dot product needs no register but its sum.
+            tiles!(self: Self, K, [1 => 2 1, 2 => 2 1, 3 => 1, 4 => 1, 5 => 1, 6 => 1])
+        } else {
+            self.simple_codes::<K>()
+        }
+    }
+
+    fn simple_codes<K: Kernel<Self>>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 2 1, 2 => 2 1, 3 => 1, 4 => 1])
+    }
+
+    fn unpacked<K: Kernel<Self>>(self) -> TileSet {
+        tiles!(self: Self, K, [1 =>, 2 => 2 1, 3 => 1, 4 => 1])
+    }
+
+    fn other_codes<K: Kernel<Self>>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 2 1, 2 => 1, 3 => 1, 4 => 1])
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+impl<const VNNI: bool> Family for isa::Avx512<VNNI> {
+    const TUNING: &Tuning = &AVX512;
+
+    fn float<K: Kernel<Self>>(self) -> TileSet {
+        tiles!(self: Self, K, [
+            1 => 4 2 1, 2 => 4 2 1, 3 => 4 2 1, 4 => 4 2 1, 5 => 4 2 1, 6 => 4 2 1,
+            7 => 2, 8 => 2, 9 => 2, 10 => 2, 11 => 2, 12 => 2 1
+        ])
+    }
+
+    fn decoding<K: Kernel<Self>>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 4 1, 2 => 4 1, 3 => 2, 4 => 2, 5 => 2, 6 => 2])
+    }
+
+    fn other_decoding<K: Kernel<Self>>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 2 1, 2 => 2, 3 => 2, 4 => 2, 5 => 2, 6 => 2])
+    }
+
+    fn bytes<K: Kernel<Self>>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 4 1, 2 => 4 1, 3 => 4 1, 4 => 2, 5 => 2, 6 => 2])
+    }
+
+    fn unpacked<K: Kernel<Self>>(self) -> TileSet {
+        tiles!(self: Self, K, [1 =>, 2 => 1, 3 => 1, 4 =>, 5 => 2, 6 => 2])
+    }
+
+    fn other_codes<K: Kernel<Self>>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 4 1, 2 => 2, 3 => 2, 4 => 2, 5 => 2, 6 => 2])
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+impl<const DOT: bool> Family for isa::Neon<DOT> {
+    const TUNING: &Tuning = &NEON;
+
+    fn float<K: Kernel<Self>>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 4 2 1, 2 => 2 1, 3 => 1, 4 => 1, 5 => 1, 6 => 1])
+    }
+
+    fn decoding<K: Kernel<Self>>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 2 1, 2 => 1])
+    }
+
+    fn bytes<K: Kernel<Self>>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 2 1, 2 => 1, 3 => 1, 4 => 1])
+    }
+
+    fn unpacked<K: Kernel<Self>>(self) -> TileSet {
+        if const { DOT } {
+            // The staged tiles take these.
+            tiles!(self: Self, K, [])
+        } else {
+            tiles!(self: Self, K, [1 =>, 2 => 1, 3 => 1, 4 => 1])
+        }
+    }
+
+    fn other_codes<K: Kernel<Self>>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 2 1, 2 => 1])
+    }
+}
+
+impl Cpu {
+    #[inline]
+    pub fn tuning(self) -> &'static Tuning {
+        fn of<S: Family>(_: S) -> &'static Tuning {
+            S::TUNING
+        }
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512Vnni(_) | Self::Avx512Bf16(..) if isa::is_amd() => &ZEN_AVX512,
+            _ => with_base!(s = self => of(s)),
+        }
+    }
+
+    #[inline(never)]
+    pub fn float_tiles(self, dtype: Dtype) -> TileSet {
+        with_base!(s = self => crate::with_dtype!(T = dtype => s.float::<FloatKernel<T>>()))
+    }
+
+    #[inline(never)]
+    pub fn trimmed_tiles(self, dtype: Dtype) -> TileSet {
+        with_base!(s = self => crate::with_dtype!(T = dtype => s.trimmed::<Trimmed<T>>()))
+    }
+
+    /// The tiles that make f32 of `codes` in registers, if that is best for so many rows.
+    pub fn decoding_tiles(self, codes: Codes, rows: usize) -> Option<TileSet> {
+        let tiles = with_base!(s = self => match codes {
+            Codes::Bits(2) => s.decoding::<DecodingKernel<Bits<2>>>(),
+            Codes::Bits(3) => s.other_decoding::<DecodingKernel<Bits<3>>>(),
+            Codes::Bits(4) => s.decoding::<DecodingKernel<Bits<4>>>(),
+            Codes::Bits(5) => s.other_decoding::<DecodingKernel<Bits<5>>>(),
+            Codes::Bits(6) => s.other_decoding::<DecodingKernel<Bits<6>>>(),
+            Codes::Bits(_) => s.decoding::<DecodingKernel<WideBytes>>(),
+            Codes::Signs => s.decoding::<DecodingKernel<Signs>>(),
+            Codes::Table(_) => return None,
+        });
+        (rows <= self.tuning().decoding_passes * tiles.max_rows()).then_some(tiles)
+    }
+
+    #[inline(always)]
+    pub fn widens_bytes(self) -> bool {
+        fn of<S: Simd>(_: S) -> bool {
+            S::WIDENS_BYTES
+        }
+        with_simd!(s = self => of(s))
+    }
+
+    /// The tiles that read codes as they are packed, if that is best for so many rows.
+    pub fn code_tiles(self, coding: &Coding, rows: usize) -> Option<TileSet> {
+        let codes = coding.codes;
+        if let Some(staged) = self.staged_tiles().filter(|_| rows >= self.tuning().min_staged_rows)
+        {
+            return (codes.bits() == 8 && !self.multiplies_matrices()).then_some(staged);
+        }
+        let tiles = with_simd!(s = self => s.packed(coding));
+        let most = match codes {
+            Codes::Bits(8) => usize::MAX,
+            // The tiles of unpacked bytes could overflow.
+            _ if coding.has_long_blocks && self.widens_bytes() => usize::MAX,
+            Codes::Bits(2 | 4) | Codes::Signs => self.tuning().max_unpacking_rows,
+            _ => self.tuning().max_other_unpacking_rows,
+        };
+        (rows <= most && tiles.max_rows() > 0).then_some(tiles)
+    }
+
+    /// The tiles that read codes once they are unpacked to bytes.
+    pub fn byte_tiles(self, wide: bool) -> TileSet {
+        self.staged_tiles().unwrap_or_else(|| with_simd!(s = self => s.of_bytes(wide)))
+    }
+}

@@ -1,0 +1,60 @@
+//! Loops that the compiler must unroll, and closures that it must inline.
+
+/// Repeats `$body` for each `$index` below 2, 3, 4 or 8, or only for those below a constant too.
+/// The compiler gives up on unrolling large bodies, and then keeps their arrays of registers in
+/// memory. A debug build gets a plain loop, which compiles in a fraction of the time.
+#[macro_export]
+macro_rules! unroll {
+    ($index:ident in $most:tt $(below $count:expr)? => $body:block) => {{
+        #[cfg(debug_assertions)]
+        for $index in 0..unroll!(@first $($count,)? $most) $body
+        #[cfg(not(debug_assertions))]
+        unroll!(@list $most $index, unroll!(@first $($count,)? $most), $body);
+    }};
+    (@first $count:expr $(, $most:expr)?) => { $count };
+    (@list 2 $($rest:tt)*) => { unroll!(@each [0 1] $($rest)*) };
+    (@list 3 $($rest:tt)*) => { unroll!(@each [0 1 2] $($rest)*) };
+    (@list 4 $($rest:tt)*) => { unroll!(@each [0 1 2 3] $($rest)*) };
+    (@list 8 $($rest:tt)*) => { unroll!(@each [0 1 2 3 4 5 6 7] $($rest)*) };
+    (@each [$($value:literal)*] $index:ident, $count:expr, $body:block) => {{
+        const { assert!($count <= [$($value),*].len()) };
+        $(if const { $value < $count } {
+            let $index: usize = $value;
+            $body
+        })*
+    }};
+}
+pub use unroll;
+
+/// `for $index in 0..$count`, for a constant that is at least 1. Tiles have thousands of these, and
+/// a range's iterator would be much of their compiling.
+#[macro_export]
+macro_rules! each {
+    ($index:ident in $count:ident => $body:block) => {{
+        #[allow(unused_mut)]
+        let mut $index = 0;
+        if const { $count == 1 } $body else {
+            while $index < $count {
+                $body
+                $index += 1;
+            }
+        }
+    }};
+}
+pub use each;
+
+/// A closure argument with `#[inline(always)]`, which rustfmt would give lines of its own.
+#[macro_export]
+macro_rules! always_inline {
+    ($closure:expr) => {
+        #[inline(always)]
+        $closure
+    };
+}
+pub use always_inline;
+
+/// Lets a closure that is bound to a name have `#[inline(always)]`, which only an argument can.
+#[inline(always)]
+pub fn inlined<F>(closure: F) -> F {
+    closure
+}
