@@ -6,9 +6,10 @@ use std::io::{Write, stdout};
 use std::process::ExitCode;
 
 use common::Outcome;
-use spinpark_bench::{Format, Matrix, Problem, Timer};
 use spinpark_gemm::Precision;
 use spinpark_pool::Pool;
+use spinpark_problems::{Format, Matrix, Problem};
+use spinpark_timing::Timer;
 
 const SIZE: usize = 8192;
 

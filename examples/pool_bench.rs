@@ -8,8 +8,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use common::Outcome;
-use spinpark_bench::{Format, Latency, Matrix, Problem, Timer, mean_seconds};
 use spinpark_pool::Pool;
+use spinpark_problems::{Format, Matrix, Problem};
+use spinpark_timing::dispatch::{Computation, Tally};
+use spinpark_timing::{Latency, Timer, machine, mean_seconds};
 
 /// m, k and n.
 const SHAPES: [(usize, usize, usize); 4] =
@@ -17,6 +19,8 @@ const SHAPES: [(usize, usize, usize); 4] =
 const SMALL_JOBS: usize = 20_000;
 /// Long enough for every worker to have parked.
 const IDLE: Duration = Duration::from_millis(2);
+/// The fewest that give a 99th percentile.
+const JOBS_AFTER_IDLING: usize = 1000;
 
 fn main() -> ExitCode {
     common::main("Times f32 products and tiny jobs on the pool", bench)
@@ -35,29 +39,69 @@ fn bench(pool: &Pool) -> Outcome {
         writeln!(stdout(), "{m}x{k}x{n}: {:.3} ms  {gflops:.1} GFLOP/s", seconds * 1e3)?;
     }
 
-    let counter = AtomicUsize::new(0);
+    let (counter, tally) = (AtomicUsize::new(0), Tally::new(pool));
     let small_job = || {
-        pool.run(4, |_, _| {
+        pool.run(4, |_, worker| {
             counter.fetch_add(1, Ordering::Relaxed);
+            tally.count(worker);
         });
     };
     // Timing each job disturbs it, so the mean comes from a run of its own.
-    let latency = Latency::measure(SMALL_JOBS, Duration::ZERO, small_job);
-    report("small job of 4 tasks", mean_seconds(SMALL_JOBS, small_job), &latency)?;
-    if counter.load(Ordering::Relaxed) != 2 * SMALL_JOBS * 4 {
+    let jobs = Jobs::measure(SMALL_JOBS, Duration::ZERO, small_job);
+    let mean = mean_seconds(SMALL_JOBS, small_job);
+    let tasks = 4 * (jobs.made + SMALL_JOBS);
+    report("small job of 4 tasks", mean, &jobs.latency, tally.take_share(tasks))?;
+    if counter.load(Ordering::Relaxed) != tasks {
         return Err("the pool lost or repeated a task".into());
     }
 
-    // A tiny job may never leave the caller. These two must reach the workers, or wake them.
-    let latency =
-        Latency::measure(SMALL_JOBS / pool.threads(), Duration::ZERO, || pool.broadcast(|_| ()));
-    report("broadcast round trip", latency.mean(), &latency)?;
-    let latency = Latency::measure(200, IDLE, small_job);
-    report("small job after 2 ms idle", latency.mean(), &latency)
+    let broadcast = || pool.broadcast(|worker| tally.count(worker));
+    let jobs = Jobs::measure(SMALL_JOBS / pool.threads(), Duration::ZERO, broadcast);
+    jobs.report("broadcast round trip", pool.threads(), &tally)?;
+    let jobs = Jobs::measure(JOBS_AFTER_IDLING, IDLE, small_job);
+    jobs.report("small job after 2 ms idle", 4, &tally)?;
+
+    // The pool keeps the small job with its caller. This one is just long enough to be shared.
+    let computation = Computation::lasting(2.0);
+    let jobs = Jobs::measure(SMALL_JOBS, Duration::ZERO, || {
+        pool.run(4, |_, worker| {
+            computation.run();
+            tally.count(worker);
+        });
+    });
+    jobs.report("4 tasks of 2 us each", 4, &tally)?;
+
+    if let Some(warning) = machine::crowding(pool.threads()) {
+        writeln!(stdout(), "{warning}")?;
+    }
+    Ok(())
 }
 
-fn report(name: &str, mean: f64, latency: &Latency) -> Outcome {
-    let [p50, p99, p999] = [50.0, 99.0, 99.9].map(|percent| latency.percentile(percent) * 1e6);
-    let tail = format!("p50 {p50:.2} us  p99 {p99:.2} us  p99.9 {p999:.2} us");
-    Ok(writeln!(stdout(), "{name}: {:.2} us  {tail}", mean * 1e6)?)
+struct Jobs {
+    latency: Latency,
+    /// It includes those that were left out of `latency` for a pause.
+    made: usize,
+}
+
+impl Jobs {
+    fn measure(jobs: usize, gap: Duration, job: impl Fn()) -> Self {
+        let mut made = 0;
+        let latency = Latency::measure(jobs, gap, || {
+            made += 1;
+            job();
+        });
+        Self { latency, made }
+    }
+
+    fn report(&self, name: &str, tasks: usize, tally: &Tally) -> Outcome {
+        report(name, self.latency.mean(), &self.latency, tally.take_share(tasks * self.made))
+    }
+}
+
+fn report(name: &str, mean: f64, latency: &Latency, by_workers: f64) -> Outcome {
+    let percentiles = [50.0, 99.0, 99.9].into_iter().filter_map(|percent| {
+        Some(format!("  p{percent} {:.2} us", latency.supported_percentile(percent)? * 1e6))
+    });
+    writeln!(stdout(), "{name}: {:.2} us{}", mean * 1e6, String::from_iter(percentiles))?;
+    Ok(writeln!(stdout(), "  workers ran {:.1}% of the tasks", 100.0 * by_workers)?)
 }

@@ -10,9 +10,10 @@ use std::time::Duration;
 
 use common::Outcome;
 use routing::{Routing, of_64, of_128};
-use spinpark_bench::{Dtype, Format, Matrix, Timer};
 use spinpark_gemm::Precision;
 use spinpark_pool::Pool;
+use spinpark_problems::{Dtype, Format, Matrix};
+use spinpark_timing::Timer;
 
 fn cases() -> [(&'static str, Dtype, Matrix, Routing); 10] {
     let square = |format| Matrix::new(format, 4096, 4096);

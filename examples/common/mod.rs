@@ -14,6 +14,7 @@ pub type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 
 /// Runs `bench` on a pool of the size that the command line asks for.
 pub fn main(about: &'static str, bench: fn(&Pool) -> Outcome) -> ExitCode {
+    spinpark_timing::pause::watch();
     let name = env!("CARGO_CRATE_NAME");
     let outcome = match Request::from_command_line() {
         Ok(Request::Run { threads }) => Pool::builder()
@@ -41,7 +42,7 @@ pub fn main(about: &'static str, bench: fn(&Pool) -> Outcome) -> ExitCode {
 
 /// Names the CPU, the instruction set and the threads.
 pub fn header(pool: &Pool) -> Outcome<String> {
-    let (cpu, isa) = (spinpark_bench::cpu_name(), Isa::selected()?);
+    let (cpu, isa) = (spinpark_timing::cpu_name(), Isa::selected()?);
     let (threads, at_once) = (pool.threads(), pool.concurrency());
     Ok(format!("cpu: {cpu}\ninstruction set: {isa}\nthreads: {threads} ({at_once} at once)"))
 }

@@ -1,6 +1,6 @@
 //! Which experts the benchmarks' tokens go to. The comparison with peers uses the same.
 
-use spinpark_bench::{Matrix, Problem};
+use spinpark_problems::{Matrix, Problem};
 
 pub const EXPERTS_PER_TOKEN: usize = 8;
 

@@ -1,5 +1,6 @@
 //! Measuring Spinpark: best-of-N timing, latency percentiles, and seeded problems that check
-//! their own results. No kernel depends on this crate.
+//! their own results. This crate is the `spinpark` command, and gathers the two libraries under it:
+//! [`spinpark_timing`], which needs only the pool, and [`spinpark_problems`].
 //!
 //! ```
 //! use spinpark_bench::{Format, Matrix, Problem, Timer};
@@ -14,35 +15,10 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-// Part of the problem model is reached only from the command.
-#![cfg_attr(not(feature = "cli"), allow(dead_code))]
-
-mod array;
-mod blocks;
-mod call;
 // Public only for `main.rs`, and no part of the API.
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-mod data;
-mod latency;
-mod layout;
-mod limits;
-mod machine;
-mod matrix;
-mod pause;
-mod problem;
-mod stored;
-mod timer;
-mod trial;
-mod verify;
 
-pub use latency::Latency;
-pub use limits::Limit;
-pub use machine::cpu_name;
-pub use matrix::Matrix;
-pub use problem::Problem;
-pub use spinpark_gemm::{Dtype, Format};
-pub use timer::{Timer, Timing, mean_seconds};
-pub use trial::Trial;
-pub use verify::VerifyError;
+pub use spinpark_problems::{Dtype, Format, Matrix, Problem, Trial, VerifyError};
+pub use spinpark_timing::{Latency, Limit, Timer, Timing, cpu_name, dispatch, mean_seconds};

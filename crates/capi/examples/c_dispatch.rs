@@ -6,8 +6,8 @@ use std::hint::black_box;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use spinpark_bench::Timer;
 use spinpark_pool::Pool;
+use spinpark_timing::Timer;
 
 type Task = extern "C" fn(&AtomicUsize, usize, usize);
 type Create = unsafe extern "C" fn(&[u64; 4], &mut *mut c_void) -> u32;

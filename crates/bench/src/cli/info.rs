@@ -10,11 +10,11 @@ use clap::Args;
 use itertools::Itertools;
 use spinpark_gemm::{Isa, Precision};
 use spinpark_pool::{Cpu, Executor, Pool, Topology};
+use spinpark_timing::machine::cache_sizes;
 
 use super::console::{say, time};
 use super::runner::{Method, Resource, Runner};
 use super::settings::Threads;
-use crate::machine::cache_sizes;
 use crate::{Timer, cpu_name};
 
 #[derive(Args)]

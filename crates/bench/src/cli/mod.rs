@@ -66,7 +66,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    crate::pause::watch();
+    spinpark_timing::pause::watch();
     let outcome = match Cli::parse().command {
         Command::Info(command) => command.run(),
         Command::Bench(command) => command.run(),

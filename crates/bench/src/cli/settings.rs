@@ -10,11 +10,11 @@ use clap::{Args, ValueEnum, value_parser};
 use itertools::Itertools;
 use spinpark_gemm::{Activation, BlockType, Isa, Precision};
 use spinpark_pool::Pool;
+use spinpark_problems::internals::Epilogue;
 
 use super::memory::Budget;
 use super::runner::Method;
 use super::spec::{ACTIVATIONS, format_name, spec};
-use crate::problem::Epilogue;
 use crate::{Dtype, Format, Matrix, Problem, Timer};
 
 const BURSTS: usize = 9;
@@ -277,11 +277,9 @@ impl Settings {
         let Shape { m, n, k } = self.shape;
         let matrix = Matrix::new(self.format(), n, k).experts(self.experts as usize);
         let Steps { bias, activation, accumulate } = self.epilogue;
-        let epilogue = Epilogue { bias: bias.then(|| self.io_dtype()), activation, accumulate };
-        Problem {
-            epilogue,
-            ..Problem::new(matrix, m).dtype(self.io_dtype()).precision(self.precision.into())
-        }
+        let mut problem = Problem::new(matrix, m).dtype(self.io_dtype());
+        problem.epilogue = Epilogue { bias: bias.then(|| self.io_dtype()), activation, accumulate };
+        problem.precision(self.precision.into())
     }
 
     fn top_k(&self) -> usize {

@@ -106,7 +106,7 @@ fn info_names_the_machine_and_its_limits() {
 fn dispatch_has_a_row_of_rising_percentiles_for_each_combination() {
     let folder = Folder::new();
     folder.run(
-        "dispatch --threads 1,2 --tasks 4 --task-us 0,2 --gap-us 0 --max-secs 0.02 -o out.csv",
+        "dispatch --threads 1,2 --tasks 4 --task-us 0,2 --gap-us 0 --max-iters 100 --max-secs 1 -o out.csv",
     );
     let numbers = |column| {
         folder
@@ -117,9 +117,36 @@ fn dispatch_has_a_row_of_rising_percentiles_for_each_combination() {
     };
     assert_eq!(numbers("threads"), [1.0, 1.0, 2.0, 2.0]);
     assert_eq!(numbers("by workers (%)")[..2], [0.0, 0.0]);
-    let percentiles = ["p50 (us)", "p99 (us)", "p99.99 (us)", "max (us)"].map(numbers);
+    let percentiles = ["p50 (us)", "p90 (us)", "max (us)"].map(numbers);
+    assert_eq!(folder.column("out.csv", "p99 (us)"), [""; 4]);
     assert!((0..4).all(|row| percentiles.iter().map(|column| column[row]).is_sorted()));
     folder.refuses("dispatch --tasks 1000000 --task-us 1000", "over the limit");
+}
+
+#[test]
+fn dispatch_puts_rayon_beside_ours_and_says_when_threads_outnumber_cpus() {
+    let (folder, cpus) = (Folder::new(), std::thread::available_parallelism().unwrap().get());
+    let threads = cpus + 1;
+    let out = folder.run(&format!(
+        "dispatch --against rayon --threads {threads} --tasks 4 --task-us 5 --gap-us 0 --max-iters 3 --max-secs 0.02 -o out.csv"
+    ));
+    assert!(out.contains(&format!("more threads than CPUs ({threads} on {cpus})")), "{out}");
+    assert!(out.contains(" spinpark\n") && out.ends_with(" rayon\n"), "{out}");
+    let ours = format!("threads={threads}/tasks=4/task-us=5/gap-us=0");
+    let specs = [ours.clone(), ours + "/pool=rayon"];
+    assert_eq!(folder.column("out.csv", "spec"), specs);
+    let ratios = folder.column("out.csv", "time over Spinpark");
+    assert!(ratios[0].is_empty() && ratios[1].parse::<f64>().unwrap() > 0.0);
+
+    // Three jobs give no median, and still are no product.
+    assert_eq!(folder.column("out.csv", "p50 (us)"), ["", ""]);
+    folder.run("report out.csv -o page.html");
+    let page = folder.read("page.html");
+    assert!(specs.iter().all(|spec| page.contains(&format!("<td>{spec}</td>"))));
+    assert!(page.contains("<th>time over Spinpark</th>") && !page.contains("All products"));
+    assert!(page.contains(&format!("more threads than CPUs: {threads} on {cpus}")));
+    assert!(folder.run("diff out.csv out.csv").contains("geometric mean 1.000, over 2"));
+    folder.refuses("dispatch --against tbb", "rayon");
 }
 
 #[test]

@@ -2,10 +2,9 @@
 
 use spinpark_gemm::{Attention, Error, Heads, Isa, KvCache, with_dtype};
 use spinpark_pool::Executor;
+use spinpark_problems::internals::{Array, Stream, noise, widen};
 
 use super::problem::Problem;
-use crate::array::{Array, widen};
-use crate::data::{Stream, noise};
 
 #[derive(Clone)]
 pub(super) struct Operands {

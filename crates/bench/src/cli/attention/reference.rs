@@ -3,11 +3,11 @@
 use std::sync::OnceLock;
 
 use spinpark_pool::Executor;
+use spinpark_problems::internals::{Estimate, ROUNDING};
 
 use super::operands::Widened;
 use super::problem::{BLOCK, Problem};
 use crate::VerifyError;
-use crate::verify::{Estimate, ROUNDING};
 
 /// The reference does about a second's work, unless it takes more to reach every query and head.
 const OPERATIONS: f64 = 1e9;
@@ -43,9 +43,8 @@ fn check_one_row_in(
         for (column, (estimate, &actual)) in
             estimates(problem, data, row).into_iter().zip(y).enumerate()
         {
-            if !estimate.allows(actual, io_dtype) {
-                let Estimate { value: expected, error: bound } = estimate;
-                wrong.get_or_init(|| VerifyError::Wrong { row, column, actual, expected, bound });
+            if let Err(error) = estimate.check(actual, io_dtype, [row, column]) {
+                wrong.get_or_init(|| error);
             }
         }
     });

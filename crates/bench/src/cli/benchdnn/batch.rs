@@ -143,12 +143,12 @@ mod tests {
     use itertools::Itertools;
     use spinpark_gemm::Packer;
     use spinpark_pool::Serial;
+    use spinpark_problems::internals::check_every_output;
 
     use super::*;
     use crate::cli::benchdnn::lower::lower;
     use crate::cli::fuzz::mutations;
     use crate::cli::memory::Budget;
-    use crate::verify::check_every_output;
 
     fn read(text: &str) -> Result<Batch<'static>> {
         let mut batch = Batch::default();

@@ -3,16 +3,13 @@
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 use spinpark_gemm::Activation;
+use spinpark_problems::internals::{Epilogue, Layouts, Parameter, Tensor, Values, round};
 
 use super::case::{Case, Shape};
 use super::grouped;
 use super::tag::Tag;
 use super::values::{self, Policy, Quantization};
-use crate::array::round;
 use crate::cli::memory::Budget;
-use crate::layout::Tensor;
-use crate::matrix::{Parameter, Values};
-use crate::problem::{Epilogue, Layouts};
 use crate::{Dtype, Format, Matrix, Problem};
 
 /// The names that benchdnn has for the CPU.
@@ -105,7 +102,7 @@ pub(super) fn lower(case: &Case, implementation: &str, budget: Budget) -> Result
     let [x_type, weights_type, y_type] = options.parse("dt", values::types)?.unwrap_or(["f32"; 3]);
     let (x_dtype, y_dtype) = (float_type("source", x_type)?, float_type("destination", y_type)?);
     let (format, values) = weight_format(weights_type, weights.len(), &mut options)?;
-    let matrix = Matrix::new(format, y[rank - 1], x[rank - 1])
+    let mut matrix = Matrix::new(format, y[rank - 1], x[rank - 1])
         .experts(product(&weights[..weights.len() - 2]));
     let groups = options
         .take("grouped")
@@ -119,8 +116,10 @@ pub(super) fn lower(case: &Case, implementation: &str, budget: Budget) -> Result
     let layouts = layouts(&case.shape, epilogue.bias.is_some(), &mut options)?;
     options.refuse_the_rest()?;
 
-    let plain = Problem::new(Matrix { values, ..matrix }, product(&y[..rank - 1]));
-    let mut problem = Problem { x_dtype, y_dtype, epilogue, layouts, ..plain };
+    matrix.values = values;
+    let mut problem = Problem::new(matrix, product(&y[..rank - 1]));
+    (problem.x_dtype, problem.y_dtype) = (x_dtype, y_dtype);
+    (problem.epilogue, problem.layouts) = (epilogue, layouts);
     budget.admit(&problem, problem.m)?;
     if let Some(groups) = groups {
         problem.ids = (matrix.experts > 1).then(|| grouped::ids(&groups));
@@ -280,10 +279,10 @@ fn tensor(dims: &[usize], tag: &str, strides: Option<Vec<usize>>) -> Result<Opti
 mod tests {
     use spinpark_gemm::Packer;
     use spinpark_pool::Serial;
+    use spinpark_problems::internals::Operands;
 
     use super::*;
     use crate::Trial;
-    use crate::call::Operands;
     use crate::cli::benchdnn::batch::Batch;
 
     fn problem(line: &str) -> Result<Problem> {

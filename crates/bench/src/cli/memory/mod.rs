@@ -4,12 +4,11 @@
 mod linux;
 
 use anyhow::{Result, ensure};
+use spinpark_problems::internals::{DISTINCT_ROWS, Tensor};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use super::console::significant;
 use super::ranks::Ranks;
-use crate::blocks::DISTINCT_ROWS;
-use crate::layout::Tensor;
 use crate::{Format, Problem, Trial};
 
 /// The bytes that this process could still allocate, if the machine's other ranks do the same.

@@ -12,6 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use spinpark_checkpoint::{Checkpoint, Error};
 use spinpark_gemm::Precision;
+use spinpark_timing::machine::last_cache_size;
 
 use super::console::{Progress, say, significant, time};
 use super::results::Writer;
@@ -20,7 +21,6 @@ use super::settings::{PrecisionName, Threads, routed, seconds, timer};
 use super::spec::spec;
 use super::{files, status};
 use crate::Problem;
-use crate::machine::last_cache_size;
 use census::{Census, Kind};
 
 #[derive(Args)]

@@ -36,7 +36,7 @@ fn table<'a>(
 pub(super) fn all(rows: &[Row]) -> Result<Vec<Section<'_>>> {
     const MACHINE: [&str; 4] = [CPU, THREADS, KERNELS, VERSION];
     let (jobs, products): (Vec<_>, Vec<_>) =
-        rows.iter().partition(|row| row.number(PERCENTILES[0].0).is_some());
+        rows.iter().partition(|row| PERCENTILES.iter().any(|(name, _)| row.number(name).is_some()));
     let machines = rows.iter().filter(|row| row.seconds().is_some() && !row.text(CPU).is_empty());
     let labels = Labels::new(&products);
     let sections = [
@@ -196,16 +196,29 @@ fn time_against_rows<'a>(rows: &[&'a Row], labels: &Labels) -> Result<Section<'a
 
 fn latency<'a>(rows: &[&'a Row]) -> Result<Section<'a>> {
     let (labels, percentiles) = (Labels::new(rows), PERCENTILES.map(|(column, _)| column));
-    let spaced = rows.iter().step_by(rows.len().div_ceil(MAX_SERIES).max(1));
+    // Another pool's row follows ours for the same job, and the chart has both or neither.
+    let jobs = rows.chunk_by(|_, next| next.text(SPEC).contains("/pool="));
+    let spaced = jobs.step_by(rows.len().div_ceil(MAX_SERIES).max(1)).flatten();
     let points = spaced.cartesian_product(0..percentiles.len()).filter_map(|(row, index)| {
         Some((labels.of(row), (index as f64, row.number(percentiles[index])?)))
     });
     let series = Series::group(points, true);
     let names = percentiles.map(|column| column.trim_end_matches(" (us)"));
-    let columns =
-        [&[RANK, SPEC, CALLS, SERIAL][..], &percentiles, &[BY_WORKERS, PAYS_FROM]].concat();
+    let after = [BY_WORKERS, RATIO, PAYS_FROM, PAYS_LOW, PAYS_HIGH];
+    let columns = [&[RANK, SPEC, CALLS, SERIAL][..], &percentiles, &after].concat();
+    let crowded = rows.iter().filter_map(|row| row.number(THREADS).zip(row.number(CPUS)));
+    let crowded = crowded
+        .filter(|(threads, cpus)| threads > cpus)
+        .map(|(threads, cpus)| {
+            format!(" Some rows have more threads than CPUs: {threads} on {cpus}.")
+        })
+        .unique()
+        .join("");
     Ok(Section {
-        caption: format!("The time of one job on the pool.{}", shown(series.len(), rows.len())),
+        caption: format!(
+            "The time of one job on the pool.{}{crowded}",
+            shown(series.len(), rows.len())
+        ),
         chart: (!series.is_empty())
             .then(|| charts::scatter(Axis::Names(&names), "microseconds", &series))
             .transpose()?,

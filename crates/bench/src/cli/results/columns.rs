@@ -17,6 +17,10 @@ pub(in crate::cli) const BANDWIDTH: &str = "bandwidth (GB/s)";
 pub(in crate::cli) const SERIAL: &str = "serial (us)";
 pub(in crate::cli) const BY_WORKERS: &str = "by workers (%)";
 pub(in crate::cli) const PAYS_FROM: &str = "pays from (us)";
+pub(in crate::cli) const PAYS_LOW: &str = "pays from low (us)";
+pub(in crate::cli) const PAYS_HIGH: &str = "pays from high (us)";
+pub(in crate::cli) const RATIO: &str = "time over Spinpark";
+pub(in crate::cli) const CPUS: &str = "usable cpus";
 pub(in crate::cli) const CLOCK: &str = "clock (us)";
 pub(in crate::cli) const THREADS: &str = "threads";
 pub(in crate::cli) const KERNELS: &str = "kernels";
@@ -32,7 +36,7 @@ pub(in crate::cli) const PERCENTILES: [(&str, f64); 6] = [
     ("max (us)", 100.0),
 ];
 
-pub(in crate::cli) const COUNTS: [&str; 3] = [CALLS, THREADS, RANK];
+pub(in crate::cli) const COUNTS: [&str; 4] = [CALLS, THREADS, CPUS, RANK];
 
 /// Those that results are judged by, and that must hold a number or nothing.
 pub(super) fn measures() -> impl Iterator<Item = &'static str> + Clone {
@@ -41,7 +45,9 @@ pub(super) fn measures() -> impl Iterator<Item = &'static str> + Clone {
 }
 
 pub(in crate::cli) fn numeric() -> impl Iterator<Item = &'static str> + Clone {
-    measures().chain([BEST, SERIAL, BY_WORKERS, PAYS_FROM, CLOCK]).chain(COUNTS)
+    measures()
+        .chain([BEST, SERIAL, BY_WORKERS, PAYS_FROM, PAYS_LOW, PAYS_HIGH, RATIO, CLOCK])
+        .chain(COUNTS)
 }
 
 /// Any other column is the user's own.

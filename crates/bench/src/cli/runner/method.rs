@@ -2,9 +2,9 @@
 
 use spinpark_gemm::{Dense, Error, Isa, Packer};
 use spinpark_pool::Serial;
+use spinpark_timing::machine::last_cache_size;
 
 use crate::Timer;
-use crate::machine::last_cache_size;
 
 /// Cold runs rotate through this many times the last-level cache.
 const COLD_CACHES: usize = 3;

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use spinpark_gemm::Precision;
 use spinpark_pool::{Executor, Pool};
+use spinpark_timing::machine::{cache_sizes, uncached_size};
 
 use crate::cli::memory::Budget;
-use crate::machine::{cache_sizes, uncached_size};
 use crate::{Limit, Timer};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -3,10 +3,10 @@
 use anyhow::Result;
 use spinpark_gemm::{Error, Precision};
 use spinpark_pool::Executor;
+use spinpark_problems::internals::check_every_output;
 
 use super::method::Method;
 use crate::cli::memory::Budget;
-use crate::verify::check_every_output;
 use crate::{Problem, Trial};
 
 /// Computes the problem once, on the next copy of its operands.

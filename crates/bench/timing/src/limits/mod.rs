@@ -17,7 +17,7 @@ const TASKS_PER_THREAD: usize = 16;
 /// A loop that does nothing but use one of the machine's resources.
 ///
 /// ```
-/// use spinpark_bench::{Limit, Timer};
+/// use spinpark_timing::{Limit, Timer};
 ///
 /// let flops = Limit::float().rate(&spinpark_pool::Serial, &Timer::new().bursts(1));
 /// assert!(flops > 0.0);
@@ -46,7 +46,7 @@ impl Limit {
     }
 
     /// Reading a buffer of `bytes` again and again, from whichever cache holds it.
-    pub(crate) fn read(bytes: usize) -> Self {
+    pub fn read(bytes: usize) -> Self {
         const HUGE_PAGE: usize = 2 << 20;
         let mut buffer = Vec::<Line>::with_capacity((bytes + HUGE_PAGE) / size_of::<Line>());
         let start = buffer.as_ptr().align_offset(HUGE_PAGE);

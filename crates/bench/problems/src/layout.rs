@@ -7,14 +7,15 @@ const BAND: usize = 32;
 
 /// Sizes and strides. The last two axes are a matrix, and the others a batch.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Tensor {
-    pub(crate) dims: Vec<usize>,
-    pub(crate) strides: Vec<usize>,
+#[doc(hidden)]
+pub struct Tensor {
+    pub dims: Vec<usize>,
+    pub strides: Vec<usize>,
 }
 
 impl Tensor {
     /// Without gaps; `order` lists the axes from the outermost to the innermost.
-    pub(crate) fn ordered(dims: &[usize], order: impl DoubleEndedIterator<Item = usize>) -> Self {
+    pub fn ordered(dims: &[usize], order: impl DoubleEndedIterator<Item = usize>) -> Self {
         let (mut strides, mut stride) = (vec![0; dims.len()], 1);
         for axis in order.rev() {
             strides[axis] = stride;
@@ -23,12 +24,13 @@ impl Tensor {
         Self { dims: dims.into(), strides }
     }
 
-    pub(crate) fn row_major(dims: &[usize]) -> Self {
+    /// Without gaps, and with the last axis innermost.
+    pub fn row_major(dims: &[usize]) -> Self {
         Self::ordered(dims, 0..dims.len())
     }
 
     /// The elements that memory must hold, gaps included.
-    pub(crate) fn span(&self) -> usize {
+    pub fn span(&self) -> usize {
         if self.dims.contains(&0) {
             return 0;
         }
@@ -37,7 +39,7 @@ impl Tensor {
     }
 
     /// Swaps the matrix's axes.
-    pub(crate) fn transposed(mut self) -> Self {
+    pub fn transposed(mut self) -> Self {
         let last = self.dims.len() - 1;
         self.dims.swap(last - 1, last);
         self.strides.swap(last - 1, last);
@@ -45,7 +47,7 @@ impl Tensor {
     }
 
     /// Repeats each of the leading axes that has one element, up to the size in `dims`.
-    pub(crate) fn broadcast(mut self, dims: &[usize]) -> Self {
+    pub fn broadcast(mut self, dims: &[usize]) -> Self {
         for (axis, &dim) in dims.iter().enumerate() {
             if self.dims[axis] == 1 {
                 (self.dims[axis], self.strides[axis]) = (dim, 0);
@@ -55,7 +57,7 @@ impl Tensor {
     }
 
     /// The rows of all the matrices, in order.
-    pub(crate) fn rows(&self) -> Rows {
+    pub fn rows(&self) -> Rows {
         let last = self.dims.len() - 1;
         let mut starts = vec![0];
         for (&dim, &stride) in self.dims[..last].iter().zip(&self.strides) {
@@ -67,8 +69,9 @@ impl Tensor {
 }
 
 /// Column `c` of row `r` is at `starts[r] + c · step`.
-pub(crate) struct Rows {
-    pub(crate) starts: Vec<usize>,
+#[doc(hidden)]
+pub struct Rows {
+    pub starts: Vec<usize>,
     pub(crate) columns: usize,
     pub(crate) step: usize,
 }

@@ -13,15 +13,17 @@ use crate::{Dtype, Format, Problem};
 
 /// Everything but the weights, as a program holds it.
 #[derive(Clone)]
-pub(crate) struct Operands {
-    pub(crate) x: Array,
-    pub(crate) y: Array,
-    pub(crate) bias: Option<Array>,
+#[doc(hidden)]
+pub struct Operands {
+    pub x: Array,
+    pub y: Array,
+    pub bias: Option<Array>,
     pub(crate) ids: Option<Vec<u32>>,
 }
 
 impl Operands {
-    pub(crate) fn new(problem: &Problem) -> Self {
+    /// Seeded, and in the problem's layouts.
+    pub fn new(problem: &Problem) -> Self {
         let Problem { matrix, precision, .. } = problem;
         let is_blocks = matches!(matrix.format, Format::Blocks(_));
         let x = |index| match matrix.values {

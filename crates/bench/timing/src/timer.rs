@@ -2,16 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use crate::pause;
-
-/// Calls that are held up so many times running have become slower.
-const TRIES: usize = 4;
+use crate::pause::{self, TRIES};
 
 /// The mean time of `calls` calls in a row, in seconds.
 ///
 /// ```
 /// let nap = std::time::Duration::from_millis(1);
-/// assert!(spinpark_bench::mean_seconds(3, || std::thread::sleep(nap)) >= 1e-3);
+/// assert!(spinpark_timing::mean_seconds(3, || std::thread::sleep(nap)) >= 1e-3);
 /// ```
 pub fn mean_seconds(calls: usize, mut call: impl FnMut()) -> f64 {
     let start = Instant::now();
@@ -25,7 +22,7 @@ pub fn mean_seconds(calls: usize, mut call: impl FnMut()) -> f64 {
 /// stood still is taken again.
 ///
 /// ```
-/// let timer = spinpark_bench::Timer::new().bursts(3).burst_time(std::time::Duration::from_millis(5));
+/// let timer = spinpark_timing::Timer::new().bursts(3).burst_time(std::time::Duration::from_millis(5));
 /// let timing = timer.time(|| _ = std::hint::black_box(2f64).sqrt());
 /// assert!(timing.best() <= timing.median());
 /// ```
@@ -66,7 +63,7 @@ impl Timer {
     }
 
     /// Stops after about `time` in all, or `calls` timed calls, though never before the first.
-    pub(crate) fn within(self, time: Duration, calls: usize) -> Self {
+    pub fn within(self, time: Duration, calls: usize) -> Self {
         let burst_time = time / u32::try_from(self.bursts + 1).unwrap_or(u32::MAX);
         Self { burst_time, time_limit: time, call_limit: calls.max(1), ..self }
     }
@@ -148,19 +145,19 @@ impl Timing {
     }
 
     /// Over all bursts.
-    pub(crate) fn mean(&self) -> f64 {
+    pub fn mean(&self) -> f64 {
         self.seconds.iter().sum::<f64>() / self.seconds.len() as f64
     }
 
     /// The range of the middle half of the bursts, as a share of the median. One has none.
-    pub(crate) fn spread(&self) -> Option<f64> {
+    pub fn spread(&self) -> Option<f64> {
         let quarter = self.seconds.len() / 4;
         let range = self.seconds[self.seconds.len() - 1 - quarter] - self.seconds[quarter];
         (self.seconds.len() > 1).then(|| range / self.median())
     }
 
     /// How many calls were timed.
-    pub(crate) fn calls(&self) -> usize {
+    pub fn calls(&self) -> usize {
         self.calls
     }
 }

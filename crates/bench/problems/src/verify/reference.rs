@@ -12,7 +12,7 @@ use crate::matrix::Values;
 use crate::{Dtype, Format, Matrix};
 
 /// The most that one f32 operation is off, relative to its result.
-pub(crate) const ROUNDING: f64 = f32::EPSILON as f64 / 2.0;
+pub const ROUNDING: f64 = f32::EPSILON as f64 / 2.0;
 
 /// No activation magnifies an error more than this, GELU's steepest slope.
 const STEEPEST: f64 = 1.13;
@@ -22,9 +22,10 @@ const ACTIVATION_ERROR: f64 = 4e-7;
 
 /// A true value, and how far from it a right kernel may be.
 #[derive(Clone, Copy)]
-pub(crate) struct Estimate {
-    pub(crate) value: f64,
-    pub(crate) error: f64,
+#[doc(hidden)]
+pub struct Estimate {
+    pub value: f64,
+    pub error: f64,
 }
 
 impl Estimate {
@@ -47,7 +48,8 @@ impl Estimate {
         Self { value, error: STEEPEST * self.error + ACTIVATION_ERROR * (v.abs() + self.error) }
     }
 
-    pub(crate) fn rounded(self, dtype: Dtype) -> Self {
+    /// After one more rounding, to `dtype`.
+    pub fn rounded(self, dtype: Dtype) -> Self {
         Self { error: self.error + rounding_error(dtype, self.value.abs() + self.error), ..self }
     }
 

@@ -5,7 +5,8 @@ use crate::data::{Stream, bits, noise, whole};
 
 /// What fills a problem's arrays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Values {
+#[doc(hidden)]
+pub enum Values {
     /// Bell-shaped floats, rounded or quantized to the format. ggml's types get random blocks.
     Noise,
     /// Small multiples of a power of two, whose sums are exact in any order.
@@ -18,7 +19,8 @@ pub(crate) enum Values {
 
 /// Along what a scale or a zero point changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Parameter {
+#[doc(hidden)]
+pub enum Parameter {
     /// The bits of one f32.
     Common(u32),
     PerOutput,
@@ -28,7 +30,7 @@ pub(crate) enum Parameter {
 /// The description of a weight matrix, or a stack of them. Its values follow from its shape.
 ///
 /// ```
-/// use spinpark_bench::{Format, Matrix};
+/// use spinpark_problems::{Format, Matrix};
 ///
 /// let stack = Matrix::new(Format::Affine { bits: 4, group: 64 }, 32, 128).experts(4);
 /// assert_eq!(stack.pack(&spinpark_pool::Serial)?.experts(), 4);
@@ -48,7 +50,8 @@ pub struct Matrix {
     pub experts: usize,
     /// Whether dense weights are packed from `[k, n]`.
     pub(crate) transposed: bool,
-    pub(crate) values: Values,
+    #[doc(hidden)]
+    pub values: Values,
 }
 
 impl Matrix {

@@ -17,7 +17,7 @@ const MAX_COPIES: usize = 1 << 14;
 /// A [`Problem`] with its data, as [`Problem::trial`] makes it.
 ///
 /// ```
-/// use spinpark_bench::{Format, Matrix, Problem};
+/// use spinpark_problems::{Format, Matrix, Problem};
 /// use spinpark_pool::Serial;
 ///
 /// let matrix = Matrix::new(Format::Ternary, 16, 64);
@@ -72,7 +72,8 @@ impl<'w> Trial<'w> {
 
     /// Makes the weights too. Runs rotate through copies of the operands that total `rotated`
     /// bytes, so that none is still in cache when its turn comes.
-    pub(crate) fn new(
+    #[doc(hidden)]
+    pub fn new(
         executor: &dyn Executor,
         problem: &Problem,
         packer: &Packer,
@@ -103,7 +104,8 @@ impl<'w> Trial<'w> {
     }
 
     /// How many copies of `bytes` of operands runs take in turn, if those are to total `rotated` bytes.
-    pub(crate) fn copies(bytes: f64, rotated: usize) -> usize {
+    #[doc(hidden)]
+    pub fn copies(bytes: f64, rotated: usize) -> usize {
         ((rotated as f64 / bytes).ceil() as usize).clamp(1, MAX_COPIES)
     }
 
@@ -115,7 +117,8 @@ impl<'w> Trial<'w> {
         self.try_run(executor).expect("a valid problem");
     }
 
-    pub(crate) fn try_run(&mut self, executor: &dyn Executor) -> Result<(), Error> {
+    #[doc(hidden)]
+    pub fn try_run(&mut self, executor: &dyn Executor) -> Result<(), Error> {
         let turn = if self.operands.len() == 1 { 0 } else { self.runs % self.operands.len() };
         self.runs += 1;
         let weights = match &mut self.weights {

@@ -10,7 +10,7 @@ use crate::{Dtype, Matrix};
 /// The description of a product on seeded data.
 ///
 /// ```
-/// use spinpark_bench::{Dtype, Format, Matrix, Problem};
+/// use spinpark_problems::{Dtype, Format, Matrix, Problem};
 ///
 /// let stack = Matrix::new(Format::Bf16, 32, 64).experts(4);
 /// let problem = Problem::new(stack, 1).dtype(Dtype::Bf16).gather(vec![3, 0]);
@@ -28,28 +28,34 @@ pub struct Problem {
     pub precision: Precision,
     /// Each output row's expert, the same number for each row of `x`.
     pub ids: Option<Vec<u32>>,
-    pub(crate) x_dtype: Dtype,
-    pub(crate) y_dtype: Dtype,
-    pub(crate) epilogue: Epilogue,
-    pub(crate) layouts: Layouts,
+    #[doc(hidden)]
+    pub x_dtype: Dtype,
+    #[doc(hidden)]
+    pub y_dtype: Dtype,
+    #[doc(hidden)]
+    pub epilogue: Epilogue,
+    #[doc(hidden)]
+    pub layouts: Layouts,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Epilogue {
-    pub(crate) bias: Option<Dtype>,
-    pub(crate) activation: Activation,
-    pub(crate) accumulate: bool,
+#[doc(hidden)]
+pub struct Epilogue {
+    pub bias: Option<Dtype>,
+    pub activation: Activation,
+    pub accumulate: bool,
 }
 
 /// Operands that are not as the kernels take them. Whatever it takes to adapt them is timed.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Layouts {
-    pub(crate) x: Option<Tensor>,
-    pub(crate) y: Option<Tensor>,
+#[doc(hidden)]
+pub struct Layouts {
+    pub x: Option<Tensor>,
+    pub y: Option<Tensor>,
     /// Of `[…, n, k]`. Without one, the weights are packed beforehand.
-    pub(crate) weights: Option<Tensor>,
+    pub weights: Option<Tensor>,
     /// Broadcast to `y`'s sizes. Without one, the bias is `[experts, n]`.
-    pub(crate) bias: Option<Tensor>,
+    pub bias: Option<Tensor>,
 }
 
 impl Problem {
@@ -92,20 +98,24 @@ impl Problem {
         self.x_and_y_bytes() + self.experts_used() as f64 * self.expert_bytes()
     }
 
-    pub(crate) fn x_and_y_bytes(&self) -> f64 {
+    #[doc(hidden)]
+    pub fn x_and_y_bytes(&self) -> f64 {
         self.x_tensor().span() as f64 * self.x_dtype.bytes() as f64
             + self.y_tensor().span() as f64 * self.y_dtype.bytes() as f64
     }
 
-    pub(crate) fn expert_bytes(&self) -> f64 {
+    #[doc(hidden)]
+    pub fn expert_bytes(&self) -> f64 {
         self.matrix.n as f64 * self.matrix.k as f64 * self.matrix.format.bytes()
     }
 
-    pub(crate) fn experts_used(&self) -> usize {
+    #[doc(hidden)]
+    pub fn experts_used(&self) -> usize {
         self.ids.as_ref().map_or(1, |ids| BTreeSet::from_iter(ids).len())
     }
 
-    pub(crate) fn output_rows(&self) -> usize {
+    #[doc(hidden)]
+    pub fn output_rows(&self) -> usize {
         self.ids.as_ref().map_or(self.m, Vec::len)
     }
 

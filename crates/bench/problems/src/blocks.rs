@@ -10,7 +10,7 @@ use crate::matrix::Values;
 use crate::{Format, Matrix};
 
 /// How many different rows [`Values::Repeating`] has.
-pub(crate) const DISTINCT_ROWS: usize = 61;
+pub const DISTINCT_ROWS: usize = 61;
 
 impl Matrix {
     /// The bytes that [`pack`](Self::pack) packs, as a GGUF file would hold them, if the format is

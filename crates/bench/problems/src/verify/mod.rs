@@ -11,10 +11,8 @@ use spinpark_gemm::{Error, Packer};
 use spinpark_pool::Executor;
 
 use crate::trial::Outcome;
-use crate::{Format, Problem, Trial};
-pub(crate) use reference::Estimate;
-#[cfg(feature = "cli")]
-pub(crate) use reference::ROUNDING;
+use crate::{Dtype, Format, Problem, Trial};
+pub use reference::{Estimate, ROUNDING};
 use sample::check_sample;
 
 impl Outcome<'_> {
@@ -44,17 +42,22 @@ impl Outcome<'_> {
         if let Some(old_y) = &self.old_y {
             sum = sum.plus(old_y[row * n + column]);
         }
-        let (estimate, actual) = (sum.rounded(problem.y_dtype), self.y[row * n + column]);
-        if estimate.allows(actual, problem.y_dtype) {
+        sum.rounded(problem.y_dtype).check(self.y[row * n + column], problem.y_dtype, [row, column])
+    }
+}
+
+impl Estimate {
+    /// Whether the output at this place, of type `dtype`, may be `actual`.
+    pub fn check(
+        self,
+        actual: f32,
+        dtype: Dtype,
+        [row, column]: [usize; 2],
+    ) -> Result<(), VerifyError> {
+        if self.allows(actual, dtype) {
             return Ok(());
         }
-        Err(VerifyError::Wrong {
-            row,
-            column,
-            actual,
-            expected: estimate.value,
-            bound: estimate.error,
-        })
+        Err(VerifyError::Wrong { row, column, actual, expected: self.value, bound: self.error })
     }
 }
 
@@ -67,7 +70,7 @@ impl Trial<'_> {
 }
 
 /// Covers every output: where [`Trial::verify`] only samples, products on special weights do the rest.
-pub(crate) fn check_every_output(
+pub fn check_every_output(
     executor: &dyn Executor,
     problem: &Problem,
     packer: &Packer,

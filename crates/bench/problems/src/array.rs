@@ -5,7 +5,7 @@ use std::any::Any;
 use spinpark_gemm::half::{bf16, f16};
 use spinpark_gemm::{Dtype, Element, with_dtype};
 
-pub(crate) trait Float: Element + Into<f32> {
+pub trait Float: Element + Into<f32> {
     fn round(value: f32) -> Self;
 }
 
@@ -27,26 +27,30 @@ impl Float for bf16 {
     }
 }
 
-pub(crate) fn round(dtype: Dtype, value: f32) -> f32 {
+/// The nearest value that `dtype` holds.
+pub fn round(dtype: Dtype, value: f32) -> f32 {
     with_dtype!(T = dtype => widen(<T as Float>::round(value)))
 }
 
-pub(crate) fn widen(value: impl Float) -> f32 {
+/// The same value as f32.
+pub fn widen(value: impl Float) -> f32 {
     value.into()
 }
 
-pub(crate) struct Array {
+#[doc(hidden)]
+pub struct Array {
     dtype: Dtype,
     /// A `Vec` of that type.
     values: Box<dyn Any + Send + Sync>,
 }
 
+#[doc(hidden)]
 impl Array {
     pub(crate) fn zeros(dtype: Dtype, len: usize) -> Self {
         Self { dtype, values: with_dtype!(T = dtype => Box::new(vec![T::default(); len])) }
     }
 
-    pub(crate) fn from_fn(dtype: Dtype, len: usize, element: impl Fn(usize) -> f32) -> Self {
+    pub fn from_fn(dtype: Dtype, len: usize, element: impl Fn(usize) -> f32) -> Self {
         let mut array = Self::zeros(dtype, len);
         array.fill_with(element);
         array
@@ -58,15 +62,15 @@ impl Array {
         });
     }
 
-    pub(crate) fn dtype(&self) -> Dtype {
+    pub fn dtype(&self) -> Dtype {
         self.dtype
     }
 
-    pub(crate) fn get<T: Element>(&self) -> &[T] {
+    pub fn get<T: Element>(&self) -> &[T] {
         self.values.downcast_ref::<Vec<T>>().expect("the array's own type")
     }
 
-    pub(crate) fn get_mut<T: Element>(&mut self) -> &mut [T] {
+    pub fn get_mut<T: Element>(&mut self) -> &mut [T] {
         self.values.downcast_mut::<Vec<T>>().expect("the array's own type")
     }
 }

@@ -11,7 +11,8 @@ pub(crate) fn bits(stream: Stream, index: usize) -> u64 {
 
 /// Keeps each array's values apart from the others'.
 #[derive(Clone, Copy)]
-pub(crate) enum Stream {
+#[doc(hidden)]
+pub enum Stream {
     Weights,
     X,
     Y,
@@ -23,7 +24,7 @@ pub(crate) enum Stream {
 }
 
 /// A bell-shaped value of variance 1.
-pub(crate) fn noise(stream: Stream, index: usize) -> f32 {
+pub fn noise(stream: Stream, index: usize) -> f32 {
     let bits = bits(stream, index);
     let sum: i32 = (0..4).map(|part| i32::from((bits >> (16 * part)) as i16)).sum();
     sum as f32 * (0.75f32.sqrt() / 32_768.0)

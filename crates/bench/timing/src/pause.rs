@@ -3,11 +3,14 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+/// Calls that are held up so many times running have become slower.
+pub(crate) const TRIES: usize = 4;
+
 /// How often a stopped process has been continued, since [`watch`].
 static CONTINUED: AtomicUsize = AtomicUsize::new(0);
 
 /// Starts to count pauses. The handler is the whole process's, so only a program may call this.
-pub(crate) fn watch() {
+pub fn watch() {
     #[cfg(target_os = "linux")]
     {
         extern "C" fn count(_: libc::c_int) {
@@ -23,6 +26,19 @@ pub(crate) fn count() -> usize {
     CONTINUED.load(Relaxed)
 }
 
+/// Measures again after a pause that came with a signal, a few times at most.
+pub(crate) fn without<T>(mut measure: impl FnMut() -> T) -> T {
+    let mut tries = 0;
+    loop {
+        let pauses = count();
+        let result = measure();
+        tries += 1;
+        if count() == pauses || tries == TRIES {
+            return result;
+        }
+    }
+}
+
 /// Whether work of `expected` seconds was held up. A frozen container or virtual machine gets no
 /// signal, so this is all that shows.
 pub(crate) fn shows_in(seconds: f64, expected: f64) -> bool {
@@ -35,9 +51,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_burst_in_which_the_process_is_continued_is_taken_again() {
+    fn a_burst_or_a_sample_in_which_the_process_is_continued_is_taken_again() {
         // The count is the whole process's, and would make other tests take their bursts again.
-        const NAME: &str = "pause::tests::a_burst_in_which_the_process_is_continued_is_taken_again";
+        const NAME: &str =
+            "pause::tests::a_burst_or_a_sample_in_which_the_process_is_continued_is_taken_again";
         if !std::env::args().any(|argument| argument == NAME) {
             let alone =
                 std::process::Command::new(std::env::current_exe().unwrap()).arg(NAME).output();
@@ -52,5 +69,13 @@ mod tests {
             _ = (calls == 2).then(|| unsafe { libc::raise(libc::SIGCONT) });
         });
         assert!(calls > 3 && count() == 1, "{calls} calls");
+
+        let mut calls = 0;
+        let latency = crate::Latency::measure(5, std::time::Duration::ZERO, || {
+            calls += 1;
+            // SAFETY: as above.
+            _ = (calls == 2).then(|| unsafe { libc::raise(libc::SIGCONT) });
+        });
+        assert_eq!((calls, latency.calls()), (6, 5));
     }
 }
