@@ -45,7 +45,9 @@ fn several_batch_axes_are_sampled_and_pass() {
             .run(&format!("synth -t native -s 20 -l {layouts} -r {region} -b b --collect corr"));
         assert!(out.ends_with(&summary(20, 0)), "{out}");
         let text = folder.read("b");
-        let shape = text.split_whitespace().last().unwrap();
+        let problem =
+            text.lines().rfind(|line| !line.is_empty() && !line.starts_with('#')).unwrap();
+        let shape = problem.split_whitespace().last().unwrap();
         assert_eq!(shape.split(['x', ':']).count(), 2 * (batch_axes + 2), "{shape}");
     }
     folder
