@@ -20,6 +20,12 @@ const STEEPEST: f64 = 1.13;
 /// The kernels' documented error in an activation, relative to its argument.
 const ACTIVATION_ERROR: f64 = 4e-7;
 
+// SAFETY: this is C99's signature, and `std` links the C library's mathematics. A crate for it would
+// lengthen the first build.
+unsafe extern "C" {
+    safe fn erfc(x: f64) -> f64;
+}
+
 /// A true value, and how far from it a right kernel may be.
 #[derive(Clone, Copy)]
 #[doc(hidden)]
@@ -38,7 +44,7 @@ impl Estimate {
         let value = match activation {
             Activation::Identity => return self,
             Activation::Relu => return Self { value: v.max(0.0), ..self },
-            Activation::Gelu => v * libm::erfc(-v * FRAC_1_SQRT_2) / 2.0,
+            Activation::Gelu => v * erfc(-v * FRAC_1_SQRT_2) / 2.0,
             Activation::GeluTanh => {
                 v * (1.0 + (FRAC_2_PI.sqrt() * (v + 0.044_715 * v.powi(3))).tanh()) / 2.0
             }
