@@ -211,6 +211,38 @@ fn a_broadcast_takes_its_turn_beside_another_caller() {
     });
 }
 
+/// A worker that took one of these tasks before it began its own call would wait for itself.
+#[test]
+fn a_job_inside_a_broadcast_can_wait_for_another_call() {
+    model(2, 2, |pool| {
+        let (has_begun, changed) = (Mutex::new(false), Condvar::new());
+        pool.broadcast(|worker| {
+            if worker == 1 {
+                *has_begun.lock().unwrap() = true;
+                return changed.notify_all();
+            }
+            pool.run(2, |_, _| {
+                let mut has_begun = has_begun.lock().unwrap();
+                while !*has_begun {
+                    has_begun = changed.wait(has_begun).unwrap();
+                }
+            });
+        });
+    });
+}
+
+/// The caller, waiting for the outer job, reaches the innermost through two parents.
+#[test]
+fn a_job_two_levels_down_wakes_the_dozing_caller() {
+    model(1, 2, |pool| {
+        run_together_then(&pool, |worker| {
+            if worker == 1 {
+                pool.join(|| run_together(&pool), || ());
+            }
+        })
+    });
+}
+
 #[test]
 fn a_lent_thread_serves_two_calls_and_goes_back() {
     let mut model = loom::model::Builder::new();

@@ -6,9 +6,9 @@ mod common;
 use std::cell::Cell;
 use std::collections::HashSet;
 use std::panic::catch_unwind;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Barrier, Mutex};
 use std::thread;
 use std::time::Duration;
 
@@ -47,6 +47,21 @@ fn a_caller_that_has_dozed_off_helps_inside_its_workers_task() {
             run_together(&pool, 2, |_| ());
         }
     });
+}
+
+#[test]
+fn threads_that_have_made_their_calls_help_a_job_inside_a_broadcast() {
+    for pool in pools() {
+        let (threads, barrier) = (pool.threads(), Barrier::new(pool.threads()));
+        for caller in [0, threads - 1] {
+            pool.broadcast(|worker| {
+                barrier.wait();
+                if worker == caller {
+                    run_together(&pool, threads, |_| ());
+                }
+            });
+        }
+    }
 }
 
 #[test]

@@ -14,10 +14,14 @@ impl Crew {
         self.other_callers.load(Relaxed) != 0
     }
 
-    /// Runs a job as a guest, and returns how many of its tasks this thread ran, or `None` if there
-    /// is no seat.
+    /// Runs a job as a guest, and returns how many of its tasks this thread ran, or `None` if it
+    /// cannot have a seat now.
     pub(crate) fn run_as_guest(&self, request: &Request<'_>) -> Option<Result<usize, Payload>> {
         let &Request { task, ref tasks, grain_log2, place } = request;
+        // A task may wait for another thread's call, so that thread must not take the task first.
+        if place.job() == JobId::BROADCAST && self.is_broadcast_starting() {
+            return None;
+        }
         let (worker, is_outermost) = (place.worker(), place.job() == JobId::NONE);
         let (id, seat) = self.seats.take(worker, place.job())?;
         let (Seat { slot, caller }, place) = (seat, place.in_job(id));

@@ -65,20 +65,26 @@ impl Crew {
     /// # Safety
     /// As for [`Self::lead`].
     pub(crate) unsafe fn broadcast(&self, task: &Task<'_>, place: Place) -> Result<(), Payload> {
-        let (slots, place) = (&self.slots[1..], place.in_job(JobId::LEAD));
-        let (job, offer) = (Job::new(task, 0, place), self.slots[0].look().of_broadcast());
-        for slot in slots {
+        let job = Job::new(task, 0, place.in_job(JobId::BROADCAST));
+        let offer = self.slots[0].look().of_broadcast();
+        for slot in &self.slots {
             // SAFETY: the last job was awaited, and this is the only caller.
             unsafe { slot.post(job, offer) };
         }
         fence(SeqCst);
         self.wake_owners(self.threads());
-        let _place = place.enter();
-        self.lead.panic.catch(|| task(0, 0));
+        self.answer_broadcast(offer, 0);
         // With more threads than CPUs, the caller's CPU is needed by those it waits for.
         let spin_time =
             if self.threads() > self.active { Default::default() } else { self.spin_time };
-        self.wait(JobId::LEAD, slots.iter().map(|slot| &**slot), 0, spin_time)
+        self.wait(JobId::BROADCAST, self.slots.iter().map(|slot| &**slot), 0, spin_time)
+    }
+
+    /// Whether a thread that runs tasks has yet to begin its call of the open broadcast. Slot 0 is
+    /// posted first and claimed after the last post, so it covers those that are yet to be posted.
+    #[cold]
+    pub(super) fn is_broadcast_starting(&self) -> bool {
+        self.slots[..self.active].iter().any(|slot| slot.look().is_broadcast())
     }
 
     pub(super) fn answer_broadcast(&self, offer: Offer, worker: usize) {

@@ -20,7 +20,7 @@ const THREADS_PER_ROW: usize = 16;
 /// Deep nesting adds up to so many rows. A job that finds them all full starts alone.
 const SPARE_ROWS: usize = 63;
 
-/// A job that is open: the lead's, or the number of a guest's seat.
+/// A job that is open: the lead's, a broadcast, or the number of a guest's seat.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct JobId(u32);
 
@@ -28,6 +28,7 @@ impl JobId {
     /// The parent of a job that lies inside no other.
     pub(crate) const NONE: Self = Self(u32::MAX);
     pub(super) const LEAD: Self = Self(u32::MAX - 1);
+    pub(super) const BROADCAST: Self = Self(u32::MAX - 2);
 }
 
 /// What other threads must know of a job's caller. The pool owns it, for rule 2.

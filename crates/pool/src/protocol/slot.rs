@@ -89,7 +89,7 @@ impl Slot {
 
     /// No other thread takes a broadcast, so this needs no compare-and-swap.
     pub(super) fn claim_broadcast(&self, offer: Offer) {
-        self.offer.store(offer.spent().0, Relaxed);
+        self.offer.store(offer.spent().0, Release);
     }
 
     /// Keeps the job from ending, as a claim of one task would, unless it has ended already.
