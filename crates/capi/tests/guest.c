@@ -37,6 +37,27 @@ static void tasks_round_as_their_caller_does(void) {
     run_job(FE_TONEAREST);
 }
 
+static void count_upward(void *counts, size_t task, size_t worker) {
+    check_rounding(&(int){FE_UPWARD}, task, worker);
+    ((int *)counts)[task]++;
+}
+
+static void nest(void *counts, size_t task, size_t worker) {
+    (void)worker;
+    OK(spinpark_pool_run(pool, 50, count_upward, (int *)counts + 50 * task));
+}
+
+static void a_woken_pool_runs_nested_jobs_in_the_callers_mode(void) {
+    int counts[3 * 50] = {0};
+    NULL_IS(spinpark_pool_wake(NULL), "pool");
+    OK(spinpark_pool_park(pool));
+    OK(spinpark_pool_wake(pool));
+    fesetround(FE_UPWARD);
+    OK(spinpark_pool_run(pool, 3, nest, counts));
+    fesetround(FE_TONEAREST);
+    for (size_t i = 0; i < LEN(counts); i++) assert(counts[i] == 1);
+}
+
 static void a_signal_blocked_later_waits_for_the_host(void) {
     sigset_t set;
     int taken;
@@ -93,6 +114,7 @@ int main(void) {
     pool = new_pool(2);
     the_versions_agree();
     tasks_round_as_their_caller_does();
+    a_woken_pool_runs_nested_jobs_in_the_callers_mode();
     a_signal_blocked_later_waits_for_the_host();
     workers_have_a_pthreads_stack_or_more();
     calls_work_in_every_pass_of_a_destructor();

@@ -26,6 +26,7 @@ static void *run_share(void *argument) {
 static void run_on_new_threads(void *jobs, size_t tasks, spinpark_task task, void *context) {
     pthread_t threads[THREADS];
     struct share shares[THREADS];
+    assert(tasks >= 2 && tasks <= THREADS);
     ++*(int *)jobs;
     for (size_t worker = 0; worker < THREADS; worker++) {
         shares[worker] = (struct share){worker, tasks, task, context};

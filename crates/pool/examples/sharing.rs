@@ -8,6 +8,8 @@ use spinpark_pool::Pool;
 
 const SHORT: Duration = Duration::from_millis(4);
 const SLOW: Duration = Duration::from_millis(60);
+const INNER_TASKS: usize = 64;
+const LEAVES: usize = 256;
 const TARGET: f64 = 1.3;
 const ROUNDS: usize = 5;
 
@@ -17,6 +19,17 @@ fn main() {
     let short_job = || milliseconds(|| pool.run(128, |_, _| sleep(SHORT)));
     let case = "16 threads: 128 short tasks beside a long job of 2, against alone";
     compare(case, || beside_a_long_job(&pool, short_job), short_job);
+
+    // A sleep lasts longer than it is asked to, so the ideal is one thread's share, measured.
+    let ideal =
+        |leaves: usize| milliseconds(|| (0..leaves / pool.threads()).for_each(|_| sleep(SHORT)));
+    for outer in [1, 3, 13] {
+        let nested_loops = || pool.run(outer, |_, _| pool.run(INNER_TASKS, |_, _| sleep(SHORT)));
+        let case = format!("16 threads: {outer} × {INNER_TASKS} nested tasks, against the ideal");
+        compare(&case, || milliseconds(nested_loops), || ideal(outer * INNER_TASKS));
+    }
+    let case = format!("16 threads: a tree of joins with {LEAVES} leaves, against the ideal");
+    compare(&case, || milliseconds(|| tree_of_joins(&pool, LEAVES)), || ideal(LEAVES));
 
     let pool = pool_of(96);
     let tasks = 16 * pool.threads();
@@ -37,6 +50,13 @@ fn milliseconds(job: impl FnOnce()) -> f64 {
     let start = Instant::now();
     job();
     start.elapsed().as_secs_f64() * 1e3
+}
+
+fn tree_of_joins(pool: &Pool, leaves: usize) {
+    if leaves == 1 {
+        return sleep(SHORT);
+    }
+    pool.join(|| tree_of_joins(pool, leaves / 2), || tree_of_joins(pool, leaves - leaves / 2));
 }
 
 fn beside_a_long_job(pool: &Pool, measure: impl FnOnce() -> f64) -> f64 {
