@@ -32,10 +32,10 @@ static void jobs_run_each_task_once(void) {
 }
 
 static void options_can_grow(void) {
-    struct { spinpark_pool_options known; size_t newer; } options = {{.size = sizeof options}, 1};
+    struct { spinpark_pool_options known; size_t newer[8]; } options = {{.size = sizeof options}, {[7] = 1}};
     spinpark_pool *other = NULL;
     FAILS(spinpark_pool_create(&options.known, &other), SPINPARK_UNSUPPORTED, "this version");
-    options.newer = 0;
+    options.newer[7] = 0;
     OK(spinpark_pool_create(&options.known, &other));
     OK(spinpark_pool_destroy(other));
     options.known.threads = 5000;

@@ -43,7 +43,7 @@ pub use spinpark_kernels::element::{Dtype, Element};
 pub use spinpark_kernels::{half, with_dtype};
 pub use weights::format::{Affine, BlockType, Blocks, Dense, Format, Source, Ternary};
 pub use weights::quantize::{Quantized, Quantizer};
-pub use weights::{Packer, Weights};
+pub use weights::{Borrowed, Memory, Owned, Packer, Weights};
 
 /// Frees the buffers that are kept between calls, but for those that are in use. The next call
 /// allocates them again.

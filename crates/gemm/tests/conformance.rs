@@ -9,8 +9,8 @@ use common::{ACTIVATIONS, Float, Layer, bits, fit, methods, packers, path, refer
 use fastrand::Rng;
 use spinpark_gemm::half::bf16;
 use spinpark_gemm::{
-    Attention, BlockType, Dense, Dtype, Format, Gemm, Heads, Isa, KvCache, Packer, Pairing,
-    Precision, RowOp, with_dtype,
+    Attention, BlockType, Borrowed, Dense, Dtype, Format, Gemm, Heads, Isa, KvCache, Packer,
+    Pairing, Precision, RowOp, Weights, with_dtype,
 };
 use spinpark_pool::Serial;
 
@@ -66,6 +66,18 @@ fn every_path_gives_the_portable_bits() {
                 let case =
                     format!("{format:?} {precision:?} {activation:?} {element:?} {m}x{k}x{n}");
                 assert_paths_agree(&case, run).hash(&mut digest);
+            }
+            if let (0 | 2 | 8, Some(bytes)) = (index, layer.bytes()) {
+                let run = |weights: Weights<Borrowed<'_>>| {
+                    let mut y = vec![0.0; m * n];
+                    Gemm::new(&x, m, &weights).precision(precision).run(&Serial, &mut y).unwrap();
+                    bits(&y)
+                };
+                let case = format!("borrowed {format:?} {precision:?} {m}x{k}x{n}");
+                let borrowed = assert_paths_agree(&case, |packer| {
+                    run(packer.borrow(layer.source(&bytes, 0)).unwrap())
+                });
+                assert!(borrowed == run(layer.pack(&Packer::new()).view()), "{case}");
             }
         }
     }

@@ -107,7 +107,7 @@ fn blocks_that_do_not_fit_their_shape_are_refused() {
     );
     assert_eq!(
         error(Blocks::new(BlockType::Q8_0, &[], 1, usize::MAX - 31)),
-        "the size of blocks overflows"
+        "the size of weights overflows"
     );
     assert_eq!(BlockType::from_id(16), None);
     assert!("iq2_xxs".parse::<BlockType>().unwrap_err().to_string().contains("one of [Q4_0, "));

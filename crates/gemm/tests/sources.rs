@@ -173,7 +173,7 @@ fn packed_weights_are_no_larger_than_their_sources_but_for_small_gaps() {
             let bytes = Layer { scale_type, ..Layer::random(&mut rng, format, 1, n, k) }
                 .pack(&Packer::new())
                 .packed_bytes();
-            let source = bits_per_weight / 8.0 * (n * k) as f64 + 4.0;
+            let source = bits_per_weight / 8.0 * (n * k) as f64 + 64.0;
             assert!(bytes as f64 <= growth * source, "{format:?} with k = {k}");
         }
     }

@@ -4,7 +4,7 @@
 
 use crate::element::Dtype;
 use crate::isa::MAX_NARROW_REACH;
-use crate::layout::{CODE_RUN, Codes, ScaleLayout, Scales, SmallScales};
+use crate::layout::{CODE_RUN, Codes, SUPER_BLOCK, ScaleLayout, Scales, SmallScales, SubScales};
 use crate::line::SPAN;
 
 #[derive(Clone, Copy, Debug)]
@@ -17,12 +17,12 @@ pub enum Encoding {
 #[derive(Clone, Copy, Debug)]
 pub struct Coding {
     pub codes: Codes,
-    /// `Int8` multiplies `code − zero`, so with biases this is the middle of the codes.
+    /// `Int8` multiplies `code − zero`. With biases that are floats, this is the middle of the codes.
     pub zero: u8,
     pub scaling: Scaling,
-    /// How many k `Int8` sums in integers at a time.
+    /// How many k share a step of `x` in `Int8`.
     pub block: usize,
-    /// Whether a block of narrow codes could overflow sums of 16 bits.
+    /// Whether the narrow codes that share a scale and a step could overflow sums of 16 bits.
     pub has_long_blocks: bool,
 }
 
@@ -48,15 +48,37 @@ impl Scaling {
 }
 
 impl Coding {
-    /// With the longest block, up to `max_block`, that has one scale.
+    /// With the longest block, up to `max_block`, that has one scale; or else with super-blocks.
     pub const fn new(codes: Codes, zero: u8, scaling: Scaling, max_block: usize) -> Self {
         assert!(!codes.is_wide() || zero == 128);
         assert!(matches!(codes, Codes::Bits(_)) || !scaling.layout().biased);
         let group = scaling.layout().group;
-        let block = if group < max_block { group } else { max_block };
-        let has_long_blocks = !codes.is_wide() && block * codes.reach(zero) > MAX_NARROW_REACH;
+        let summed = if group < max_block { group } else { max_block };
+        let has_long_blocks = !codes.is_wide() && summed * codes.reach(zero) > MAX_NARROW_REACH;
         assert!(!has_long_blocks || matches!(codes, Codes::Bits(5 | 6)));
+        let block = if let Scaling::Small(SmallScales::Multiples(_)) = scaling {
+            SUPER_BLOCK
+        } else {
+            summed
+        };
         Self { codes, zero, scaling, block, has_long_blocks }
+    }
+
+    #[inline(always)]
+    pub fn sub_scales(&self) -> Option<SubScales> {
+        match self.scaling {
+            Scaling::Small(SmallScales::Multiples(scales)) => Some(scales),
+            _ => None,
+        }
+    }
+
+    /// The same weights, with each code and each small scale in a byte.
+    pub const fn in_bytes(self) -> Self {
+        let scaling = match self.scaling {
+            Scaling::Small(small) => Scaling::Small(small.in_bytes()),
+            other => other,
+        };
+        Self { codes: self.codes.in_bytes(), scaling, ..self }
     }
 }
 

@@ -13,10 +13,15 @@
 // Items are public for gemm's sake alone.
 #![allow(missing_docs, clippy::len_without_is_empty, clippy::new_without_default)]
 
+#[cfg(target_endian = "big")]
+compile_error!("the kernels read weights as little-endian words");
+
+pub mod ahead;
 pub mod element;
 pub mod encoding;
 pub mod isa;
 pub mod layout;
+pub mod least;
 pub mod line;
 pub mod math;
 pub mod once;

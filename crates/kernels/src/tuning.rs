@@ -3,8 +3,10 @@
 use crate::element::Dtype;
 use crate::encoding::Coding;
 use crate::isa::{self, Cpu, Simd, with_base, with_simd};
-use crate::layout::{Bits, Codes, InLongBlocks, Looked, NarrowBytes, Signs, WideBytes};
-use crate::tile::{DecodingKernel, FloatKernel, IntegerKernel, Kernel, TileSet, Trimmed, tiles};
+use crate::layout::{Bits, Codes, InLongBlocks, Looked, NarrowBytes, Quantizing, Signs, WideBytes};
+use crate::tile::{
+    DecodingKernel, FloatKernel, IntegerKernel, Kernel, SubScaledKernel, TileSet, Trimmed, tiles,
+};
 
 pub struct Tuning {
     /// What one row takes against one panel over 512 k, in cycles.
@@ -110,29 +112,24 @@ trait Family: Simd {
         self.decoding::<K>()
     }
 
-    /// For codes of 8 bits.
+    /// For codes in a byte each.
     fn bytes<K: Kernel<Self>>(self) -> TileSet;
 
-    /// For narrower codes, once they are unpacked to bytes for more rows than their own tiles take.
-    fn unpacked<K: Kernel<Self>>(self) -> TileSet {
-        self.bytes::<K>()
-    }
-
-    /// The tiles that read codes as they are packed.
-    fn packed(self, &Coding { codes, has_long_blocks, .. }: &Coding) -> TileSet {
+    /// The tiles that read `codes`, whose scales are floats.
+    fn integer(self, codes: Codes, has_long_blocks: bool) -> TileSet {
         match codes {
-            Codes::Bits(5) if has_long_blocks => {
-                self.other_codes::<IntegerKernel<InLongBlocks<5>>>()
-            }
-            Codes::Bits(6) if has_long_blocks => {
-                self.other_codes::<IntegerKernel<InLongBlocks<6>>>()
-            }
             Codes::Bits(2) | Codes::Signs => self.simple_codes::<IntegerKernel<Bits<2>>>(),
             Codes::Bits(3) => self.other_codes::<IntegerKernel<Bits<3>>>(),
             Codes::Bits(4) => self.simple_codes::<IntegerKernel<Bits<4>>>(),
-            Codes::Bits(5) => self.other_codes::<IntegerKernel<Bits<5>>>(),
-            Codes::Bits(6) => self.other_codes::<IntegerKernel<Bits<6>>>(),
-            Codes::Bits(_) => self.of_bytes(true),
+            Codes::Bits(5) if const { Self::WIDENS_BYTES } && !has_long_blocks => {
+                self.other_codes::<IntegerKernel<Bits<5>>>()
+            }
+            Codes::Bits(5) => self.other_codes::<IntegerKernel<InLongBlocks<5>>>(),
+            Codes::Bits(6) => self.other_codes::<IntegerKernel<InLongBlocks<6>>>(),
+            Codes::Bits(_) if const { !Self::BYTES_ALIKE } => {
+                self.bytes::<IntegerKernel<WideBytes>>()
+            }
+            Codes::Bits(_) | Codes::NarrowBytes => self.bytes::<IntegerKernel<NarrowBytes>>(),
             Codes::Table(_) if const { !Self::BYTES_ALIKE } && codes.is_wide() => {
                 self.other_codes::<IntegerKernel<Looked<true>>>()
             }
@@ -140,13 +137,33 @@ trait Family: Simd {
         }
     }
 
-    fn of_bytes(self, wide: bool) -> TileSet {
-        if const { Self::BYTES_ALIKE } {
-            self.bytes::<IntegerKernel<NarrowBytes>>()
-        } else if wide {
-            self.bytes::<IntegerKernel<WideBytes>>()
-        } else {
-            self.unpacked::<IntegerKernel<NarrowBytes>>()
+    /// The same where they are sub-scales, for sub-blocks of `len`. Each layout has only the length
+    /// that a format gives it.
+    fn sub_scaled(self, codes: Codes, len: usize) -> TileSet {
+        match codes {
+            Codes::Bits(2) => self.other_codes::<SubScaledKernel<Bits<2>, 16>>(),
+            Codes::Bits(3) => self.other_codes::<SubScaledKernel<Bits<3>, 16>>(),
+            Codes::Bits(4) => self.simple_codes::<SubScaledKernel<Bits<4>, 32>>(),
+            Codes::Bits(5) => {
+                if const { Self::WIDENS_BYTES } {
+                    self.other_codes::<SubScaledKernel<Bits<5>, 16>>()
+                } else {
+                    self.other_codes::<SubScaledKernel<Bits<5>, 32>>()
+                }
+            }
+            Codes::Bits(6) => self.other_codes::<SubScaledKernel<Bits<6>, 16>>(),
+            Codes::Table(_) => {
+                if const { Self::BYTES_ALIKE } {
+                    self.other_codes::<SubScaledKernel<Looked<false>, 32>>()
+                } else {
+                    self.other_codes::<SubScaledKernel<Looked<true>, 32>>()
+                }
+            }
+            _ if const { !Self::BYTES_ALIKE } && codes.is_wide() => {
+                self.bytes::<SubScaledKernel<WideBytes, 32>>()
+            }
+            _ if len == 16 => self.bytes::<SubScaledKernel<NarrowBytes, 16>>(),
+            _ => self.bytes::<SubScaledKernel<NarrowBytes, 32>>(),
         }
     }
 
@@ -208,10 +225,6 @@ impl<const VNNI: bool> Family for isa::Avx2<VNNI> {
         tiles!(self: Self, K, [1 => 2 1, 2 => 2 1, 3 => 1, 4 => 1])
     }
 
-    fn unpacked<K: Kernel<Self>>(self) -> TileSet {
-        tiles!(self: Self, K, [1 =>, 2 => 2 1, 3 => 1, 4 => 1])
-    }
-
     fn other_codes<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [1 => 2 1, 2 => 1, 3 => 1, 4 => 1])
     }
@@ -240,10 +253,6 @@ impl<const VNNI: bool> Family for isa::Avx512<VNNI> {
         tiles!(self: Self, K, [1 => 4 1, 2 => 4 1, 3 => 4 1, 4 => 2, 5 => 2, 6 => 2])
     }
 
-    fn unpacked<K: Kernel<Self>>(self) -> TileSet {
-        tiles!(self: Self, K, [1 =>, 2 => 1, 3 => 1, 4 =>, 5 => 2, 6 => 2])
-    }
-
     fn other_codes<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [1 => 4 1, 2 => 2, 3 => 2, 4 => 2, 5 => 2, 6 => 2])
     }
@@ -263,15 +272,6 @@ impl<const DOT: bool> Family for isa::Neon<DOT> {
 
     fn bytes<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [1 => 2 1, 2 => 1, 3 => 1, 4 => 1])
-    }
-
-    fn unpacked<K: Kernel<Self>>(self) -> TileSet {
-        if const { DOT } {
-            // The staged tiles take these.
-            tiles!(self: Self, K, [])
-        } else {
-            tiles!(self: Self, K, [1 =>, 2 => 1, 3 => 1, 4 => 1])
-        }
     }
 
     fn other_codes<K: Kernel<Self>>(self) -> TileSet {
@@ -303,6 +303,7 @@ impl Cpu {
     }
 
     /// The tiles that make f32 of `codes` in registers, if that is best for so many rows.
+    #[inline(never)]
     pub fn decoding_tiles(self, codes: Codes, rows: usize) -> Option<TileSet> {
         let tiles = with_base!(s = self => match codes {
             Codes::Bits(2) => s.decoding::<DecodingKernel<Bits<2>>>(),
@@ -312,39 +313,52 @@ impl Cpu {
             Codes::Bits(6) => s.other_decoding::<DecodingKernel<Bits<6>>>(),
             Codes::Bits(_) => s.decoding::<DecodingKernel<WideBytes>>(),
             Codes::Signs => s.decoding::<DecodingKernel<Signs>>(),
-            Codes::Table(_) => return None,
+            Codes::Table(_) | Codes::NarrowBytes => return None,
         });
         (rows <= self.tuning().decoding_passes * tiles.max_rows()).then_some(tiles)
     }
 
-    #[inline(always)]
-    pub fn widens_bytes(self) -> bool {
-        fn of<S: Simd>(_: S) -> bool {
-            S::WIDENS_BYTES
-        }
-        with_simd!(s = self => of(s))
-    }
-
     /// The tiles that read codes as they are packed, if that is best for so many rows.
-    pub fn code_tiles(self, coding: &Coding, rows: usize) -> Option<TileSet> {
-        let codes = coding.codes;
-        if let Some(staged) = self.staged_tiles().filter(|_| rows >= self.tuning().min_staged_rows)
+    #[inline(never)]
+    pub fn code_tiles(
+        self,
+        coding: &Coding,
+        quantizing: &Quantizing,
+        rows: usize,
+    ) -> Option<TileSet> {
+        let (codes, tuning) = (coding.codes, self.tuning());
+        if let Some(staged) =
+            self.staged_tiles(quantizing).filter(|_| rows >= tuning.min_staged_rows)
         {
-            return (codes.bits() == 8 && !self.multiplies_matrices()).then_some(staged);
+            return (codes.bits() == 8 && !staged.in_eights).then_some(staged);
         }
-        let tiles = with_simd!(s = self => s.packed(coding));
         let most = match codes {
-            Codes::Bits(8) => usize::MAX,
-            // The tiles of unpacked bytes could overflow.
-            _ if coding.has_long_blocks && self.widens_bytes() => usize::MAX,
-            Codes::Bits(2 | 4) | Codes::Signs => self.tuning().max_unpacking_rows,
-            _ => self.tuning().max_other_unpacking_rows,
+            Codes::Bits(8) | Codes::NarrowBytes => usize::MAX,
+            // The tiles of unpacked bytes would overflow their sums of 16 bits.
+            _ if quantizing.wide_sums && !codes.is_wide() => usize::MAX,
+            Codes::Bits(2 | 4) | Codes::Signs => tuning.max_unpacking_rows,
+            _ => tuning.max_other_unpacking_rows,
         };
+        let tiles = self.integer_tiles(codes, coding.has_long_blocks, quantizing);
         (rows <= most && tiles.max_rows() > 0).then_some(tiles)
     }
 
-    /// The tiles that read codes once they are unpacked to bytes.
-    pub fn byte_tiles(self, wide: bool) -> TileSet {
-        self.staged_tiles().unwrap_or_else(|| with_simd!(s = self => s.of_bytes(wide)))
+    /// The tiles that read `codes` once they are unpacked to bytes.
+    #[inline(never)]
+    pub fn byte_tiles(self, codes: Codes, quantizing: &Quantizing) -> TileSet {
+        self.staged_tiles(quantizing)
+            .unwrap_or_else(|| self.integer_tiles(codes.in_bytes(), false, quantizing))
+    }
+
+    fn integer_tiles(
+        self,
+        codes: Codes,
+        has_long_blocks: bool,
+        quantizing: &Quantizing,
+    ) -> TileSet {
+        with_simd!(s = self => match quantizing.sub_blocks {
+            Some(sub_blocks) => s.sub_scaled(codes, sub_blocks.len),
+            None => s.integer(codes, has_long_blocks),
+        })
     }
 }

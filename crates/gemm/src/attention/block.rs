@@ -78,13 +78,12 @@ impl<'a> Rows<'a> {
         if attention.mask.is_some() && are_scattered(seen, keys.len()) {
             return self.summarise_scattered(first, seen, [scores, summaries, spare], take);
         }
-        let mut block = match InPlace::suits(attention, self.rows.len(), &keys) {
+        let block = match InPlace::suits(attention, self.rows.len(), &keys) {
             true => Block::InPlace(InPlace {
                 cpu,
                 keys: &attention.keys,
                 values: &attention.values,
                 head,
-                room: spare,
             }),
             false => Block::Packed(attention.pack(cpu, (head, self.rows.len()), keys, spare)),
         };
@@ -92,7 +91,7 @@ impl<'a> Rows<'a> {
         for chunk in ranges(0..self.rows.len(), CHUNK_ROWS) {
             let Some(own) = span_of(&seen[chunk.clone()]) else { continue };
             let (queries, panels) = (self.queries.skip(chunk.start, 0), own.len().div_ceil(LANES));
-            match &mut block {
+            match &block {
                 Block::Packed(packed) => {
                     packed.scores(queries, chunk.len(), own.clone(), (scores, SCORE_LINES))
                 }
@@ -116,7 +115,7 @@ impl<'a> Rows<'a> {
             let (rows, sums) = (chunk.len(), &mut summaries[HEAD_LINES..]);
             if is_finite {
                 let weights = Strided { data: cast_slice(scores), stride: SCORE_LINES * LANES };
-                match &mut block {
+                match &block {
                     Block::Packed(packed) => {
                         packed.values(weights, rows, own.clone(), (sums, lines))
                     }

@@ -5,19 +5,17 @@
 use std::ops::Range;
 
 use bytemuck::cast_slice_mut;
+use spinpark_kernels::ahead::Ahead;
 use spinpark_kernels::element::{Floats, typed};
 use spinpark_kernels::isa::{Cpu, Simd, vectorised};
-use spinpark_kernels::layout::{DenseLayout, transpose_square};
-use spinpark_kernels::line::{LANES, Line, SPAN, Strided};
+use spinpark_kernels::layout::DenseLayout;
+use spinpark_kernels::line::{LANES, LINE_BYTES, Line, SPAN, Strided};
 use spinpark_kernels::ranges::ranges;
+use spinpark_kernels::tile::{MAX_TRANSPOSING_ROWS as TILE_ROWS, sum_unpacked};
 use spinpark_kernels::unroll::{inlined, unroll};
 
 use super::Attention;
-use super::ahead::Ahead;
 use super::heads::Heads;
-
-/// So many sums hide the multiplier's latency, so fewer rows would take as long.
-const TILE_ROWS: usize = 4;
 
 /// More rows make up for packing.
 const MAX_ROWS: usize = 2 * TILE_ROWS;
@@ -28,8 +26,6 @@ pub(super) struct InPlace<'a> {
     pub(super) keys: &'a Heads<'a>,
     pub(super) values: &'a Heads<'a>,
     pub(super) head: usize,
-    /// For a panel of keys.
-    pub(super) room: &'a mut [Line],
 }
 
 impl InPlace<'_> {
@@ -45,7 +41,7 @@ impl InPlace<'_> {
 
     /// Writes each row's scores with `keys` to a run of `stride` lines.
     pub(super) fn scores(
-        &mut self,
+        &self,
         queries: Strided<'_, u32>,
         rows: usize,
         keys: Range<usize>,
@@ -53,14 +49,14 @@ impl InPlace<'_> {
     ) {
         let all = self.keys.starting_at(keys.start, self.head);
         for rows in ranges(0..rows, TILE_ROWS) {
-            let pass = Pass::new(
+            let tile = Tile::new(
                 queries,
                 rows,
                 (keys.len(), self.keys),
-                Ahead::new(self.values, keys.start, self.head),
+                ahead(self.values, keys.start, self.head),
             );
             typed!(Floats(all) = all => vectorised!(s = self.cpu => {
-                pass.scores(s, all, self.room, out, stride)
+                tile.scores(s, all, out, stride)
             }));
         }
     }
@@ -82,21 +78,23 @@ impl InPlace<'_> {
             false => (following, self.head),
         };
         for rows in ranges(0..rows, TILE_ROWS) {
-            let pass = Pass::new(
-                weights,
-                rows,
-                (keys.len(), self.values),
-                Ahead::new(self.keys, token, head),
-            );
+            let tile =
+                Tile::new(weights, rows, (keys.len(), self.values), ahead(self.keys, token, head));
             typed!(Floats(all) = all => vectorised!(s = self.cpu => {
-                pass.values(s, all, out, stride)
+                tile.values(s, all, out, stride)
             }));
         }
     }
 }
 
-/// A tile's rows against `count` vectors of `size`, which are `stride` apart.
-struct Pass<'a> {
+/// Prefetches a head's vectors from `token` on. The hardware does not follow their strides.
+fn ahead(heads: &Heads<'_>, token: usize, head: usize) -> Ahead {
+    let (start, element) = (heads.starting_at(token, head).bytes(), heads.data.dtype().bytes());
+    Ahead::new(start.as_ptr(), heads.size * element, heads.token_stride() * element)
+}
+
+/// A few rows against `count` vectors of `size`, which are `stride` apart.
+struct Tile<'a> {
     /// The last row stands in for any that are missing.
     x: [&'a [u32]; TILE_ROWS],
     rows: Range<usize>,
@@ -106,7 +104,7 @@ struct Pass<'a> {
     ahead: Ahead,
 }
 
-impl<'a> Pass<'a> {
+impl<'a> Tile<'a> {
     fn new(
         x: Strided<'a, u32>,
         rows: Range<usize>,
@@ -122,7 +120,6 @@ impl<'a> Pass<'a> {
         &self,
         s: S,
         keys: &[T],
-        turned: &mut [Line],
         out: &mut [Line],
         out_stride: usize,
     ) {
@@ -133,32 +130,14 @@ impl<'a> Pass<'a> {
                 && size.is_multiple_of(LANES)
                 && (count - 1) * stride + size <= keys.len()
         );
-        let turned = &mut turned[..size / T::PER_LINE];
         for panel in 0..count.div_ceil(LANES) {
             // A last, short panel starts early, and repeats some keys.
             let first = (panel * LANES).min(count - LANES);
-            for (square, out) in turned.chunks_exact_mut(LANES / T::PER_LINE).enumerate() {
-                // SAFETY: as checked.
-                unsafe {
-                    transpose_square(
-                        s,
-                        keys.as_ptr().add(first * stride + square * LANES),
-                        stride,
-                        out,
-                    )
-                };
-            }
-            let mut sums = [s.splat(0.0); TILE_ROWS];
-            for quad in 0..size / 4 {
-                ahead.fetch(s, 4 / T::PER_LINE);
-                unroll!(k in 4 => {
-                    // SAFETY: `turned` and the rows have `size` k.
-                    unsafe {
-                        let keys = T::read(s, turned.as_ptr().add(4 * quad / T::PER_LINE), k);
-                        add(s, &mut sums, &x, 4 * quad + k, keys);
-                    }
-                });
-            }
+            let keys = (keys[first * stride..].as_ptr().cast(), stride * size_of::<T>());
+            // SAFETY: as checked.
+            let sums = unsafe {
+                sum_unpacked::<S, T, TILE_ROWS>(s, x.map(<[u32]>::as_ptr), keys, size, &mut ahead)
+            };
             for (row, sums) in self.rows.clone().zip(sums) {
                 cast_slice_mut(&mut out[row * out_stride..])[first..][..LANES]
                     .copy_from_slice(&s.to_array(sums));
@@ -187,12 +166,15 @@ impl<'a> Pass<'a> {
                     unsafe {
                         let values =
                             T::load(s, &*values.as_ptr().add(key * stride + panel * LANES).cast());
-                        add(s, &mut sums, &x, key, values);
+                        for r in 0..TILE_ROWS {
+                            let weight = s.splat(f32::from_bits(*x[r].get_unchecked(key)));
+                            sums[r] = s.mul_add(weight, values, sums[r]);
+                        }
                     }
                 },
             );
             for quad in 0..count / 4 {
-                ahead.fetch(s, 4 / T::PER_LINE);
+                ahead.fetch(s, 4 * LINE_BYTES / T::PER_LINE);
                 unroll!(key in 4 => { add_key(4 * quad + key); });
             }
             for key in count / 4 * 4..count {
@@ -202,22 +184,5 @@ impl<'a> Pass<'a> {
                 out[row * out_stride + panel] = s.to_line(sums);
             }
         }
-    }
-}
-
-/// # Safety
-/// Each row has a `k`-th element.
-#[inline(always)]
-unsafe fn add<S: Simd>(
-    s: S,
-    sums: &mut [S::F32; TILE_ROWS],
-    x: &[&[u32]; TILE_ROWS],
-    k: usize,
-    weights: S::F32,
-) {
-    for r in 0..TILE_ROWS {
-        // SAFETY: as the caller promises.
-        let x = f32::from_bits(unsafe { *x[r].get_unchecked(k) });
-        sums[r] = s.mul_add(s.splat(x), weights, sums[r]);
     }
 }

@@ -1,6 +1,5 @@
 //! Attention's options, and checking them.
 
-mod ahead;
 mod block;
 mod cache;
 mod heads;

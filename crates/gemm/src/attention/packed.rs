@@ -3,9 +3,12 @@
 
 use std::ops::Range;
 
+use spinpark_kernels::ahead::Ahead;
 use spinpark_kernels::element::Dtype;
 use spinpark_kernels::isa::Cpu;
-use spinpark_kernels::layout::{Block, XRows, dense_to_floats, pack_columns, pack_rows};
+use spinpark_kernels::layout::{
+    PanelSpan, Unpacked, XRows, dense_to_floats, pack_columns, pack_rows,
+};
 use spinpark_kernels::line::{LANES, Line, SPAN, Strided};
 use spinpark_kernels::ranges::ranges;
 use spinpark_kernels::tile::{Fetch, Strip, Sums};
@@ -20,12 +23,12 @@ pub(super) struct Packed<'a> {
     first: usize,
     key_size: usize,
     value_size: usize,
-    keys: Panels<'a>,
-    values: Panels<'a>,
+    keys: Operand<'a>,
+    values: Operand<'a>,
 }
 
 #[derive(Clone, Copy)]
-struct Panels<'a> {
+struct Operand<'a> {
     dtype: Dtype,
     lines: Strided<'a, Line>,
     /// The same panels of the next block, if those are worth prefetching.
@@ -86,7 +89,7 @@ impl Packing<'_> {
         role: Role,
         room: &'a mut [Line],
         stride: usize,
-    ) -> Panels<'a> {
+    ) -> Operand<'a> {
         let dtype = heads.data.dtype();
         let (columns, depth) = match role {
             Role::Keys => (self.tokens.len(), heads.size),
@@ -107,28 +110,36 @@ impl Packing<'_> {
         };
         let widens = self.widens && dtype != Dtype::F32;
         if cached.is_none() {
-            let (all, token_stride) =
-                (heads.starting_at(self.tokens.start, self.head), heads.token_stride());
+            let all = Unpacked::new(
+                heads.starting_at(self.tokens.start, self.head),
+                heads.token_stride(),
+            );
             let panels = if widens { &mut *self.halves } else { &mut *room }.chunks_mut(stride);
             for (columns, out) in ranges(0..columns, LANES).zip(panels) {
                 let (first, size) = (columns.start, (columns.len(), depth));
                 match role {
-                    Role::Keys => {
-                        pack_rows(self.cpu, all.skip(first * token_stride), token_stride, size, out)
-                    }
-                    Role::Values => {
-                        pack_columns(self.cpu, all.skip(first), token_stride, size, out)
-                    }
+                    Role::Keys => pack_rows(
+                        self.cpu,
+                        all.skip(first, 0),
+                        size,
+                        &mut Ahead::idle(all.bytes),
+                        out,
+                    ),
+                    Role::Values => pack_columns(self.cpu, all.skip(0, first), size, out),
                 }
             }
         }
         if !widens {
-            return Panels { dtype, lines: cached.unwrap_or(Strided { data: room, stride }), next };
+            return Operand {
+                dtype,
+                lines: cached.unwrap_or(Strided { data: room, stride }),
+                next,
+            };
         }
         let weights = cached.unwrap_or(Strided { data: self.halves, stride });
-        let block = Block { weights, panels: columns.div_ceil(LANES) };
-        dense_to_floats(self.cpu, dtype, block, 0..depth, room, stride);
-        Panels { dtype: Dtype::F32, lines: Strided { data: room, stride }, next }
+        let span = PanelSpan { weights, panels: columns.div_ceil(LANES) };
+        dense_to_floats(self.cpu, dtype, span, 0..depth, room, stride);
+        Operand { dtype: Dtype::F32, lines: Strided { data: room, stride }, next }
     }
 
     /// A cache's panels, from the token `first` to the end of its block.
@@ -153,7 +164,7 @@ impl Packed<'_> {
         self.multiply(
             queries,
             rows,
-            Panels { lines, ..self.keys },
+            Operand { lines, ..self.keys },
             (keys.len(), self.key_size),
             out,
         );
@@ -172,7 +183,7 @@ impl Packed<'_> {
         self.multiply(
             weights,
             rows,
-            Panels { lines, ..self.values },
+            Operand { lines, ..self.values },
             (self.value_size, keys.len()),
             out,
         );
@@ -182,7 +193,7 @@ impl Packed<'_> {
         &self,
         x: Strided<'_, u32>,
         rows: usize,
-        Panels { dtype, lines, next }: Panels<'_>,
+        Operand { dtype, lines, next }: Operand<'_>,
         (columns, depth): (usize, usize),
         (out, stride): (&mut [Line], usize),
     ) {

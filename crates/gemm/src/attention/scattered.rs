@@ -4,9 +4,10 @@
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use spinpark_kernels::ahead::Ahead;
 use spinpark_kernels::element::Floats;
 use spinpark_kernels::isa::{Simd, vectorised};
-use spinpark_kernels::layout::pack_rows;
+use spinpark_kernels::layout::{Unpacked, pack_rows};
 use spinpark_kernels::line::{LANES, Line, SPAN, Strided};
 use spinpark_kernels::math::{falling_exp, load};
 use spinpark_kernels::ranges::ranges;
@@ -132,13 +133,8 @@ impl Rows<'_> {
             }
             let columns = if keys.len() > MAX_PLACED_KEYS { LANES } else { keys.len() };
             widened[keys.len() * lines..columns * lines].fill(Line::default());
-            pack_rows(
-                self.cpu,
-                Floats::F32(cast_slice(widened)),
-                lines * LANES,
-                (columns, size),
-                panel,
-            );
+            let rows = Unpacked::new(Floats::F32(cast_slice(widened)), lines * LANES);
+            pack_rows(self.cpu, rows, (columns, size), &mut Ahead::idle(rows.bytes), panel);
         }
         Picked { panels: Strided { data: panels, stride }, columns }
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice;
 use spinpark_kernels::element::typed;
 use spinpark_kernels::isa::{Cpu, Simd, vectorised};
 use spinpark_kernels::line::{LANES, Line, Strided};
@@ -68,7 +68,7 @@ impl Job<'_> {
         let blocks = &blocks[blocks.partition_point(|first| first + BLOCK <= reach.start)..];
         let queries = Strided { data: cast_slice(queries), stride: lines * LANES };
         let (seen, spare) = spare.split_at_mut(rows.len());
-        let seen = &mut cast_slice_mut(seen)[..rows.len()];
+        let seen = &mut bytemuck::pod_align_to_mut(seen).1[..rows.len()];
         let rows = Rows { attention, cpu, head, rows, queries };
         for &first in blocks.iter().take_while(|&&first| first < reach.end) {
             rows.summarise(first, seen, spare, take);

@@ -149,7 +149,7 @@ mod tests {
         let mut mask = vec![f32::NEG_INFINITY; KEYS];
         [3, 255, 70_000].into_iter().for_each(|key| mask[key] = 0.0);
         for isa in Isa::available() {
-            let cpu = Cpu::new(isa, spinpark_kernels::isa::Extensions::None).unwrap();
+            let cpu = isa.cpu(spinpark_kernels::isa::Extensions::None).unwrap();
             let blocks = |attention: Attention<'_>| Vec::from_iter(attention.blocks_seen(cpu));
             assert_eq!(blocks(all).len(), KEYS / BLOCK);
             assert_eq!(blocks(all.causal(true).window(128)), [KEYS - BLOCK]);

@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use spinpark_kernels::line::{LINE_BYTES, Line};
 
-use super::pages::Pages;
+use super::pages::{HUGE_PAGE, Pages};
 use crate::error::Error;
 
 /// It holds zeros when it is new, and otherwise whatever was last written.
@@ -12,6 +12,9 @@ use crate::error::Error;
 pub(crate) struct Buffer(Pages);
 
 impl Buffer {
+    /// The most lines that an allocation can hold.
+    pub(crate) const MAX_LINES: usize = (isize::MAX as usize - HUGE_PAGE) / LINE_BYTES;
+
     pub(crate) fn new(lines: usize) -> Result<Self, Error> {
         Pages::new(lines.saturating_mul(LINE_BYTES)).map(Self)
     }

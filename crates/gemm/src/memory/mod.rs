@@ -2,14 +2,12 @@
 
 mod buffer;
 mod output;
-mod packed;
 mod pages;
 mod scratch;
 mod shelf;
 
 pub(crate) use buffer::Buffer;
 pub(crate) use output::{Output, SharedRows};
-pub(crate) use packed::{Lines, weights_outgrow_caches};
 pub(crate) use scratch::{Scratch, release_scratch};
 pub(crate) use shelf::Shelf;
 

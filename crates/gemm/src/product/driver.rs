@@ -49,6 +49,7 @@ impl Product<'_> {
         let (geometry, task) = (self.weights.geometry, self.as_one_task());
         if task.ks.len() <= SPAN
             && (self.rows * geometry.panels).saturating_mul(task.ks.len()) <= MAX_UNPLANNED_WORK
+            && !self.weights.are_borrowed()
             && let Encoding::Dense(_) = geometry.encoding
             && let (_, Reading::Packed) = self.method.tiles(geometry, self.rows)
             && let Some((x, y)) = self.x_in_place().zip(self.y_for_sums())
@@ -75,7 +76,7 @@ impl Product<'_> {
         Task { expert: 0, rows: 0..self.rows, panels: 0..geometry.panels, ks: 0..geometry.shape.k }
     }
 
-    /// Those that a task of all panels takes.
+    /// The tiles of a task that has all panels.
     pub(super) fn tiles(&self, rows: usize) -> TileSet {
         self.method.tiles_suiting(self.weights.geometry, rows, self.weights.geometry.panels).0
     }
@@ -87,8 +88,7 @@ impl Product<'_> {
             None if self.shares_rows() => self.rows / self.experts_per_row,
             None => self.rows,
         };
-        let mut problem =
-            Problem::new(self.weights.geometry, self.method, self.rows, prepared_rows);
+        let mut problem = Problem::new(self.weights, self.method, self.rows, prepared_rows);
         let cap = if max_threads == 0 { usize::MAX } else { max_threads };
         if problem.is_worth_sharing() {
             problem.threads = executor.concurrency().min(executor.threads()).clamp(1, cap);

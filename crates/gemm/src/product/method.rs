@@ -1,7 +1,7 @@
 //! Which tiles a product uses, and what must happen to its weights before they can read them.
 
 use spinpark_kernels::element::Dtype;
-use spinpark_kernels::encoding::{Encoding, Scaling};
+use spinpark_kernels::encoding::Encoding;
 use spinpark_kernels::layout::Quantizing;
 use spinpark_kernels::line::LANES;
 use spinpark_kernels::tile::TileSet;
@@ -37,20 +37,13 @@ impl Method {
     /// `None` if the weights have no codes.
     #[inline]
     pub(crate) fn integer(weights: &Geometry) -> Option<Self> {
-        let Encoding::Coded(coding) = weights.encoding else { return None };
-        let (widens, wide) = (weights.cpu.widens_bytes(), coding.codes.is_wide());
-        Some(Self::Integer(Quantizing {
-            block: coding.block,
-            by_row: matches!(coding.scaling, Scaling::Matrix),
-            zero: coding.zero,
-            wide_sums: wide || widens && coding.has_long_blocks,
-            widened: wide && widens,
-        }))
+        let Encoding::Coded(coding) = &weights.encoding else { return None };
+        Some(Self::Integer(Quantizing::new(weights.cpu, coding)))
     }
 
     #[inline(always)]
-    pub(super) fn quantizing(&self) -> Option<Quantizing> {
-        if let Self::Integer(quantizing) = *self { Some(quantizing) } else { None }
+    pub(super) fn quantizing(&self) -> Option<&Quantizing> {
+        if let Self::Integer(quantizing) = self { Some(quantizing) } else { None }
     }
 
     /// The words that the first `depth` values take in a row of `x`, as tiles read it.
@@ -97,10 +90,12 @@ impl Method {
             {
                 (cpu.float_tiles(dtype), Reading::Packed)
             }
-            (Encoding::Coded(coding), Some(_)) => match cpu.code_tiles(coding, rows) {
-                Some(tiles) => (tiles, Reading::Packed),
-                None => (cpu.byte_tiles(coding.codes.is_wide()), Reading::Bytes),
-            },
+            (Encoding::Coded(coding), Some(quantizing)) => {
+                match cpu.code_tiles(coding, quantizing, rows) {
+                    Some(tiles) => (tiles, Reading::Packed),
+                    None => (cpu.byte_tiles(coding.codes, quantizing), Reading::Bytes),
+                }
+            }
             // Tiles that decode read `x` as far as the padding.
             (Encoding::Coded(coding), None) if weights.depth == weights.shape.k => {
                 match cpu.decoding_tiles(coding.codes, rows) {

@@ -13,18 +13,19 @@ mod walk;
 mod workspace;
 
 use spinpark_kernels::element::{Element, Floats, FloatsMut};
+use spinpark_kernels::encoding::Encoding;
 use spinpark_pool::Executor;
 
 use driver::Product;
-pub(crate) use method::Method;
-pub(crate) use underflow::least_magnitude;
+use method::Method;
 pub(crate) use workspace::WORKSPACES;
 
 use crate::activation::Activation;
 use crate::error::Error;
 use crate::memory::Output;
 use crate::shape::Matrix;
-use crate::weights::Weights;
+use crate::weights::panels::{Geometry, Panels};
+use crate::weights::{Memory, Weights};
 
 /// How activations enter the product.
 ///
@@ -47,7 +48,7 @@ pub enum Precision {
     /// dequantized f32 weights.
     #[default]
     F32,
-    /// Rounded to 8 bits and summed in integers: several times as fast. Each block of 16 to 128
+    /// Rounded to 8 bits and summed in integers: several times as fast. Each block of 32 to 256
     /// has its own step, or each row with [`Ternary`](crate::Ternary) weights. Dense weights refuse.
     Int8,
     /// Rounded to bf16, and then as `F32`. That is faster where [`Weights::kernels`] has `+bf16`.
@@ -78,7 +79,7 @@ pub enum Precision {
 pub struct Gemm<'a> {
     x: Floats<'a>,
     m: usize,
-    weights: &'a Weights,
+    weights: Panels<'a>,
     x_stride: Option<usize>,
     y_stride: Option<usize>,
     bias: Option<Floats<'a>>,
@@ -92,11 +93,11 @@ pub struct Gemm<'a> {
 
 impl<'a> Gemm<'a> {
     /// The plain product of the `m` rows of `x` with `weights`.
-    pub fn new<T: Element>(x: &'a [T], m: usize, weights: &'a Weights) -> Self {
+    pub fn new<T: Element>(x: &'a [T], m: usize, weights: &'a Weights<impl Memory>) -> Self {
         Self {
             x: T::erase(x),
             m,
-            weights,
+            weights: weights.panels(),
             x_stride: None,
             y_stride: None,
             bias: None,
@@ -175,13 +176,24 @@ impl<'a> Gemm<'a> {
         y: FloatsMut<'_>,
     ) -> Result<(), Error> {
         let Self { x, m, weights, bias, activation, accumulate, precision, ids, .. } = *self;
-        let (n, k, weights) = (weights.n(), weights.k(), weights.panels());
+        let (n, k) = (weights.geometry.shape.n, weights.geometry.shape.k);
         let rows = self.output_rows()?;
         let y_stride = Matrix { name: "y", rows, columns: n }.check(y_len, self.y_stride)?;
         let x_stride = Matrix { name: "x", rows: m, columns: k }.check(x.len(), self.x_stride)?;
         if let Some(bias) = bias {
             weights.geometry.shape.check("bias", bias.len(), 1, n)?;
         }
+        let in_bytes;
+        let weights = match (weights.geometry, precision) {
+            // Tiles read the decoders' bytes as they are, which saves packing those tighter.
+            (&Geometry { cpu, shape, encoding: Encoding::Coded(coding), .. }, Precision::Int8)
+                if weights.are_borrowed() =>
+            {
+                in_bytes = Geometry::new(cpu, shape, Encoding::Coded(coding.in_bytes()));
+                Panels { geometry: &in_bytes, ..weights }
+            }
+            _ => weights,
+        };
         let method = match precision {
             Precision::F32 => Method::Float,
             Precision::Int8 => Method::integer(weights.geometry).ok_or_else(|| {
@@ -212,7 +224,7 @@ impl<'a> Gemm<'a> {
     }
 
     fn output_rows(&self) -> Result<usize, Error> {
-        let experts = self.weights.experts();
+        let experts = self.weights.geometry.shape.experts;
         let Some(ids) = self.ids else {
             let no_ids =
                 || Error::invalid("the number of experts", experts, "1, or ids from `gather`");

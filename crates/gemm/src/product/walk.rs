@@ -7,11 +7,11 @@ use spinpark_kernels::encoding::Encoding;
 use spinpark_kernels::layout::{MAX_SMALL_SCALES, XRows};
 use spinpark_kernels::line::{LANES, Line, SPAN};
 use spinpark_kernels::ranges::ranges;
-use spinpark_kernels::tile::{Fetch, Sums, TileSet};
+use spinpark_kernels::tile::{Fetch, MAX_TRANSPOSING_ROWS, Sums, TileSet, multiply_unpacked};
 
 use super::method::{Method, Reading};
 use super::plan::Task;
-use crate::weights::panels::{Panels, spaced};
+use crate::weights::panels::{Panels, Storage, spaced};
 
 /// A task keeps this much of `x` in L2 while the weights stream past: half of a small L2.
 const X_WORDS_IN_L2: usize = 64 << 10;
@@ -23,9 +23,11 @@ const STRIP_LINES: usize = 1024;
 const MAX_CODED_PANELS: usize = 16;
 
 /// The widest tile's span in f32, and half as much again for a last strip.
-const UNPACKED_LINES: usize = 6 * spaced(SPAN);
+pub(super) const STRIP_ROOM: usize = 6 * spaced(SPAN);
 pub(super) const SCALE_LINES: usize = 2 * MAX_CODED_PANELS * MAX_SMALL_SCALES;
-pub(super) const SPARE_LINES: usize = SCALE_LINES + UNPACKED_LINES;
+
+/// For a strip's scales, for packing it if it is borrowed, and for unpacking it.
+pub(super) const SPARE_LINES: usize = SCALE_LINES + 2 * STRIP_ROOM;
 
 /// Trimming the last half panel takes a strip of its own, which pays from this many rows times k.
 const MIN_TRIMMED_WORK: usize = 1024;
@@ -53,14 +55,17 @@ impl Walk<'_> {
         let (geometry, Task { rows, panels, ks, .. }) = (self.weights.geometry, self.task);
         let (tiles, reading) = self.method.tiles_suiting(geometry, rows.len(), panels.len());
         let (whole, trimmed) = self.trim(reading);
-        let streams =
-            reading == Reading::Packed && (rows.len() <= tiles.max_rows() || spare.is_empty());
+        let streams = !self.weights.are_borrowed()
+            && reading == Reading::Packed
+            && (rows.len() <= tiles.max_rows() || spare.is_empty());
         let (tile, width) = match streams {
             true => (0, panels.len()),
             false => (tiles.width(rows.len()), self.strip_width(&tiles, reading)),
         };
+        let first =
+            if self.weights.are_borrowed() { self.multiply_in_place(whole) } else { panels.start };
         for stretch in ranges(ks.clone(), self.stretch_len()) {
-            let mut start = panels.start;
+            let mut start = first;
             while start < panels.end {
                 let (len, tiles) = match whole - start {
                     0 => (2, &trimmed),
@@ -71,14 +76,50 @@ impl Walk<'_> {
                 if streams {
                     self.stream(start..start + len, stretch.clone(), tiles, spare);
                 } else {
+                    let (panel, next) = match start + len < panels.end || stretch.end == ks.end {
+                        true => (start + len, stretch.clone()),
+                        false => {
+                            (panels.start, stretch.end..ks.end.min(stretch.end + stretch.len()))
+                        }
+                    };
+                    let ahead = &mut self.weights.ahead(self.task.expert, panel, &next);
                     for span in ranges(stretch.clone(), SPAN) {
                         let fetch = self.upcoming(start..start + len, &span, &stretch);
-                        self.multiply(start..start + len, span, (tiles, reading), fetch, spare);
+                        self.multiply(
+                            start..start + len,
+                            span,
+                            (tiles, reading),
+                            (fetch, ahead),
+                            spare,
+                        );
                     }
                 }
                 start += len;
             }
         }
+    }
+
+    /// Multiplies a few rows by borrowed floats without packing those, up to the panel `end`.
+    /// Returns the first panel that it leaves.
+    #[inline(never)]
+    fn multiply_in_place(&self, end: usize) -> usize {
+        let (Panels { geometry, storage }, Task { expert, rows, panels, ks }) =
+            (self.weights, self.task);
+        let Storage::Borrowed(source) = storage else { return panels.start };
+        let suits = rows.len() <= MAX_TRANSPOSING_ROWS
+            && ks.len().is_multiple_of(LANES)
+            && matches!(self.method, Method::Float | Method::Rounded);
+        let mut panel = panels.start;
+        while suits
+            && panel < end.min(geometry.shape.n / LANES)
+            && let Some(weights) = source.outputs(geometry, *expert, panel, ks.start)
+        {
+            let (x, [_, last]) = (self.x.words.skip(0, ks.start), self.sums(&(panel..panel + 1)));
+            panel += 1;
+            let ahead = source.ahead(geometry, *expert, panel, ks);
+            multiply_unpacked(geometry.cpu, (x, rows.len()), (weights, ks.len()), ahead, &last);
+        }
+        panel
     }
 
     /// Where the whole panels end, and the tiles for the last two if they are better taken as one
@@ -125,15 +166,21 @@ impl Walk<'_> {
     /// How many of `lines` are worth prefetching.
     #[inline(always)]
     pub(super) fn unless_cached(&self, lines: usize) -> usize {
-        if self.weights.lines.len() <= CACHED_LINES { 0 } else { lines }
+        match self.weights.storage {
+            Storage::Packed(all) if all.len() > CACHED_LINES => lines,
+            _ => 0,
+        }
     }
 
     /// What to prefetch during one span of a strip: the next that is multiplied. A short span
     /// leaves no time to fetch what follows it, so the one before it does.
     #[inline(always)]
     fn upcoming(&self, strip: Range<usize>, span: &Range<usize>, stretch: &Range<usize>) -> Fetch {
-        let (Panels { geometry, lines: all, .. }, Task { expert, panels, ks, .. }) =
+        let (Panels { geometry, storage }, Task { expert, panels, ks, .. }) =
             (self.weights, self.task);
+        let Storage::Packed(all) = storage else {
+            return Fetch { start: self.x.words.data.as_ptr().cast(), panel_stride: 0, lines: 0 };
+        };
         let (panel, k) = if span.end + SPAN / 2 <= stretch.end {
             (strip.start, span.end)
         } else if strip.end < panels.end || stretch.end == ks.end {
@@ -142,7 +189,7 @@ impl Walk<'_> {
             (panels.start, stretch.end)
         };
         // Past the last panel there may be no memory, and each prefetch would walk the page tables.
-        let offset = self.weights.offset(*expert, panel.min(geometry.panels - strip.len()), k);
+        let offset = geometry.offset(*expert, panel.min(geometry.panels - strip.len()), k);
         let lines =
             geometry.span_stride.min(geometry.panel_lines - k / SPAN * geometry.span_stride);
         Fetch {

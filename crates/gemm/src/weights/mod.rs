@@ -1,35 +1,34 @@
-//! Packed weights, and the options of packing.
+//! Weights as products take them: packed, or borrowed where they lie.
 
 pub(crate) mod format;
+mod memory;
+mod packer;
+mod packing;
 pub(crate) mod panels;
 pub(crate) mod quantize;
 mod read;
 
 use std::fmt;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use spinpark_kernels::element::{Dtype, Element, Float, Floats};
-use spinpark_kernels::encoding::{Coding, Encoding, Scaling};
-use spinpark_kernels::isa::Extensions;
-use spinpark_kernels::line::LANES;
+use spinpark_kernels::element::Element;
 use spinpark_pool::Executor;
+
+pub use memory::{Borrowed, Memory, Owned};
+pub use packer::Packer;
 
 use crate::error::Error;
 use crate::isa::Isa;
-use crate::memory::Lines;
-use crate::product::{Method, least_magnitude};
-use crate::shape::{Shape, product};
-use crate::weights::format::{Dense, Format, Pack, Panel, Source};
-use crate::weights::panels::{Geometry, Panels};
+use crate::memory::Buffer;
+use crate::shape::Shape;
+use format::{Dense, Format, Source};
+use packing::Packing;
+use panels::{Geometry, Panels, Storage};
 
-/// A packing task fills about this many lines, which takes some tens of microseconds.
-const LINES_PER_TASK: usize = 1024;
-
-/// A matrix of `n` outputs by `k` inputs, or a stack of them, packed for the kernels.
+/// A matrix of `n` outputs by `k` inputs, or a stack of them.
 ///
 /// One type holds every format: pack it from a [`Dense`], [`Affine`](crate::Affine),
-/// [`Ternary`](crate::Ternary) or [`Blocks`](crate::Blocks) source. It keeps no reference to the
-/// source.
+/// [`Ternary`](crate::Ternary) or [`Blocks`](crate::Blocks) source. Packed weights keep no
+/// reference to their source. [`Weights::borrow`] makes no copy instead.
 ///
 /// ```
 /// use spinpark_gemm::{Dense, Weights};
@@ -41,13 +40,12 @@ const LINES_PER_TASK: usize = 1024;
 /// assert_eq!((weights.n(), weights.k()), (3, 2));
 /// # Ok::<(), spinpark_gemm::Error>(())
 /// ```
-pub struct Weights {
+#[derive(Clone, Copy)]
+pub struct Weights<M = Owned> {
     isa: Isa,
     format: Format,
     geometry: Geometry,
-    /// Each expert's scale, if the format has one for each matrix.
-    scales: Vec<f32>,
-    lines: Lines,
+    memory: M,
 }
 
 impl Weights {
@@ -73,9 +71,42 @@ impl Weights {
         executor: &dyn Executor,
         source: impl Into<Source<'a>>,
     ) -> Result<(), Error> {
-        self.fill(executor, source.into().packer())
+        self.fill(executor, source.into())
     }
 
+    fn fill(&mut self, executor: &dyn Executor, source: Source<'_>) -> Result<(), Error> {
+        let packing = Packing::checked(self.geometry.cpu, source.packer())?;
+        if packing.lines > self.memory.buffer.len() {
+            self.memory.buffer = Buffer::new(packing.lines)?;
+        }
+        // If the executor panics, the weights are left empty rather than half filled.
+        self.geometry = Geometry::new(self.geometry.cpu, Shape::default(), self.geometry.encoding);
+        self.memory.len = 0;
+        self.geometry = packing.fill(executor, &mut self.memory.buffer);
+        (self.format, self.memory.len) = (packing.format, packing.lines);
+        Ok(())
+    }
+}
+
+impl<'a> Weights<Borrowed<'a>> {
+    /// Lets products read a [`Dense`] or a [`Blocks`](crate::Blocks) source where it lies, with the
+    /// bits that it would give packed. This allocates nothing and reads nothing.
+    ///
+    /// ```
+    /// use spinpark_gemm::{Dense, Gemm, Weights};
+    ///
+    /// let weights = Weights::borrow(Dense::new(&[1.0, 2.0, 3.0, 4.0], 2, 2))?;
+    /// let mut y = [0.0; 2];
+    /// Gemm::new(&[1.0, 10.0], 1, &weights).run(&spinpark_pool::Serial, &mut y)?;
+    /// assert_eq!(y, [21.0, 43.0]);
+    /// # Ok::<(), spinpark_gemm::Error>(())
+    /// ```
+    pub fn borrow(source: impl Into<Source<'a>>) -> Result<Self, Error> {
+        Packer::new().borrow(source)
+    }
+}
+
+impl<M: Memory> Weights<M> {
     /// The number of outputs.
     pub fn n(&self) -> usize {
         self.geometry.shape.n
@@ -91,7 +122,7 @@ impl Weights {
         self.geometry.shape.experts
     }
 
-    /// The format that they were packed from.
+    /// The format of their source.
     pub fn format(&self) -> Format {
         self.format
     }
@@ -107,136 +138,32 @@ impl Weights {
         self.geometry.cpu.name()
     }
 
-    /// The size of the packed data.
+    /// The size of the packed data, or 0 for a source that is borrowed as it is.
     pub fn packed_bytes(&self) -> usize {
-        size_of_val(&*self.lines) + size_of_val(&*self.scales)
+        match self.panels().storage {
+            Storage::Packed(lines) => size_of_val(lines),
+            Storage::Borrowed(_) => 0,
+        }
+    }
+
+    /// The same weights without a copy, for code that takes owned and borrowed ones alike.
+    pub fn view(&self) -> Weights<Borrowed<'_>> {
+        let Self { isa, format, geometry, ref memory } = *self;
+        Weights { isa, format, geometry, memory: memory.borrowed() }
     }
 
     #[inline(always)]
     pub(crate) fn panels(&self) -> Panels<'_> {
-        Panels { geometry: &self.geometry, lines: &self.lines, scales: &self.scales }
-    }
-
-    fn fill(&mut self, executor: &dyn Executor, source: &dyn Pack) -> Result<(), Error> {
-        let (shape, format, encoding) = source.check()?;
-        if shape.k > Lines::MAX {
-            return Err(Error::Overflow { name: "weights" });
-        }
-        let geometry = Geometry::new(self.geometry.cpu, shape, encoding);
-        let Geometry { panels, panel_lines, panel_stride: stride, .. } = geometry;
-        let len = product("weights", product("weights", shape.experts, panels)?, stride)?;
-        if len > Lines::MAX {
-            return Err(Error::Overflow { name: "weights" });
-        }
-
-        let has_scales =
-            matches!(encoding, Encoding::Coded(Coding { scaling: Scaling::Matrix, .. }));
-        let scales = if has_scales && len > 0 { shape.experts } else { 0 };
-        self.scales
-            .try_reserve(scales.saturating_sub(self.scales.len()))
-            .map_err(|_| Error::OutOfMemory { bytes: scales * size_of::<f32>() })?;
-        self.lines.reserve(len)?;
-
-        // If the executor panics, the weights are left empty rather than half filled.
-        self.geometry = Geometry::new(geometry.cpu, Shape::default(), encoding);
-        self.scales.clear();
-        self.scales.extend((0..scales).map(|expert| source.scale(expert)));
-        let (task_lines, scales) = (LINES_PER_TASK.next_multiple_of(stride.max(1)), &self.scales);
-        let has_pairs = matches!(Method::bf16(&geometry), Some(Method::Pairs));
-        // Positive floats are in the order of their bits.
-        let least_weight = AtomicU32::new(if has_pairs { f32::INFINITY.to_bits() } else { 0 });
-        self.lines.fill(executor, len, task_lines, |first, lines| {
-            for (index, lines) in (first / stride..).zip(lines.chunks_exact_mut(stride)) {
-                let (expert, first) = (index / panels, index % panels * LANES);
-                let scale = scales.get(expert).copied().unwrap_or(1.0);
-                let columns = first..first + LANES.min(shape.n - first);
-                source.pack(Panel {
-                    geometry: &geometry,
-                    expert,
-                    columns,
-                    scale,
-                    lines: &mut lines[..panel_lines],
-                });
-                if has_pairs {
-                    let least = least_magnitude(
-                        geometry.cpu,
-                        Floats::Bf16(Float::in_lines(&lines[..panel_lines])),
-                    );
-                    least_weight.fetch_min(least.to_bits(), Relaxed);
-                }
-            }
-        });
-        let least_weight = f32::from_bits(least_weight.into_inner());
-        (self.format, self.geometry) = (format, Geometry { least_weight, ..geometry });
-        Ok(())
+        Panels { geometry: &self.geometry, storage: self.memory.borrowed().0 }
     }
 }
 
-impl fmt::Debug for Weights {
+impl<M: Memory> fmt::Debug for Weights<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Weights")
             .field("shape", &self.geometry.shape)
             .field("format", &self.format)
             .field("kernels", &self.kernels())
             .finish_non_exhaustive()
-    }
-}
-
-/// The options of packing.
-///
-/// ```
-/// use spinpark_gemm::{Dense, Isa, Packer};
-/// use spinpark_pool::Serial;
-///
-/// let weights = Packer::new().isa(Isa::Portable).pack(&Serial, Dense::new(&[1.0; 6], 3, 2))?;
-/// assert_eq!(weights.isa(), Isa::Portable);
-/// # Ok::<(), spinpark_gemm::Error>(())
-/// ```
-#[derive(Clone, Debug, Default)]
-#[must_use]
-pub struct Packer {
-    isa: Option<Isa>,
-    extensions: Extensions,
-}
-
-impl Packer {
-    /// The default options.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Uses `isa` instead of [`Isa::selected`]. Packing fails if this CPU lacks it.
-    pub fn isa(mut self, isa: Isa) -> Self {
-        self.isa = Some(isa);
-        self
-    }
-
-    /// Whether to use the CPU's optional dot products: VNNI, BF16, dotprod and i8mm. By default
-    /// all are used but BF16 on Intel's CPUs, where it is slow. No choice changes a result.
-    pub fn dot_instructions(mut self, allowed: bool) -> Self {
-        self.extensions = if allowed { Extensions::All } else { Extensions::None };
-        self
-    }
-
-    /// Packs `source`, in parallel on `executor`.
-    pub fn pack<'a>(
-        &self,
-        executor: &dyn Executor,
-        source: impl Into<Source<'a>>,
-    ) -> Result<Weights, Error> {
-        let mut weights = self.empty()?;
-        weights.refill(executor, source)?;
-        Ok(weights)
-    }
-
-    fn empty(&self) -> Result<Weights, Error> {
-        let (isa, cpu) = Isa::chosen(self.isa, self.extensions)?;
-        Ok(Weights {
-            isa,
-            format: Format::F32,
-            geometry: Geometry::new(cpu, Shape::default(), Encoding::Dense(Dtype::F32)),
-            scales: Vec::new(),
-            lines: Lines::default(),
-        })
     }
 }

@@ -1,15 +1,19 @@
-//! A view of packed panels: all that the driver knows of the matrix that it multiplies by.
+//! All that the driver knows of the matrix that it multiplies by.
 
+use std::fmt;
 use std::ops::Range;
 
-use spinpark_kernels::encoding::{Encoding, Scaling};
-use spinpark_kernels::isa::{Cpu, with_base};
-use spinpark_kernels::layout::{Block, Coded, Scales};
+use spinpark_kernels::ahead::Ahead;
+use spinpark_kernels::encoding::{Coding, Encoding, Scaling};
+use spinpark_kernels::isa::Cpu;
+use spinpark_kernels::layout::{Coded, PanelSpan, ScaleForm, Scales};
 use spinpark_kernels::line::{LANES, Line, SPAN, Strided};
 
+use super::format::SourceRows;
 use crate::shape::Shape;
 
-/// How a stack of matrices lies in its lines, and the instruction set that reads them.
+/// How a stack of matrices lies in its lines, and the instruction set that reads them. The lines
+/// are each matrix's panels and then, if a matrix has one scale, a line with each one's.
 #[derive(Clone, Copy)]
 pub(crate) struct Geometry {
     pub(crate) cpu: Cpu,
@@ -43,6 +47,20 @@ impl Geometry {
             least_weight: 0.0,
         }
     }
+
+    /// The lines of all panels, and of all matrices' scales. `None` if they overflow.
+    pub(crate) fn lines(&self) -> Option<(usize, usize)> {
+        let panels = self.shape.experts.checked_mul(self.panels)?.checked_mul(self.panel_stride)?;
+        let has_scales =
+            matches!(self.encoding, Encoding::Coded(Coding { scaling: Scaling::Matrix, .. }));
+        Some((panels, if has_scales && panels > 0 { self.shape.experts } else { 0 }))
+    }
+
+    /// The line at which a panel's span starts. `k` is the span's first.
+    #[inline(always)]
+    pub(crate) fn offset(&self, expert: usize, panel: usize, k: usize) -> usize {
+        (expert * self.panels + panel) * self.panel_stride + k / SPAN * self.span_stride
+    }
 }
 
 /// A stride for panels of so many lines. Memory is up to 40% slower to give panels side by side if
@@ -56,71 +74,111 @@ pub(crate) const fn spaced(lines: usize) -> usize {
 }
 
 #[derive(Clone, Copy)]
+pub(crate) enum Storage<'a> {
+    Packed(&'a [Line]),
+    /// A product packs each span as it comes to it.
+    Borrowed(SourceRows<'a>),
+}
+
+#[derive(Clone, Copy)]
 pub(crate) struct Panels<'a> {
     pub(crate) geometry: &'a Geometry,
-    pub(crate) lines: &'a [Line],
-    /// For each expert, if it has one scale.
-    pub(crate) scales: &'a [f32],
+    pub(crate) storage: Storage<'a>,
+}
+
+/// One span of some panels.
+#[derive(Clone)]
+pub(crate) struct Place {
+    pub(crate) expert: usize,
+    pub(crate) panels: Range<usize>,
+    /// The span's first.
+    pub(crate) k: usize,
 }
 
 impl<'a> Panels<'a> {
-    /// The line at which a panel's span starts. `k` is the span's first.
     #[inline(always)]
-    pub(crate) fn offset(&self, expert: usize, panel: usize, k: usize) -> usize {
-        let Geometry { panels, panel_stride, span_stride, .. } = *self.geometry;
-        (expert * panels + panel) * panel_stride + k / SPAN * span_stride
+    pub(crate) fn are_borrowed(&self) -> bool {
+        matches!(self.storage, Storage::Borrowed(_))
     }
 
-    /// The span from `k` on in some `panels`, and what its codes mean if it has any. Small scales
-    /// are still to be decoded. `one_scale` takes the scale of a matrix that has only one.
+    /// What borrowed weights should fetch while they pack something else: `ks` from a panel on.
+    #[inline(always)]
+    pub(crate) fn ahead(&self, expert: usize, panel: usize, ks: &Range<usize>) -> Ahead {
+        match &self.storage {
+            Storage::Borrowed(rows) => rows.ahead(self.geometry, expert, panel, ks),
+            Storage::Packed(_) => Ahead::idle(&[]),
+        }
+    }
+
+    /// A span, and what its codes mean if it has any. Small scales are still to be decoded.
+    /// Borrowed weights are first packed into `room`.
     #[inline(always)]
     pub(crate) fn span(
         &self,
-        expert: usize,
-        panels: Range<usize>,
-        k: usize,
-        one_scale: &'a mut Line,
-    ) -> (Block<'a>, Option<Coded<'a>>) {
-        let &Geometry { ref encoding, depth, panel_stride, .. } = self.geometry;
-        let start = Strided {
-            data: &self.lines[self.offset(expert, panels.start, k)..],
-            stride: panel_stride,
+        place: &Place,
+        ahead: &mut Ahead,
+        room: &'a mut [Line],
+    ) -> (PanelSpan<'a>, Option<Coded<'a>>) {
+        let (geometry, &Place { expert, ref panels, k }) = (self.geometry, place);
+        let start = match &self.storage {
+            Storage::Packed(lines) => Strided {
+                data: &lines[geometry.offset(expert, panels.start, k)..],
+                stride: geometry.panel_stride,
+            },
+            Storage::Borrowed(rows) => {
+                let stride = spaced(geometry.span_stride.min(geometry.panel_lines));
+                for (index, panel) in panels.clone().enumerate() {
+                    rows.pack_span(
+                        geometry,
+                        (expert, panel, k),
+                        ahead,
+                        &mut room[index * stride..],
+                    );
+                }
+                Strided { data: room, stride }
+            }
         };
-        let Encoding::Coded(coding) = encoding else {
-            return (Block { weights: start, panels: panels.len() }, None);
+        let Encoding::Coded(coding) = &geometry.encoding else {
+            return (PanelSpan { weights: start, panels: panels.len() }, None);
         };
         let mut scales = Scales { panels: start, layout: coding.scaling.layout() };
-        if let Scaling::Matrix = coding.scaling {
-            *one_scale = Line([self.scales[expert].to_bits(); LANES]);
-            scales.panels = Strided { data: std::slice::from_ref(one_scale), stride: 0 };
+        if let (Scaling::Matrix, Storage::Packed(lines)) = (coding.scaling, self.storage) {
+            scales.panels = Strided {
+                data: &lines[geometry.offset(geometry.shape.experts, 0, 0) + expert..],
+                stride: 0,
+            };
         }
-        let weights = start.skip(0, encoding.span_lines(SPAN.min(depth - k)).0);
+        let weights = start.skip(0, geometry.encoding.span_lines(SPAN.min(geometry.depth - k)).0);
         (
-            Block { weights, panels: panels.len() },
+            PanelSpan { weights, panels: panels.len() },
             Some(Coded { codes: coding.codes, zero: coding.zero, scales }),
         )
     }
 
-    /// As `span`, with small scales decoded. `spare` has `MAX_SMALL_SCALES` lines for each panel,
-    /// and one more.
+    /// As `span`, with small scales decoded into `scale_room`, which has `MAX_SMALL_SCALES` lines
+    /// for each panel.
     #[inline(always)]
     pub(crate) fn decoded_span(
         &self,
-        expert: usize,
-        panels: Range<usize>,
-        k: usize,
-        spare: &'a mut [Line],
-    ) -> (Block<'a>, Option<Coded<'a>>) {
-        let (one_scale, spare) = spare.split_first_mut().expect("room for scales");
-        let (block, mut coded) = self.span(expert, panels, k, one_scale);
+        place: &Place,
+        form: ScaleForm,
+        ahead: &mut Ahead,
+        [room, scale_room]: [&'a mut [Line]; 2],
+    ) -> (PanelSpan<'a>, Option<Coded<'a>>) {
+        let (geometry, (span, mut coded)) = (self.geometry, self.span(place, ahead, room));
         if let Some((small, Coded { scales, .. })) =
-            self.geometry.encoding.small_scales().zip(coded.as_mut())
+            geometry.encoding.small_scales().zip(coded.as_mut())
         {
-            let depth = SPAN.min(self.geometry.depth - k);
-            scales.panels = with_base!(s = self.geometry.cpu => {
-                small.decode(s, &scales.panels, block.panels, depth, spare)
-            });
+            let depth = SPAN.min(geometry.depth - place.k);
+            scales.panels =
+                small.decode(geometry.cpu, form, (scales.panels, span.panels), depth, scale_room);
         }
-        (block, coded)
+        (span, coded)
+    }
+}
+
+impl fmt::Debug for Panels<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.geometry.shape.fmt(f)
     }
 }

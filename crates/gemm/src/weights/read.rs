@@ -1,20 +1,21 @@
-//! Reading packed weights back.
+//! Reading weights back.
 
+use spinpark_kernels::ahead::Ahead;
 use spinpark_kernels::element::{Element, Float, FloatsMut, typed};
 use spinpark_kernels::encoding::Encoding;
-use spinpark_kernels::layout::{MAX_SMALL_SCALES, dense_to_floats};
+use spinpark_kernels::layout::{MAX_SMALL_SCALES, ScaleForm, dense_to_floats};
 use spinpark_kernels::line::{LANES, Line, SPAN};
 use spinpark_kernels::ranges::ranges;
 
 use crate::error::Error;
-use crate::shape::Matrix;
-use crate::weights::Weights;
-use crate::weights::panels::Geometry;
+use crate::shape::{Matrix, Shape};
+use crate::weights::panels::{Geometry, Panels, Place, Storage};
+use crate::weights::{Memory, Weights};
 
 /// How many k are decoded at a time.
 const STEP: usize = 128;
 
-impl Weights {
+impl<M: Memory> Weights<M> {
     /// Writes one output's `k` weights to `out`, as [`Precision::F32`](crate::Precision::F32) sees
     /// them. So one matrix can be both a model's embedding and its head. In a stack, `row` counts
     /// on through the experts.
@@ -27,33 +28,42 @@ impl Weights {
     /// # Ok::<(), spinpark_gemm::Error>(())
     /// ```
     pub fn read_row<T: Element>(&self, row: usize, out: &mut [T]) -> Result<(), Error> {
-        self.read_erased(row, out.len(), T::erase_mut(out))
+        self.panels().read_row(row, out.len(), T::erase_mut(out))
     }
+}
 
-    fn read_erased(&self, row: usize, len: usize, mut out: FloatsMut<'_>) -> Result<(), Error> {
-        let rows = self.experts().saturating_mul(self.n());
+impl Panels<'_> {
+    fn read_row(&self, row: usize, len: usize, out: FloatsMut<'_>) -> Result<(), Error> {
+        let Shape { experts, n, k } = self.geometry.shape;
+        let rows = experts.saturating_mul(n);
         if row >= rows {
             return Err(Error::invalid("row", row, format_args!("one below {rows}")));
         }
-        Matrix { name: "out", rows: 1, columns: self.k() }.check(len, None)?;
+        Matrix { name: "out", rows: 1, columns: k }.check(len, None)?;
+        match self.storage {
+            Storage::Packed(_) => self.read_column(row / n, row % n, &mut [], out),
+            Storage::Borrowed(_) => {
+                self.read_column(row / n, row % n, &mut [Line::default(); SPAN], out)
+            }
+        }
+        Ok(())
+    }
 
-        let (panels, expert, column) = (self.panels(), row / self.n(), row % self.n());
-        let Geometry { cpu, encoding, depth, .. } = *panels.geometry;
+    fn read_column(&self, expert: usize, column: usize, room: &mut [Line], mut out: FloatsMut<'_>) {
+        let Geometry { cpu, encoding, depth, .. } = *self.geometry;
         let (mut scales, mut decoded) =
-            ([Line::default(); MAX_SMALL_SCALES + 1], [Line::default(); STEP]);
+            ([Line::default(); MAX_SMALL_SCALES], [Line::default(); STEP]);
+        let ahead = &mut Ahead::idle(&[0]);
         for span in ranges(0..depth, SPAN) {
-            let (block, coded) = panels.decoded_span(
-                expert,
-                column / LANES..column / LANES + 1,
-                span.start,
-                &mut scales,
-            );
+            let place = Place { expert, panels: column / LANES..column / LANES + 1, k: span.start };
+            let (weights, coded) =
+                self.decoded_span(&place, ScaleForm::Floats, ahead, [room, &mut scales]);
             for ks in ranges(0..span.len(), STEP) {
                 let first = span.start + ks.start;
                 if let Encoding::Dense(dtype) = encoding {
-                    dense_to_floats(cpu, dtype, block, ks, &mut decoded, 0);
+                    dense_to_floats(cpu, dtype, weights, ks, &mut decoded, 0);
                 } else if let Some(coded) = coded {
-                    coded.write_floats(cpu, block, ks, &mut decoded, 0);
+                    coded.write_floats(cpu, weights, ks, &mut decoded, 0);
                 }
                 typed!(FloatsMut(out) = &mut out => {
                     for (weight, line) in out[first..].iter_mut().zip(&decoded) {
@@ -62,6 +72,5 @@ impl Weights {
                 });
             }
         }
-        Ok(())
     }
 }

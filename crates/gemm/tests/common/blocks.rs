@@ -11,22 +11,54 @@ pub struct Parts {
     pub bias: Option<f32>,
 }
 
-pub fn parts(block_type: BlockType, block: &[u8], i: usize) -> Parts {
-    let half = |at: usize| f16::from_le_bytes([block[at], block[at + 1]]).to_f32_const();
-    // The `i`-th field of `bits` bits, in runs of `run` bytes from `at` on.
-    let field_of = |at: usize, bits: usize, run: usize, i: usize| {
-        let per_byte = 8 / bits;
-        let byte = block[at + i / (run * per_byte) * run + i % run];
-        i32::from(byte >> (i / run % per_byte * bits)) & ((1 << bits) - 1)
-    };
-    let field = |at, bits, run| field_of(at, bits, run, i);
+/// A type with sub-scales has a factor and a small integer for each scale, and for each bias.
+pub struct SubScaled {
+    pub scale: (f32, i32),
+    pub bias: Option<(f32, i32)>,
+}
+
+fn half(block: &[u8], at: usize) -> f32 {
+    f16::from_le_bytes([block[at], block[at + 1]]).to_f32_const()
+}
+
+/// The `i`-th field of `bits` bits, in runs of `run` bytes from `at` on.
+fn field(block: &[u8], at: usize, bits: usize, run: usize, i: usize) -> i32 {
+    let per_byte = 8 / bits;
+    let byte = block[at + i / (run * per_byte) * run + i % run];
+    i32::from(byte >> (i / run % per_byte * bits)) & ((1 << bits) - 1)
+}
+
+pub fn sub_scaled(block_type: BlockType, block: &[u8], i: usize) -> Option<SubScaled> {
+    let half = |at| half(block, at);
+    let field = |at, bits, run, i| field(block, at, bits, run, i);
     let six_bits = |which: usize| {
         let (group, byte) = (i / 32, |at: usize| i32::from(block[4 + at]));
-        let value = match group {
+        match group {
             ..4 => byte(group + 4 * which) % 64,
             _ => (byte(group + 4) >> (4 * which)) % 16 + byte(group - 4 + 4 * which) / 64 * 16,
-        };
-        value as f32
+        }
+    };
+    let (scale, bias) = match block_type {
+        Q2_K => {
+            let both = i32::from(block[i / 16]);
+            ((half(80), both % 16), Some((-half(82), both / 16)))
+        }
+        Q3_K => ((half(108), field(96, 4, 8, i / 16) + 16 * field(104, 2, 4, i / 16) - 32), None),
+        Q4_K | Q5_K => ((half(0), six_bits(0)), Some((-half(2), six_bits(1)))),
+        Q6_K => ((half(208), (block[192 + i / 16] as i8).into()), None),
+        IQ4_XS => ((half(0), field(4, 4, 1, i / 32) + 16 * field(2, 2, 1, i / 32) - 32), None),
+        _ => return None,
+    };
+    Some(SubScaled { scale, bias })
+}
+
+pub fn parts(block_type: BlockType, block: &[u8], i: usize) -> Parts {
+    let half = |at| half(block, at);
+    let field = |at, bits, run| field(block, at, bits, run, i);
+    let with_sub_scales = |code: i32| {
+        let SubScaled { scale, bias } = sub_scaled(block_type, block, i).unwrap();
+        let float = |(factor, multiple): (f32, i32)| factor * multiple as f32;
+        (float(scale), code, bias.map(float))
     };
     let uneven = |code: i32| {
         [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113][code as usize]
@@ -37,34 +69,13 @@ pub fn parts(block_type: BlockType, block: &[u8], i: usize) -> Parts {
         Q5_0 => (half(0), field(6, 4, 16) + 16 * field(2, 1, 1) - 16, None),
         Q5_1 => (half(0), field(8, 4, 16) + 16 * field(4, 1, 1), Some(half(2))),
         Q8_0 => (half(0), (block[2 + i] as i8).into(), None),
-        Q2_K => {
-            let both = block[i / 16];
-            (
-                half(80) * f32::from(both % 16),
-                field(16, 2, 32),
-                Some(-half(82) * f32::from(both / 16)),
-            )
-        }
-        Q3_K => {
-            let small = field_of(96, 4, 8, i / 16) + 16 * field_of(104, 2, 4, i / 16) - 32;
-            (half(108) * small as f32, field(32, 2, 32) + 4 * field(0, 1, 32) - 4, None)
-        }
-        Q4_K => (half(0) * six_bits(0), field(16, 4, 32), Some(-half(2) * six_bits(1))),
-        Q5_K => (
-            half(0) * six_bits(0),
-            field(48, 4, 32) + 16 * field(16, 1, 32),
-            Some(-half(2) * six_bits(1)),
-        ),
-        Q6_K => (
-            half(208) * f32::from(block[192 + i / 16] as i8),
-            field(0, 4, 64) + 16 * field(128, 2, 32) - 32,
-            None,
-        ),
+        Q2_K => with_sub_scales(field(16, 2, 32)),
+        Q3_K => with_sub_scales(field(32, 2, 32) + 4 * field(0, 1, 32) - 4),
+        Q4_K => with_sub_scales(field(16, 4, 32)),
+        Q5_K => with_sub_scales(field(48, 4, 32) + 16 * field(16, 1, 32)),
+        Q6_K => with_sub_scales(field(0, 4, 64) + 16 * field(128, 2, 32) - 32),
         IQ4_NL => (half(0), uneven(field(2, 4, 16)), None),
-        IQ4_XS => {
-            let small = field_of(4, 4, 1, i / 32) + 16 * field_of(2, 2, 1, i / 32) - 32;
-            (half(0) * small as f32, uneven(field(8, 4, 16)), None)
-        }
+        IQ4_XS => with_sub_scales(uneven(field(8, 4, 16))),
         TQ2_0 => (half(64), field(0, 2, 32) - 1, None),
         MXFP4 => {
             let code = field(1, 4, 16);
@@ -84,10 +95,9 @@ pub fn parts(block_type: BlockType, block: &[u8], i: usize) -> Parts {
 /// The length of `Int8`'s blocks, and the code that it takes as zero.
 pub fn int8_block_and_zero(block_type: BlockType) -> (usize, i32) {
     match block_type {
-        Q4_1 | Q4_K => (32, 8),
-        Q5_1 | Q5_K => (32, 16),
-        Q2_K => (16, 2),
-        Q3_K | Q6_K => (16, 0),
+        Q4_1 => (32, 8),
+        Q5_1 => (32, 16),
+        Q2_K | Q3_K | Q4_K | Q5_K | Q6_K | IQ4_XS => (256, 0),
         TQ2_0 => (128, 0),
         _ => (32, 0),
     }

@@ -1,10 +1,13 @@
 //! Random weights in any format, and each one's value.
 
 use fastrand::Rng;
-use spinpark_gemm::{Affine, Blocks, Dense, Dtype, Format, Packer, Ternary, Weights, with_dtype};
+use spinpark_gemm::half::{bf16, f16};
+use spinpark_gemm::{
+    Affine, Blocks, Dense, Dtype, Format, Packer, Source, Ternary, Weights, with_dtype,
+};
 use spinpark_pool::Serial;
 
-use super::blocks::{self, Parts};
+use super::blocks::{self, Parts, SubScaled};
 use super::{Float, round, uniform};
 
 #[derive(Clone)]
@@ -61,24 +64,58 @@ impl Layer {
     }
 
     pub fn pack(&self, packer: &Packer) -> Weights {
+        let weights = self.with_source(|source| packer.pack(&Serial, source)).unwrap();
+        assert_eq!(weights.format(), self.format);
+        weights
+    }
+
+    pub fn with_source<R>(&self, take: impl FnOnce(Source<'_>) -> R) -> R {
         let Self { experts, n, k, .. } = *self;
-        let packed = match self.format {
+        match self.format {
             Format::Affine { bits, group } => with_dtype!(T = self.scale_type => {
                 let (scales, biases) = (T::all(&self.scales), T::all(&self.biases));
-                packer.pack(&Serial, Affine::codes(&self.codes, &scales, &biases, n, k).bits(bits).group(group).experts(experts))
+                take(Affine::codes(&self.codes, &scales, &biases, n, k).bits(bits).group(group).experts(experts).into())
             }),
-            Format::Ternary => packer.pack(
-                &Serial,
-                Ternary::cortex(&self.cortex_bytes(), &self.scales, n, k).experts(experts),
+            Format::Ternary => take(
+                Ternary::cortex(&self.cortex_bytes(), &self.scales, n, k).experts(experts).into(),
             ),
             Format::Blocks(block_type) => {
-                packer.pack(&Serial, Blocks::new(block_type, &self.codes, n, k).experts(experts))
+                take(Blocks::new(block_type, &self.codes, n, k).experts(experts).into())
             }
             dense => with_dtype!(T = dense.dtype().unwrap() => {
-                packer.pack(&Serial, Dense::new(&T::all(&self.floats), n, k).experts(experts))
+                take(Dense::new(&T::all(&self.floats), n, k).experts(experts).into())
             }),
-        };
-        packed.inspect(|weights| assert_eq!(weights.format(), self.format)).unwrap()
+        }
+    }
+
+    /// The bytes of weights that can be borrowed.
+    pub fn bytes(&self) -> Option<Vec<u8>> {
+        match self.format {
+            Format::Blocks(_) => Some(self.codes.clone()),
+            Format::F32 => Some(self.floats.iter().flat_map(|value| value.to_le_bytes()).collect()),
+            Format::F16 => {
+                Some(f16::all(&self.floats).iter().flat_map(|value| value.to_le_bytes()).collect())
+            }
+            Format::Bf16 => {
+                Some(bf16::all(&self.floats).iter().flat_map(|value| value.to_le_bytes()).collect())
+            }
+            _ => None,
+        }
+    }
+
+    /// Those `bytes` as a source. With a `gap`, rows are so many elements or bytes further apart.
+    pub fn source<'a>(&self, bytes: &'a [u8], gap: usize) -> Source<'a> {
+        let Self { experts, n, k, .. } = *self;
+        match self.format {
+            Format::Blocks(block_type) => {
+                let row = k / block_type.block_len() * block_type.block_bytes();
+                Blocks::new(block_type, bytes, n, k).experts(experts).stride(row + gap).into()
+            }
+            dense => Dense::from_bytes(dense.dtype().unwrap(), bytes, n, k)
+                .experts(experts)
+                .stride(k + gap)
+                .into(),
+        }
     }
 
     pub fn cortex_bytes(&self) -> Vec<u8> {
@@ -118,6 +155,12 @@ impl Layer {
             }
             _ => Parts { scale: self.floats[at], code: 1, bias: None },
         }
+    }
+
+    pub fn sub_scaled(&self, row: usize, k: usize) -> Option<SubScaled> {
+        let Format::Blocks(block_type) = self.format else { return None };
+        let (at, len) = (row * self.k + k, block_type.block_len());
+        blocks::sub_scaled(block_type, &self.codes[at / len * block_type.block_bytes()..], at % len)
     }
 
     pub fn weight(&self, row: usize, k: usize) -> f32 {

@@ -4,7 +4,7 @@ use spinpark_gemm::half::bf16;
 use spinpark_gemm::{Activation, Format, Precision};
 
 use super::Layer;
-use super::blocks::{Parts, int8_block_and_zero};
+use super::blocks::{Parts, SubScaled, int8_block_and_zero};
 
 /// The true dot product, and a bound on the error of `precision`.
 pub fn in_f64(layer: &Layer, row: usize, x: &[f32], precision: Precision) -> (f64, f64) {
@@ -22,7 +22,9 @@ pub fn in_f64(layer: &Layer, row: usize, x: &[f32], precision: Precision) -> (f6
             sum += x * weight;
             error += (x.abs() + half_step) * (weight.abs() + 2.0 * centre.abs()) * roundings;
             if precision == Precision::Int8 {
-                error += half_step * (weight - centre).abs();
+                // Biases meet the activations before they are rounded, unless they are sub-scales.
+                let exact = if layer.sub_scaled(row, k).is_some() { 0.0 } else { centre };
+                error += half_step * (weight - exact).abs();
             } else if precision == Precision::Bf16 {
                 error += (x * weight).abs() / 256.0;
             }
@@ -68,10 +70,16 @@ fn add_block(layer: &Layer, row: usize, x: &[f32], start: usize, sum: f32) -> f3
     };
     let (step, multiplier) =
         if range < 127.0 * f32::MIN_POSITIVE { (0.0, 0.0) } else { (range / 127.0, 127.0 / range) };
-    let term = |(k, x): (usize, &f32)| {
-        (x * multiplier).round_ties_even() as i32 * (layer.parts(row, k).code - zero)
+    let dot = |weight: &dyn Fn(usize) -> i32| {
+        let term = |(k, x): (usize, &f32)| (x * multiplier).round_ties_even() as i32 * weight(k);
+        (start..).zip(block).map(term).sum::<i32>() as f32
     };
-    let dot: i32 = (start..).zip(block).map(term).sum();
+    if let Some(SubScaled { scale, bias }) = layer.sub_scaled(row, start) {
+        let at = |k| layer.sub_scaled(row, k).unwrap();
+        let sum = (scale.0 * step).mul_add(dot(&|k| at(k).scale.1 * layer.parts(row, k).code), sum);
+        return bias
+            .map_or(sum, |bias| (bias.0 * step).mul_add(dot(&|k| at(k).bias.unwrap().1), sum));
+    }
 
     let mut sums: Vec<f32> = (0..16)
         .map(|lane| block.iter().skip(lane).step_by(16).fold(0.0, |sum, x| sum + x))
@@ -80,7 +88,7 @@ fn add_block(layer: &Layer, row: usize, x: &[f32], start: usize, sum: f32) -> f3
         sums = (0..half).map(|lane| sums[lane] + sums[lane + half]).collect();
     }
     let sum = centre(layer, row, start).map_or(sum, |centre| centre.mul_add(sums[0], sum));
-    (layer.parts(row, start).scale * step).mul_add(dot as f32, sum)
+    (layer.parts(row, start).scale * step).mul_add(dot(&|k| layer.parts(row, k).code - zero), sum)
 }
 
 /// The length of a block, and the code that counts as zero.

@@ -10,7 +10,6 @@ use half::f16;
 use super::simd::{PairSums, Simd, WHOLE, partwise};
 use crate::line::{LANES, Line};
 use crate::once::OnceByte;
-use crate::unroll::unroll;
 
 type F32 = [__m256; 2];
 type I32 = [__m256i; 2];
@@ -45,6 +44,7 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
     const VECTORS: usize = 8;
     const WIDENS_BYTES: bool = !VNNI;
     const BYTES_ALIKE: bool = VNNI;
+    const DOT_OFFSET: u32 = if VNNI { WHOLE.to_bits() } else { 0 };
 
     unsafe fn assume() -> Self {
         Self(())
@@ -89,6 +89,11 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
 
     partwise! { "avx2,fma" [0 1]
     fn pin(sum: I32) -> I32 { pin(sum) }
+    fn settle(a: I32) -> I32 {
+        let mut a = a;
+        asm!("/* {0} */", inout(ymm_reg) a, options(pure, nomem, nostack, preserves_flags));
+        a
+    }
     fn add(a: F32, b: F32) -> F32 { _mm256_add_ps(a, b) }
     fn sub(a: F32, b: F32) -> F32 { _mm256_sub_ps(a, b) }
     fn mul(a: F32, b: F32) -> F32 { _mm256_mul_ps(a, b) }
@@ -101,6 +106,8 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
     fn min(a: F32, b: F32) -> F32 { _mm256_min_ps(a, b) }
     fn splat_word(; word: u32) -> I32 { _mm256_set1_epi32(word as i32) }
     fn add_words(a: I32, b: I32) -> I32 { _mm256_add_epi32(a, b) }
+    fn mul_words(a: I32, b: I32) -> I32 { _mm256_mullo_epi32(a, b) }
+    fn xor(a: I32, b: I32) -> I32 { _mm256_xor_si256(a, b) }
     fn and(a: I32, b: I32) -> I32 { _mm256_and_si256(a, b) }
     fn or(a: I32, b: I32) -> I32 { _mm256_or_si256(a, b) }
     fn shift_left(a: I32; bits: u32) -> I32 { _mm256_sllv_epi32(a, _mm256_set1_epi32(bits as i32)) }
@@ -132,7 +139,11 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
     #[inline(always)]
     fn widen_dot(self, sum: I32) -> I32 {
         // SAFETY: the token proves that the CPU has the instructions.
-        if const { VNNI } { sum } else { unsafe { add_pairs(sum) } }
+        if const { VNNI } {
+            sum
+        } else {
+            unsafe { multiply_pairs(sum, self.splat_word(0x0001_0001)) }
+        }
     }
 
     #[inline(always)]
@@ -146,40 +157,61 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
 
     #[inline(always)]
     fn dot_seed(wide: bool, zero: u8, x: PairSums) -> u32 {
-        match (VNNI, wide) {
-            (true, _) => x.seed_i32(zero).wrapping_add(WHOLE.to_bits()),
-            (false, true) => x.seed_i32(zero),
-            (false, false) => x.seed_i16(zero),
+        if VNNI || wide { x.seed_i32(zero) } else { x.seed_i16(zero) }
+    }
+
+    #[inline(always)]
+    fn sub_scale<const IN_HALVES: bool>(self, bytes: I32, byte: u32, zero: u8) -> I32 {
+        let (places, zero) = sub_scale_operands::<IN_HALVES>(byte, zero);
+        // SAFETY: the token proves that the CPU has the instructions.
+        unsafe {
+            let (places, zero) = (_mm256_broadcastsi128_si256(places), _mm256_set1_epi32(zero));
+            let [low, high] =
+                [_mm256_shuffle_epi8(bytes[0], places), _mm256_shuffle_epi8(bytes[1], places)];
+            if IN_HALVES {
+                [_mm256_sub_epi16(low, zero), _mm256_sub_epi16(high, zero)]
+            } else {
+                [_mm256_sub_epi32(low, zero), _mm256_sub_epi32(high, zero)]
+            }
         }
     }
 
     #[inline(always)]
-    unsafe fn transpose_halves(
-        self,
-        rows: *const u16,
-        stride: usize,
-        out: &mut [[u16; LANES]; LANES],
-    ) {
-        for first in [0, 8] {
-            // SAFETY: the token proves that the CPU has the instructions, and the rest is promised.
-            unsafe {
-                let mut eight = [_mm256_setzero_si256(); 8];
-                unroll!(row in 8 => {
-                    eight[row] = _mm256_loadu_si256(rows.add((first + row) * stride).cast());
-                });
-                // Three perfect shuffles transpose the 8 by 8 in each half of the registers.
-                unroll!(_round in 3 => {
-                    let old = eight;
-                    unroll!(row in 4 => {
-                        eight[2 * row] = _mm256_unpacklo_epi16(old[row], old[row + 4]);
-                        eight[2 * row + 1] = _mm256_unpackhi_epi16(old[row], old[row + 4]);
-                    });
-                });
-                unroll!(k in 8 => {
-                    let low = out.as_mut_ptr().cast::<u16>().add(k * LANES + first);
-                    _mm256_storeu2_m128i(low.add(8 * LANES).cast(), low.cast(), eight[k]);
-                });
+    fn add_scaled<const WIDE: bool>(self, sum: I32, dots: I32, scale: I32) -> I32 {
+        if const { VNNI || WIDE } {
+            self.add_words(sum, self.mul_words(dots, scale))
+        } else {
+            // SAFETY: the token proves that the CPU has the instructions.
+            self.add_words(sum, unsafe { multiply_pairs(dots, scale) })
+        }
+    }
+
+    #[inline(always)]
+    fn add_pairs(self, sum: I32, pairs: I32, x: u32) -> I32 {
+        let x = self.splat_word(x);
+        // SAFETY: the token proves that the CPU has the instructions.
+        unsafe {
+            if const { VNNI } {
+                add_pairs_vnni(sum, pairs, x)
+            } else {
+                self.add_words(sum, multiply_pairs(pairs, x))
             }
+        }
+    }
+
+    #[inline(always)]
+    fn split_halves(self, [low, high]: I32) -> [[u16; LANES]; 2] {
+        // SAFETY: the token proves that the CPU has the instructions; the types are plain data.
+        unsafe {
+            let order = _mm256_broadcastsi128_si256(_mm_set_epi64x(
+                0x0f0e_0b0a_0706_0302,
+                0x0d0c_0908_0504_0100,
+            ));
+            let (low, high) = (_mm256_shuffle_epi8(low, order), _mm256_shuffle_epi8(high, order));
+            transmute([
+                _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_unpacklo_epi64(low, high)),
+                _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_unpackhi_epi64(low, high)),
+            ])
         }
     }
 
@@ -295,8 +327,26 @@ fn dot_narrow(sum: I32, bytes: I32, x: u32) -> I32 {
 
 #[inline]
 #[target_feature(enable = "avx2")]
-fn add_pairs([low, high]: I32) -> I32 {
-    [_mm256_madd_epi16(low, _mm256_set1_epi16(1)), _mm256_madd_epi16(high, _mm256_set1_epi16(1))]
+fn multiply_pairs(a: I32, b: I32) -> I32 {
+    [_mm256_madd_epi16(a[0], b[0]), _mm256_madd_epi16(a[1], b[1])]
+}
+
+#[inline]
+#[target_feature(enable = "avx2,avxvnni")]
+fn add_pairs_vnni(sum: I32, a: I32, b: I32) -> I32 {
+    [_mm256_dpwssd_avx_epi32(sum[0], a[0], b[0]), _mm256_dpwssd_avx_epi32(sum[1], a[1], b[1])]
+}
+
+/// For [`Simd::sub_scale`]: the byte shuffle, and the word to subtract.
+#[inline(always)]
+pub(super) fn sub_scale_operands<const IN_HALVES: bool>(byte: u32, zero: u8) -> (__m128i, i32) {
+    // A place with its top bit set gives a zero.
+    let (copies, empty) = if IN_HALVES { (0x0001_0001, 0x8000_8000) } else { (1, 0x8080_8000) };
+    let place = |lane: u32| ((4 * lane + byte) * copies) | empty;
+    // SAFETY: both types are plain data.
+    let places =
+        unsafe { transmute::<[u32; 4], __m128i>([place(0), place(1), place(2), place(3)]) };
+    (places, i32::from(zero) * copies as i32)
 }
 
 /// Two products of wide bytes could saturate `maddubs`. Moving their signs to `x` would prevent

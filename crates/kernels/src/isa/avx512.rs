@@ -6,9 +6,10 @@ use std::mem::transmute;
 
 use half::f16;
 
-use super::avx2::{Avx2, align_stack, prefetch_to_write};
-use super::simd::{PairSums, Simd, partwise};
+use super::avx2::{Avx2, align_stack, prefetch_to_write, sub_scale_operands};
+use super::simd::{PairSums, Simd, partwise, transpose_quarters};
 use crate::line::LANES;
+use crate::unroll::unroll;
 
 type F32 = [__m512; 1];
 type I32 = [__m512i; 1];
@@ -101,6 +102,11 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
 
     partwise! { "avx512f,avx512bw" [0]
     fn pin(sum: I32) -> I32 { pin(sum) }
+    fn settle(a: I32) -> I32 {
+        let mut a = a;
+        asm!("/* {0} */", inout(zmm_reg) a, options(pure, nomem, nostack, preserves_flags));
+        a
+    }
     fn add(a: F32, b: F32) -> F32 { _mm512_add_ps(a, b) }
     fn sub(a: F32, b: F32) -> F32 { _mm512_sub_ps(a, b) }
     fn mul(a: F32, b: F32) -> F32 { _mm512_mul_ps(a, b) }
@@ -113,6 +119,8 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
     fn min(a: F32, b: F32) -> F32 { _mm512_min_ps(a, b) }
     fn splat_word(; word: u32) -> I32 { _mm512_set1_epi32(word as i32) }
     fn add_words(a: I32, b: I32) -> I32 { _mm512_add_epi32(a, b) }
+    fn mul_words(a: I32, b: I32) -> I32 { _mm512_mullo_epi32(a, b) }
+    fn xor(a: I32, b: I32) -> I32 { _mm512_xor_si512(a, b) }
     fn and(a: I32, b: I32) -> I32 { _mm512_and_si512(a, b) }
     fn or(a: I32, b: I32) -> I32 { _mm512_or_si512(a, b) }
     fn shift_left(a: I32; bits: u32) -> I32 { _mm512_sllv_epi32(a, _mm512_set1_epi32(bits as i32)) }
@@ -125,7 +133,6 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
     fn look_up(bytes: I32; table: [u8; 16]) -> I32 {
         _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(table.as_ptr().cast())), bytes)
     }
-
     }
 
     #[inline(always)]
@@ -158,14 +165,71 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
     }
 
     #[inline(always)]
-    unsafe fn transpose_halves(
-        self,
-        rows: *const u16,
-        stride: usize,
-        out: &mut [[u16; LANES]; LANES],
-    ) {
-        // SAFETY: the token implies AVX2's, and the rest is promised.
-        unsafe { Avx2::<false>::assume().transpose_halves(rows, stride, out) }
+    fn sub_scale<const IN_HALVES: bool>(self, [bytes]: I32, byte: u32, zero: u8) -> I32 {
+        let (places, zero) = sub_scale_operands::<IN_HALVES>(byte, zero);
+        // SAFETY: the token proves that the CPU has the instructions.
+        unsafe {
+            let (scale, zero) = (
+                _mm512_shuffle_epi8(bytes, _mm512_broadcast_i32x4(places)),
+                _mm512_set1_epi32(zero),
+            );
+            [if IN_HALVES { _mm512_sub_epi16(scale, zero) } else { _mm512_sub_epi32(scale, zero) }]
+        }
+    }
+
+    #[inline(always)]
+    fn add_scaled<const WIDE: bool>(self, sum: I32, dots: I32, scale: I32) -> I32 {
+        if const { VNNI || WIDE } {
+            self.add_words(sum, self.mul_words(dots, scale))
+        } else {
+            // SAFETY: the token proves that the CPU has the instructions.
+            self.add_words(sum, unsafe { [_mm512_madd_epi16(dots[0], scale[0])] })
+        }
+    }
+
+    #[inline(always)]
+    fn add_pairs(self, sum: I32, [pairs]: I32, x: u32) -> I32 {
+        let [x] = self.splat_word(x);
+        // SAFETY: the token proves that the CPU has the instructions.
+        unsafe {
+            if const { VNNI } {
+                [_mm512_dpwssd_epi32(sum[0], pairs, x)]
+            } else {
+                self.add_words(sum, [_mm512_madd_epi16(pairs, x)])
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn split_halves(self, [a]: I32) -> [[u16; LANES]; 2] {
+        const ORDER: [u16; 2 * LANES] = [
+            0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30, 1, 3, 5, 7, 9, 11, 13, 15,
+            17, 19, 21, 23, 25, 27, 29, 31,
+        ];
+        // SAFETY: the token proves that the CPU has the instructions; the types are plain data.
+        unsafe { transmute(_mm512_permutexvar_epi16(_mm512_loadu_epi16(ORDER.as_ptr().cast()), a)) }
+    }
+
+    /// With half as many loads as the default, since loads are what it waits for.
+    #[inline(always)]
+    unsafe fn transpose(self, rows: *const u8, stride: usize) -> [I32; 8] {
+        let mut words = [self.splat_word(0); 8];
+        // SAFETY: the token proves that the CPU has the instructions, and the rest is promised.
+        unsafe {
+            unroll!(row in 4 => {
+                let mut pairs = [self.splat_word(0); 2];
+                unroll!(pair in 2 => {
+                    let first = rows.add((8 * pair + row) * stride);
+                    let low = _mm512_castsi256_si512(_mm256_loadu_si256(first.cast()));
+                    let high = _mm256_loadu_si256(first.add(4 * stride).cast());
+                    pairs[pair] = self.settle([_mm512_inserti64x4::<1>(low, high)]);
+                });
+                let [[low], [high]] = pairs;
+                words[row] = self.settle([_mm512_shuffle_i32x4::<0b10_00_10_00>(low, high)]);
+                words[4 + row] = self.settle([_mm512_shuffle_i32x4::<0b11_01_11_01>(low, high)]);
+            });
+        }
+        transpose_quarters(self, words)
     }
 
     #[inline(always)]

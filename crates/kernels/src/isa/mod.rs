@@ -84,9 +84,6 @@ impl Cpu {
 impl Cpu {
     pub const PORTABLE: Self = Self::Portable(Portable);
 
-    /// Where this is false, what only `multiplies_matrices` needs is not compiled.
-    pub const MAY_MULTIPLY_MATRICES: bool = cfg!(target_arch = "aarch64");
-
     #[cfg(target_arch = "aarch64")]
     pub fn neon(extensions: Extensions) -> Option<Self> {
         match (Neon::detect().filter(|_| extensions != Extensions::None), HasI8mm::detect()) {
@@ -114,14 +111,13 @@ impl Cpu {
         }
     }
 
-    /// Whether unpacked codes are multiplied as matrices of two columns by eight k.
+    /// See [`Simd::WIDENS_BYTES`].
     #[inline(always)]
-    pub fn multiplies_matrices(self) -> bool {
-        match self {
-            #[cfg(target_arch = "aarch64")]
-            Self::NeonI8mm(..) => true,
-            _ => false,
+    pub fn widens_bytes(self) -> bool {
+        fn of<S: Simd>(_: S) -> bool {
+            S::WIDENS_BYTES
         }
+        crate::with_simd!(s = self => of(s))
     }
 
     pub fn name(self) -> &'static str {

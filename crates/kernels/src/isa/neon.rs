@@ -8,7 +8,6 @@ use half::f16;
 
 use super::simd::{PairSums, Simd, WHOLE, partwise};
 use crate::line::{LANES, LINE_BYTES};
-use crate::unroll::unroll;
 
 type F32 = [float32x4_t; 4];
 type I32 = [uint32x4_t; 4];
@@ -18,8 +17,7 @@ pub struct Neon<const DOT: bool>(());
 
 impl<const DOT: bool> Neon<DOT> {
     pub(super) fn detect() -> Option<Self> {
-        let present = cfg!(target_endian = "little")
-            && is_aarch64_feature_detected!("neon")
+        let present = is_aarch64_feature_detected!("neon")
             && (!DOT || is_aarch64_feature_detected!("dotprod"));
         present.then_some(Self(()))
     }
@@ -42,6 +40,7 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
     type Base = Neon<false>;
 
     const VECTORS: usize = 8;
+    const DOT_OFFSET: u32 = WHOLE.to_bits();
 
     unsafe fn assume() -> Self {
         Self(())
@@ -98,6 +97,14 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
     fn if_less(a: F32, b: F32, yes: F32, no: F32) -> F32 { vbslq_f32(vcltq_f32(a, b), yes, no) }
     fn splat_word(; word: u32) -> I32 { vdupq_n_u32(word) }
     fn add_words(a: I32, b: I32) -> I32 { vaddq_u32(a, b) }
+    fn mul_words(a: I32, b: I32) -> I32 { vmulq_u32(a, b) }
+    fn xor(a: I32, b: I32) -> I32 { veorq_u32(a, b) }
+    fn pairs(halves: I32) -> I32 { vreinterpretq_u32_u16(vcombine_u16(vmovn_u32(halves), vshrn_n_u32::<16>(halves))) }
+    fn add_pairs(sum: I32, pairs: I32; x: u32) -> I32 {
+        let (pairs, x) = (vreinterpretq_s16_u32(pairs), vreinterpret_s16_u32(vdup_n_u32(x)));
+        let sum = vmlal_lane_s16::<0>(vreinterpretq_s32_u32(sum), vget_low_s16(pairs), x);
+        vreinterpretq_u32_s32(vmlal_high_lane_s16::<1>(sum, pairs, x))
+    }
     fn and(a: I32, b: I32) -> I32 { vandq_u32(a, b) }
     fn or(a: I32, b: I32) -> I32 { vorrq_u32(a, b) }
     fn shift_left(a: I32; bits: u32) -> I32 { vshlq_u32(a, vdupq_n_s32(bits as i32)) }
@@ -138,33 +145,15 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
 
     #[inline(always)]
     fn dot_seed(wide: bool, zero: u8, x: PairSums) -> u32 {
-        WHOLE.to_bits().wrapping_add(if wide { 0 } else { x.seed_i32(zero) })
+        if wide { 0 } else { x.seed_i32(zero) }
     }
 
     #[inline(always)]
-    unsafe fn transpose_halves(
-        self,
-        rows: *const u16,
-        stride: usize,
-        out: &mut [[u16; LANES]; LANES],
-    ) {
-        for (first, first_k) in [(0, 0), (0, 8), (8, 0), (8, 8)] {
-            // SAFETY: the token proves that the CPU has the instructions, and the rest is promised.
-            unsafe {
-                let mut eight = [vdupq_n_u16(0); 8];
-                unroll!(row in 8 => {
-                    eight[row] = vld1q_u16(rows.add((first + row) * stride + first_k));
-                });
-                // Three perfect shuffles transpose 8 by 8.
-                unroll!(_round in 3 => {
-                    let old = eight;
-                    unroll!(row in 4 => {
-                        eight[2 * row] = vzip1q_u16(old[row], old[row + 4]);
-                        eight[2 * row + 1] = vzip2q_u16(old[row], old[row + 4]);
-                    });
-                });
-                unroll!(k in 8 => { vst1q_u16(out[first_k + k][first..].as_mut_ptr(), eight[k]); });
-            }
+    fn split_halves(self, a: Self::I32) -> [[u16; LANES]; 2] {
+        // SAFETY: the token proves that the CPU has the instructions; the types are plain data.
+        unsafe {
+            let [a, b, c, d] = transmute::<Self::I32, [uint16x8_t; 4]>(a);
+            transmute([vuzp1q_u16(a, b), vuzp1q_u16(c, d), vuzp2q_u16(a, b), vuzp2q_u16(c, d)])
         }
     }
 

@@ -66,6 +66,12 @@ unsafe impl Simd for Portable {
         fn if_less(a: F32, b: F32, yes: F32, no: F32) -> F32 { if a < b { yes } else { no } }
         fn splat_word(; word: u32) -> I32 { word }
         fn add_words(a: I32, b: I32) -> I32 { a.wrapping_add(b) }
+        fn mul_words(a: I32, b: I32) -> I32 { a.wrapping_mul(b) }
+        fn xor(a: I32, b: I32) -> I32 { a ^ b }
+        fn add_pairs(sum: I32, pairs: I32; x: u32) -> I32 {
+            let product = |shift: u32| i32::from((pairs >> shift) as i16) * i32::from((x >> shift) as i16);
+            sum.wrapping_add_signed(product(0).wrapping_add(product(16)))
+        }
         fn and(a: I32, b: I32) -> I32 { a & b }
         fn or(a: I32, b: I32) -> I32 { a | b }
         fn shift_left(a: I32; bits: u32) -> I32 { a << bits }
@@ -120,16 +126,15 @@ unsafe impl Simd for Portable {
     }
 
     #[inline(never)]
-    unsafe fn transpose_halves(
-        self,
-        rows: *const u16,
-        stride: usize,
-        out: &mut [[u16; LANES]; LANES],
-    ) {
-        for at in 0..LANES * LANES {
-            // SAFETY: as the caller promises.
-            out[at % LANES][at / LANES] = unsafe { *rows.add(at / LANES * stride + at % LANES) };
-        }
+    fn split_halves(self, a: Self::I32) -> [[u16; LANES]; 2] {
+        [a.map(|word| word as u16), a.map(|word| (word >> 16) as u16)]
+    }
+
+    #[inline(never)]
+    unsafe fn transpose(self, rows: *const u8, stride: usize) -> [Self::I32; 8] {
+        // SAFETY: as the caller promises.
+        let read = |at: usize| unsafe { rows.add(at).cast::<u32>().read_unaligned() };
+        from_fn(|word| from_fn(|row| read(row * stride + 4 * word)))
     }
 
     fn dot_seed(_: bool, zero: u8, x: PairSums) -> u32 {

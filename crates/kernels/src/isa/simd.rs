@@ -5,6 +5,7 @@ use std::mem::transmute_copy;
 use half::f16;
 
 use crate::line::{LANES, LINE_BYTES, Line};
+use crate::unroll::unroll;
 
 /// The most that a dot product's length, times its narrow bytes' distance from zero, may be.
 pub const MAX_NARROW_REACH: usize = 2 * i16::MAX as usize / 127;
@@ -37,6 +38,9 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
     /// Whether `dot` treats wide and narrow bytes alike, so that one kernel serves both.
     const BYTES_ALIKE: bool = false;
 
+    /// What [`dot_total`](Self::dot_total) expects to have been added to a dot product's seed.
+    const DOT_OFFSET: u32 = 0;
+
     /// # Safety
     /// The CPU has the instruction set.
     unsafe fn assume() -> Self;
@@ -65,6 +69,13 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
     /// Emits nothing, but makes the compiler finish `sum` here. Left alone, it regroups additions
     /// and hoists later loads until the sums no longer fit in registers.
     fn pin(self, sum: Self::I32) -> Self::I32;
+
+    /// Emits nothing, but hides how `a` was made, so that the compiler does not merge that with what
+    /// follows. Unlike `pin`, it is left out if the result is not used.
+    #[inline(always)]
+    fn settle(self, a: Self::I32) -> Self::I32 {
+        a
+    }
 
     /// As `pin`, but the upper 8 lanes may be lost, and with them the work of computing them.
     #[inline(always)]
@@ -113,8 +124,11 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
     fn splat_word(self, word: u32) -> Self::I32;
     /// Wraps.
     fn add_words(self, a: Self::I32, b: Self::I32) -> Self::I32;
+    /// Wraps.
+    fn mul_words(self, a: Self::I32, b: Self::I32) -> Self::I32;
     fn and(self, a: Self::I32, b: Self::I32) -> Self::I32;
     fn or(self, a: Self::I32, b: Self::I32) -> Self::I32;
+    fn xor(self, a: Self::I32, b: Self::I32) -> Self::I32;
     fn shift_left(self, a: Self::I32, bits: u32) -> Self::I32;
     /// Shifts zeros in.
     fn shift_right(self, a: Self::I32, bits: u32) -> Self::I32;
@@ -142,16 +156,32 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
     /// Picks from `four`, which repeats four floats, by each lane's lowest two bits.
     fn pick(self, four: Self::F32, index: Self::I32) -> Self::F32;
 
-    /// Transposes 16 rows of 16 halves, which start `stride` elements apart.
+    /// The lanes' lower halves, and their upper halves.
+    fn split_halves(self, a: Self::I32) -> [[u16; LANES]; 2];
+
+    /// The first eight words of 16 rows, with a lane for each row. The rows start `stride` bytes
+    /// apart, and need no alignment.
     ///
     /// # Safety
     /// They can be read.
-    unsafe fn transpose_halves(
-        self,
-        rows: *const u16,
-        stride: usize,
-        out: &mut [[u16; LANES]; LANES],
-    );
+    #[inline(always)]
+    unsafe fn transpose(self, rows: *const u8, stride: usize) -> [Self::I32; 8] {
+        // Each load fills a quarter of a vector, which leaves only shuffles within quarters.
+        let mut words = [self.splat_word(0); 8];
+        unroll!(row in 4 => {
+            unroll!(half in 2 => {
+                let mut line = Line::default();
+                unroll!(quarter in 4 => {
+                    let at = (4 * quarter + row) * stride + 16 * half;
+                    // SAFETY: as the caller promises.
+                    let four = unsafe { rows.add(at).cast::<[u32; 4]>().read_unaligned() };
+                    line.0[4 * quarter..][..4].copy_from_slice(&four);
+                });
+                words[4 * half + row] = self.settle(self.words(&line));
+            });
+        });
+        transpose_quarters(self, words)
+    }
 
     /// The word that a dot product starts from in every lane.
     ///
@@ -174,11 +204,37 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
     fn widen_dot(self, sum: Self::I32) -> Self::I32 {
         sum
     }
-    /// The finished dot products, from that form.
+    /// The finished dot products, from that form, as floats. They are below 2²².
     #[inline(always)]
     fn dot_total(self, sum: Self::I32) -> Self::F32 {
         self.to_float(sum)
     }
+
+    /// One byte of each lane, less `zero`, as [`add_scaled`](Self::add_scaled) takes it.
+    #[inline(always)]
+    fn sub_scale<const IN_HALVES: bool>(self, bytes: Self::I32, byte: u32, zero: u8) -> Self::I32 {
+        self.add_words(
+            self.field(bytes, 8 * byte, 8),
+            self.splat_word(u32::from(zero).wrapping_neg()),
+        )
+    }
+    /// `sum + dots · scale`. Where narrow bytes are summed in 16 bits, `scale` is in both halves.
+    #[inline(always)]
+    fn add_scaled<const WIDE: bool>(
+        self,
+        sum: Self::I32,
+        dots: Self::I32,
+        scale: Self::I32,
+    ) -> Self::I32 {
+        self.add_words(sum, self.mul_words(dots, scale))
+    }
+    /// Turns two 16-bit numbers in each lane into the form that `add_pairs` takes.
+    #[inline(always)]
+    fn pairs(self, halves: Self::I32) -> Self::I32 {
+        halves
+    }
+    /// Adds two products to each lane: its `pairs` by the two halves of `x`, all signed.
+    fn add_pairs(self, sum: Self::I32, pairs: Self::I32, x: u32) -> Self::I32;
 
     /// Stores the first `lanes` of each vector, in rows that are `stride` apart.
     ///
@@ -237,6 +293,12 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
     }
 
     #[inline(always)]
+    fn line(self, a: Self::I32) -> Line {
+        // SAFETY: as for `floats`.
+        unsafe { transmute_copy(&a) }
+    }
+
+    #[inline(always)]
     fn as_float(self, a: Self::I32) -> Self::F32 {
         // SAFETY: as for `floats`.
         unsafe { transmute_copy(&a) }
@@ -247,6 +309,20 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
         // SAFETY: as for `floats`.
         unsafe { transmute_copy(&a) }
     }
+}
+
+/// Transposes the 4 by 4 words in each quarter of the first four vectors, and of the last four.
+#[inline(always)]
+pub(super) fn transpose_quarters<S: Simd>(s: S, mut words: [S::I32; 8]) -> [S::I32; 8] {
+    unroll!(_round in 2 => {
+        let old = words;
+        unroll!(pair in 4 => {
+            let first = pair / 2 * 4 + pair % 2;
+            words[2 * pair] = s.zip_low(old[first], old[first + 2]);
+            words[2 * pair + 1] = s.zip_high(old[first], old[first + 2]);
+        });
+    });
+    words
 }
 
 /// Adds the upper half to the lower, twice.

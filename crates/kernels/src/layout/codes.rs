@@ -20,6 +20,8 @@ pub const CODE_RUN: usize = 32;
 pub enum Codes {
     /// 2 to 6, or 8.
     Bits(usize),
+    /// Values below 128, in a byte each. Narrower codes are unpacked to these.
+    NarrowBytes,
     /// Two bits for −1, 0 or 1, where all columns have one scale.
     Signs,
     /// Four bits, which stand for the entries of a table.
@@ -27,9 +29,11 @@ pub enum Codes {
 }
 
 impl Codes {
+    #[inline(always)]
     pub const fn bits(self) -> usize {
         match self {
             Self::Bits(bits) => bits,
+            Self::NarrowBytes => 8,
             Self::Signs => 2,
             Self::Table(_) => 4,
         }
@@ -40,7 +44,7 @@ impl Codes {
     pub const fn is_wide(self) -> bool {
         match self {
             Self::Bits(bits) => bits == 8,
-            Self::Signs => false,
+            Self::NarrowBytes | Self::Signs => false,
             Self::Table(table) => u128::from_ne_bytes(*table) & (u128::MAX / 0xff * 0x80) != 0,
         }
     }
@@ -50,8 +54,8 @@ impl Codes {
         let (mut largest, mut index) = (0, 0);
         while index < 1 << self.bits() {
             let value = match self {
-                Self::Bits(_) | Self::Signs => index as u8,
                 Self::Table(table) => table[index],
+                _ => index as u8,
             };
             if value.abs_diff(zero) > largest {
                 largest = value.abs_diff(zero);
@@ -61,12 +65,19 @@ impl Codes {
         largest as usize
     }
 
+    /// What each value of four bits stands for.
     #[inline(always)]
-    fn table(self) -> &'static [u8; 16] {
+    pub fn table(self) -> &'static [u8; 16] {
         match self {
-            Self::Bits(_) | Self::Signs => &[0; 16],
             Self::Table(table) => table,
+            _ => &[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15],
         }
+    }
+
+    /// The same values in a byte each.
+    #[inline(always)]
+    pub const fn in_bytes(self) -> Self {
+        if self.is_wide() { Self::Bits(8) } else { Self::NarrowBytes }
     }
 
     /// The lines that hold `depth` values of k.
@@ -80,7 +91,7 @@ impl Codes {
 #[macro_export]
 macro_rules! with_codes {
     ($name:ident = $codes:expr => $body:expr) => {{
-        use $crate::layout::{Bits, Codes, Looked, Signs, WideBytes};
+        use $crate::layout::{Bits, Codes, Looked, NarrowBytes, Signs, WideBytes};
         match $codes {
             Codes::Bits(2) => {
                 type $name = Bits<2>;
@@ -104,6 +115,10 @@ macro_rules! with_codes {
             }
             Codes::Bits(_) => {
                 type $name = WideBytes;
+                $body
+            }
+            Codes::NarrowBytes => {
+                type $name = NarrowBytes;
                 $body
             }
             Codes::Signs => {
@@ -130,7 +145,6 @@ pub struct Signs;
 pub struct WideBytes;
 pub struct Looked<const WIDE: bool>;
 
-/// What narrow codes are unpacked to.
 pub type NarrowBytes = Bits<8>;
 
 impl<const BITS: usize> CodeLayout for Bits<BITS> {
@@ -138,8 +152,7 @@ impl<const BITS: usize> CodeLayout for Bits<BITS> {
     const BLOCKS: RangeInclusive<usize> = match BITS {
         4 => 32..=64,
         5 => 32..=32,
-        6 => 16..=16,
-        _ => 16..=256,
+        _ => 32..=256,
     };
 }
 
@@ -176,7 +189,7 @@ impl<const WIDE: bool> CodeLayout for Looked<WIDE> {
     const LOOKS_UP: bool = true;
     const BLOCKS: RangeInclusive<usize> = 32..=32;
 
-    /// A table's scales may be too large to multiply by `zero`.
+    /// Keeps `zero` apart, since MXFP4's largest scales would overflow if they were multiplied by it.
     #[inline(always)]
     fn factors<S: Simd>(s: S, scale: S::F32, zero: u8) -> [S::F32; 2] {
         [scale, s.splat(zero.into())]
@@ -213,7 +226,7 @@ pub trait CodeLayout: 'static {
             cast_slice_mut(&mut line)[..16].copy_from_slice(codes.table());
         }
         if const { Self::LOOKS_UP && Self::WIDE } {
-            line = [s.to_line(s.as_float(s.flip_wide(s.words(&line[0]))))];
+            line = [s.line(s.flip_wide(s.words(&line[0])))];
         }
         cast_slice(&line).as_chunks().0[0]
     }
@@ -235,8 +248,8 @@ pub trait CodeLayout: 'static {
         if const { Self::WIDE } { s.flip_wide(stored) } else { stored }
     }
 
-    /// What `weights` takes where there are no biases. Here it is a scale and a bias: that is exact,
-    /// and one step less for each weight than subtracting `zero`.
+    /// What `weights` takes where there are no biases. Making `−zero · scale` a bias is exact, and
+    /// saves subtracting `zero` from each code.
     #[inline(always)]
     fn factors<S: Simd>(s: S, scale: S::F32, zero: u8) -> [S::F32; 2] {
         [scale, s.mul(scale, s.splat(-f32::from(zero)))]
@@ -250,11 +263,11 @@ pub trait CodeLayout: 'static {
 
     /// Puts codes in the zeroed place from which `read` takes them.
     #[inline(always)]
-    fn write<S: Simd>(s: S, lines: &mut [Line], quad: usize, codes: S::I32) {
+    fn write<S: Simd>(s: S, lines: &mut [S::I32; 8], quad: usize, codes: S::I32) {
+        let codes = if const { Self::WIDE } { s.flip_wide(codes) } else { codes };
         unroll!(index in 3 below if 8 % Self::BITS == 0 { 1 } else { MAX_PIECES } => {
             let Piece { line, from, to, mask } = Self::PIECES[quad][index];
-            let bits = s.shift_left(s.and(codes, s.splat_word(mask)), from - to);
-            lines[line] = s.to_line(s.as_float(s.or(s.words(&lines[line]), bits)));
+            lines[line] = s.or(lines[line], s.shift_left(s.and(codes, s.splat_word(mask)), from - to));
         });
     }
 }

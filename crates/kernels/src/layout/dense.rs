@@ -10,8 +10,8 @@ pub trait DenseLayout: Float {
     /// How many k a line holds.
     const PER_LINE: usize = 4 / size_of::<Self>();
 
-    /// Whether each word belongs to one column.
-    const IN_WORDS: bool = true;
+    /// Whether a column's two k share a word.
+    const SHARES_WORDS: bool = false;
 
     /// Where a column's `k`-th weight is, counted in elements from the first line.
     #[inline(always)]
@@ -28,21 +28,51 @@ pub trait DenseLayout: Float {
         // SAFETY: as the caller promises.
         Self::load(s, unsafe { &*first.cast::<[Self; LANES]>().add(k) })
     }
+
+    /// Makes a line of `words`, in which each lane has a word of its column's row-major weights.
+    fn pack_words<S: Simd>(s: S, words: S::I32) -> Line;
+
+    /// The `k`-th weights of such words.
+    #[inline(always)]
+    fn read_words<S: Simd>(s: S, words: S::I32, k: usize) -> S::F32 {
+        // SAFETY: a line has all of a word's k.
+        unsafe { Self::read(s, &Self::pack_words(s, words), k % Self::PER_LINE) }
+    }
 }
 
-impl DenseLayout for f32 {}
+impl DenseLayout for f32 {
+    #[inline(always)]
+    fn pack_words<S: Simd>(s: S, words: S::I32) -> Line {
+        s.line(words)
+    }
+}
 
 impl DenseLayout for f16 {
-    const IN_WORDS: bool = false;
+    #[inline(always)]
+    fn pack_words<S: Simd>(s: S, words: S::I32) -> Line {
+        bytemuck::cast(s.split_halves(words))
+    }
 }
 
 /// The two k share a word, so that a shift or a mask makes an f32 of either. The first has
 /// the upper half, which the CPU's dot product adds first.
 impl DenseLayout for bf16 {
+    const SHARES_WORDS: bool = true;
+
     #[inline(always)]
     fn position(k: usize, column: usize) -> usize {
-        let half = if cfg!(target_endian = "little") { 1 - k % 2 } else { k % 2 };
-        (k / 2 * LANES + column) * 2 + half
+        (k / 2 * LANES + column) * 2 + 1 - k % 2
+    }
+
+    #[inline(always)]
+    fn pack_words<S: Simd>(s: S, words: S::I32) -> Line {
+        s.line(s.or(s.shift_left(words, 16), s.shift_right(words, 16)))
+    }
+
+    #[inline(always)]
+    fn read_words<S: Simd>(s: S, words: S::I32, k: usize) -> S::F32 {
+        // SAFETY: a line has two k. Unpacked, they are in the other order.
+        unsafe { Self::read(s, &s.line(words), 1 - k % 2) }
     }
 
     #[inline(always)]

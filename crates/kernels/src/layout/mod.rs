@@ -5,6 +5,7 @@
 
 mod codes;
 mod dense;
+mod quantized_x;
 mod scales;
 mod small_scales;
 mod transpose;
@@ -15,8 +16,9 @@ pub use codes::{
     Bits, CODE_RUN, CodeLayout, Codes, InLongBlocks, Looked, NarrowBytes, Signs, WideBytes,
 };
 pub use dense::DenseLayout;
+pub use quantized_x::{Quantizing, SubBlocks, XHeader};
 pub use scales::{ScaleLayout, Scales};
-pub use small_scales::{MAX_SMALL_SCALES, SmallScales};
-pub use transpose::{pack_columns, pack_rows, transpose_square};
-pub use unpack::{Block, Coded, dense_to_floats, pack_codes};
-pub use x::{Quantizing, XHeader, XRows, round_row, widen_row};
+pub use small_scales::{MAX_SMALL_SCALES, SUPER_BLOCK, ScaleForm, SmallScales, SubScales};
+pub use transpose::{TRANSPOSED_BYTES, Unpacked, pack_columns, pack_rows};
+pub use unpack::{Coded, PanelSpan, dense_to_floats, pack_codes};
+pub use x::{XRows, round_row, widen_row};

@@ -77,12 +77,6 @@ impl Scales<'_> {
         layout: ScaleLayout { dtype: Dtype::F32, biased: false, group: crate::line::SPAN },
     };
 
-    /// Those of a later span, where spans are `stride` lines apart. A matrix's one scale stays.
-    #[inline(always)]
-    pub fn skip_spans(self, spans: usize, stride: usize) -> Self {
-        Self { panels: self.panels.skip(0, self.panels.stride.min(1) * spans * stride), ..self }
-    }
-
     #[inline(always)]
     pub fn hold(&self, panels: usize, depth: usize) -> bool {
         let ScaleLayout { dtype, biased, .. } = self.layout;

@@ -1,43 +1,86 @@
-//! Scales of a byte or less. They are decoded to f32 once for each span, and tiles read those.
+//! Scales of a byte or less. They are decoded once for each span, and tiles read the result.
 //!
-//! They lie as codes do, in the order of [`ScaleLayout`]: a group's scale, then its bias if any.
+//! They lie as codes do, four groups to a quad. Where there are biases, each quad of scales is
+//! followed by the quad of those groups' biases.
 
-use super::codes::{Bits, CodeLayout, WideBytes};
+use super::codes::{Bits, CodeLayout, NarrowBytes};
 use super::scales::ScaleLayout;
 use crate::element::Dtype;
-use crate::isa::Simd;
+use crate::isa::{Cpu, Simd, vectorised};
 use crate::line::{Line, SPAN, Strided};
-use crate::unroll::{always_inline, unroll};
+use crate::unroll::unroll;
 
-/// In one column of a span.
+/// The most lines that one panel's span is decoded to.
 pub const MAX_SMALL_SCALES: usize = 2 * SPAN / 16;
 
-/// How many k share the factors of [`SmallScales::Multiples`].
-const SUPER_GROUP: usize = 256;
+/// How many k share the factors of [`SubScales`].
+pub const SUPER_BLOCK: usize = 256;
 
 /// Scales of an even number of bits fill whole lines so many at a time.
 const RUN: usize = 16;
 
-const BIASED_SIXES: SmallScales =
-    SmallScales::Multiples { group: 32, biased: true, bits: 6, zero: 0 };
-const SIGNED_BYTES: SmallScales =
-    SmallScales::Multiples { group: 16, biased: false, bits: 8, zero: 128 };
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SmallScales {
-    /// `factor · (code − zero)`. The codes have 4, 6 or 8 bits. Before them come the factors in f16:
-    /// one for the scales of 256 k, and one for their biases. With biases, `zero` is 0.
-    Multiples { group: usize, biased: bool, bits: usize, zero: u8 },
+    Multiples(SubScales),
     /// `2^(byte − 128)`.
-    Powers { group: usize },
+    Powers {
+        group: usize,
+    },
+}
+
+/// Each group's scale is `factor · (code − zero)`. A span's codes follow its factors, which are in
+/// f16: one for the scales of a super-block, and one for its biases.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SubScales {
+    /// 16 or 32.
+    pub group: usize,
+    /// With biases, `zero` is 0.
+    pub biased: bool,
+    /// 4, 6 or 8.
+    pub bits: usize,
+    pub zero: u8,
+}
+
+/// What a tile needs its scales to be.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ScaleForm {
+    /// As [`SmallScales::decoded`] says.
+    Floats,
+    /// For each super-block: the two factors in f32, each group's [`Simd::sub_scale`], and the
+    /// biases' codes as [`Simd::pairs`]. Of each four groups, the first pairs with the third.
+    Integers { in_halves: bool },
+}
+
+impl SubScales {
+    #[inline(always)]
+    pub const fn groups(self) -> usize {
+        SUPER_BLOCK >> self.group.trailing_zeros()
+    }
+
+    /// Of a super-block's biases.
+    #[inline(always)]
+    pub const fn pairs(self) -> usize {
+        if self.biased { self.groups() / 2 } else { 0 }
+    }
+
+    /// Of a super-block, in [`ScaleForm::Integers`].
+    #[inline(always)]
+    pub const fn integer_lines(self) -> usize {
+        2 + self.groups() + self.pairs()
+    }
+
+    #[inline(always)]
+    const fn factors(self) -> ScaleLayout {
+        ScaleLayout { dtype: Dtype::F16, biased: self.biased, group: SUPER_BLOCK }
+    }
 }
 
 impl SmallScales {
-    /// What they are decoded to.
+    /// As floats.
     #[inline(always)]
     pub const fn decoded(self) -> ScaleLayout {
         match self {
-            Self::Multiples { group, biased, .. } => {
+            Self::Multiples(SubScales { group, biased, .. }) => {
                 ScaleLayout { dtype: Dtype::F32, biased, group }
             }
             Self::Powers { group } => ScaleLayout { dtype: Dtype::F32, biased: false, group },
@@ -47,14 +90,17 @@ impl SmallScales {
     #[inline(always)]
     pub const fn bits(self) -> usize {
         match self {
-            Self::Multiples { bits, .. } => bits,
+            Self::Multiples(scales) => scales.bits,
             Self::Powers { .. } => 8,
         }
     }
 
-    #[inline(always)]
-    const fn factors(self) -> ScaleLayout {
-        ScaleLayout { dtype: Dtype::F16, group: SUPER_GROUP, ..self.decoded() }
+    /// The same in a byte each.
+    pub const fn in_bytes(self) -> Self {
+        match self {
+            Self::Multiples(scales) => Self::Multiples(SubScales { bits: 8, ..scales }),
+            powers => powers,
+        }
     }
 
     /// The lines that the factors of `depth` values of k take, and then the codes.
@@ -62,8 +108,8 @@ impl SmallScales {
     pub const fn lines(self, depth: usize) -> (usize, usize) {
         let count = self.decoded().lines(depth);
         match self {
-            Self::Multiples { bits, .. } => {
-                (self.factors().lines(depth), count.div_ceil(RUN) * bits / 2)
+            Self::Multiples(scales) => {
+                (scales.factors().lines(depth), count.div_ceil(RUN) * scales.bits / 2)
             }
             Self::Powers { .. } => (0, count.div_ceil(4)),
         }
@@ -71,98 +117,144 @@ impl SmallScales {
 
     /// Decodes the scales of `depth` values of k, in each of `panels`.
     #[inline(never)]
-    pub fn decode<'a, S: Simd>(
+    pub fn decode<'a>(
         self,
-        s: S,
-        headers: &Strided<'_, Line>,
-        panels: usize,
+        cpu: Cpu,
+        form: ScaleForm,
+        (headers, panels): (Strided<'_, Line>, usize),
         depth: usize,
         out: &'a mut [Line],
     ) -> Strided<'a, Line> {
-        macro_rules! decode {
-            ($scales:expr, $codes:ty) => {
-                s.enter(always_inline!(move || {
-                    $scales.decode_panels::<S, $codes>(s, headers, panels, depth, out)
-                }))
+        let stride = match (self, form) {
+            (Self::Multiples(scales), ScaleForm::Integers { .. }) => {
+                depth / SUPER_BLOCK * scales.integer_lines()
+            }
+            _ => self.decoded().lines(depth).next_multiple_of(RUN),
+        };
+        let (factor_lines, code_lines) = self.lines(depth);
+        macro_rules! each_panel {
+            ($decode:expr, $($scales:ident)?) => {
+                vectorised!(s = cpu => for panel in 0..panels {
+                    let header = headers.run(panel)[..factor_lines + code_lines].split_at(factor_lines);
+                    $decode(s, $($scales,)? header, &mut out[panel * stride..][..stride]);
+                })
+            };
+        }
+        macro_rules! multiples {
+            ($scales:ident, $codes:ty) => {
+                match (form, $scales.biased) {
+                    (ScaleForm::Floats, false) => {
+                        each_panel!(to_floats::<_, $codes, false>, $scales)
+                    }
+                    (ScaleForm::Floats, true) => each_panel!(to_floats::<_, $codes, true>, $scales),
+                    (ScaleForm::Integers { in_halves: false }, _) => {
+                        each_panel!(to_integers::<_, $codes, false>, $scales)
+                    }
+                    (ScaleForm::Integers { in_halves: true }, _) => {
+                        each_panel!(to_integers::<_, $codes, true>, $scales)
+                    }
+                }
             };
         }
         match self {
-            // One row is short of instruction slots, so the commonest get loops that know them.
-            BIASED_SIXES => decode!(BIASED_SIXES, Bits<6>),
-            SIGNED_BYTES => decode!(SIGNED_BYTES, WideBytes),
-            Self::Multiples { bits: 4, .. } => decode!(self, Bits<4>),
-            Self::Multiples { bits: 6, .. } => decode!(self, Bits<6>),
-            _ => decode!(self, WideBytes),
-        }
-    }
-
-    #[inline(always)]
-    fn decode_panels<'a, S: Simd, C: CodeLayout>(
-        self,
-        s: S,
-        headers: &Strided<'_, Line>,
-        panels: usize,
-        depth: usize,
-        out: &'a mut [Line],
-    ) -> Strided<'a, Line> {
-        let ((factor_lines, code_lines), stride) =
-            (self.lines(depth), self.decoded().lines(depth).next_multiple_of(RUN));
-        for panel in 0..panels {
-            let (factors, codes) =
-                headers.run(panel)[..factor_lines + code_lines].split_at(factor_lines);
-            let out = &mut out[panel * stride..][..stride];
-            match self {
-                Self::Multiples { zero, .. } => {
-                    self.multiples::<_, C>(s, factors, codes, zero, out)
-                }
-                Self::Powers { .. } if const { C::BITS == 8 } => powers(s, codes, out),
-                Self::Powers { .. } => unreachable!("powers are bytes"),
-            }
+            Self::Multiples(scales @ SubScales { bits: 4, .. }) => multiples!(scales, Bits<4>),
+            Self::Multiples(scales @ SubScales { bits: 6, .. }) => multiples!(scales, Bits<6>),
+            Self::Multiples(scales) => multiples!(scales, NarrowBytes),
+            Self::Powers { .. } => each_panel!(powers,),
         }
         Strided { data: out, stride }
     }
+}
 
-    #[inline(always)]
-    fn multiples<S: Simd, C: CodeLayout>(
-        self,
-        s: S,
-        factors: &[Line],
-        codes: &[Line],
-        zero: u8,
-        out: &mut [Line],
-    ) {
-        let (layout, shift) = (self.factors(), self.decoded().lines(SUPER_GROUP).trailing_zeros());
-        let runs = codes.chunks_exact(C::LINES).zip(out.as_chunks_mut::<RUN>().0);
-        for (run, (lines, out)) in runs.enumerate() {
-            unroll!(half in 2 => {
-                let offset = ((RUN * run + RUN / 2 * half) >> shift) * layout.group_bytes();
-                assert!(offset + layout.group_bytes() <= size_of_val(factors));
-                let group = factors.as_ptr().cast::<u8>().wrapping_add(offset);
-                // SAFETY: as just checked.
-                let factors = unsafe {
-                    [layout.read(s, group, 0), layout.read(s, group, layout.biased.into())]
-                };
-                let start = s.mul(factors[0], s.splat(-f32::from(zero)));
-                unroll!(index in 2 => {
-                    let quad = 2 * half + index;
-                    // SAFETY: `lines` has the layout's length.
-                    let bytes = s.pin(unsafe { C::read(s, lines.as_ptr(), quad, &[0; 16]) });
-                    unroll!(byte in 4 => {
-                        let code = s.to_float(s.field(bytes, 8 * byte as u32, 8));
-                        out[4 * quad + byte] = s.to_line(s.mul_add(factors[byte % 2], code, start));
-                    });
+/// A span's factors, and its codes.
+type Header<'a> = (&'a [Line], &'a [Line]);
+
+/// A super-block's factor for its scales, and for its biases if it has any.
+#[inline(always)]
+fn read_factors<S: Simd>(s: S, biased: bool, factors: &[Line], block: usize) -> [S::F32; 2] {
+    let halves = <half::f16 as crate::element::Float>::in_lines(factors).as_chunks().0;
+    let first = block << u32::from(biased);
+    [s.widen_f16(&halves[first]), s.widen_f16(&halves[first + usize::from(biased)])]
+}
+
+#[inline(always)]
+fn to_floats<S: Simd, C: CodeLayout, const BIASED: bool>(
+    s: S,
+    scales: SubScales,
+    (factors, codes): Header<'_>,
+    out: &mut [Line],
+) {
+    let shift = scales.groups().trailing_zeros() + u32::from(BIASED);
+    let runs = codes.chunks_exact(C::LINES).zip(out.as_chunks_mut::<RUN>().0);
+    for (run, (lines, out)) in runs.enumerate() {
+        unroll!(half in 2 => {
+            let factors = read_factors(s, BIASED, factors, (RUN * run + RUN / 2 * half) >> shift);
+            let start = s.mul(factors[0], s.splat(-f32::from(scales.zero)));
+            unroll!(quad in 2 => {
+                // SAFETY: `lines` has the layout's length.
+                let bytes = s.pin(unsafe { C::read(s, lines.as_ptr(), 2 * half + quad, &[0; 16]) });
+                unroll!(byte in 4 => {
+                    let code = s.to_float(s.field(bytes, 8 * byte as u32, 8));
+                    let place = if BIASED { 2 * byte + quad } else { 4 * quad + byte };
+                    out[8 * half + place] = s.to_line(s.mul_add(factors[quad], code, start));
                 });
             });
+        });
+    }
+}
+
+#[inline(always)]
+fn to_integers<S: Simd, C: CodeLayout, const IN_HALVES: bool>(
+    s: S,
+    scales: SubScales,
+    (factors, codes): Header<'_>,
+    out: &mut [Line],
+) {
+    let (SubScales { biased, zero, .. }, groups) = (scales, scales.groups());
+    // Two quads at a time, which are half of a layout's lines.
+    let mut half = 0;
+    for (block, out) in out.chunks_exact_mut(scales.integer_lines()).enumerate() {
+        let factors = read_factors(s, biased, factors, block);
+        (out[0], out[1]) = (s.to_line(factors[0]), s.to_line(factors[1]));
+        let (out, pairs) = out[2..].split_at_mut(groups);
+        let mut group = 0;
+        while group < groups {
+            let lines = codes[half / 2 * C::LINES..][..C::LINES].as_ptr();
+            // SAFETY: `lines` has the layout's length.
+            let [first, second] = unsafe {
+                if half % 2 == 0 {
+                    [C::read(s, lines, 0, &[0; 16]), C::read(s, lines, 1, &[0; 16])]
+                } else {
+                    [C::read(s, lines, 2, &[0; 16]), C::read(s, lines, 3, &[0; 16])]
+                }
+            };
+            write_four::<S, IN_HALVES>(s, first, zero, &mut out[group..]);
+            if biased {
+                let pairs = &mut pairs[group / 2..][..2];
+                unroll!(pair in 2 => {
+                    let halves = s.and(s.shift_right(second, 8 * pair as u32), s.splat_word(0x00ff_00ff));
+                    pairs[pair] = s.line(s.pairs(halves));
+                });
+            } else {
+                write_four::<S, IN_HALVES>(s, second, zero, &mut out[group + 4..]);
+            }
+            (half, group) = (half + 1, group + if biased { 4 } else { 8 });
         }
     }
 }
 
 #[inline(always)]
-fn powers<S: Simd>(s: S, codes: &[Line], out: &mut [Line]) {
+fn write_four<S: Simd, const IN_HALVES: bool>(s: S, quad: S::I32, zero: u8, out: &mut [Line]) {
+    let out = &mut out[..4];
+    unroll!(byte in 4 => { out[byte] = s.line(s.sub_scale::<IN_HALVES>(quad, byte as u32, zero)); });
+}
+
+#[inline(always)]
+fn powers<S: Simd>(s: S, (_, codes): Header<'_>, out: &mut [Line]) {
     const EXPONENT: u32 = 23;
     for (line, out) in codes.iter().zip(out.as_chunks_mut::<4>().0) {
         unroll!(byte in 4 => {
-            let code = s.field(s.flip_wide(s.words(line)), 8 * byte as u32, 8);
+            let code = s.field(s.words(line), 8 * byte as u32, 8);
             let normal = s.shift_left(s.add_words(code, s.splat_word(u32::MAX)), EXPONENT);
             let subnormal = s.shift_left(s.add_words(code, s.splat_word(1)), EXPONENT - 2);
             let (subnormal, normal) = (s.as_float(subnormal), s.as_float(normal));

@@ -1,146 +1,144 @@
 //! Making a panel of dense weights from a matrix in either order.
 
-use bytemuck::cast_slice_mut;
-
 use super::dense::DenseLayout;
-use crate::element::{Floats, typed};
+use crate::ahead::Ahead;
+use crate::element::{Dtype, Floats};
 use crate::isa::{Cpu, Simd, vectorised};
-use crate::line::{LANES, Line};
+use crate::line::{LANES, LINE_BYTES, Line};
 use crate::unroll::unroll;
 
-/// Fills a panel from `columns` rows of `data`, each with one column's `depth` weights.
+/// What [`Simd::transpose`] takes of each row.
+pub const TRANSPOSED_BYTES: usize = 32;
+
+/// A row-major matrix of floats, at any alignment.
+#[derive(Clone, Copy)]
+pub struct Unpacked<'a> {
+    pub bytes: &'a [u8],
+    pub dtype: Dtype,
+    /// In bytes.
+    pub stride: usize,
+}
+
+impl<'a> Unpacked<'a> {
+    /// Rows start `stride` elements apart.
+    #[inline(always)]
+    pub fn new(floats: Floats<'a>, stride: usize) -> Self {
+        let dtype = floats.dtype();
+        Self { bytes: floats.bytes(), dtype, stride: stride * dtype.bytes() }
+    }
+
+    /// Leaves out the first `rows` rows, and the first `elements` of the others.
+    #[inline(always)]
+    pub fn skip(self, rows: usize, elements: usize) -> Self {
+        Self { bytes: &self.bytes[rows * self.stride + elements * self.dtype.bytes()..], ..self }
+    }
+
+    #[inline(always)]
+    pub fn holds(self, rows: usize, elements: usize) -> bool {
+        (rows - 1) * self.stride + elements * self.dtype.bytes() <= self.bytes.len()
+    }
+}
+
+/// Fills a panel from `columns` rows of `from`, each with one column's `depth` weights. It
+/// fetches as much `ahead` as it reads.
 pub fn pack_rows(
     cpu: Cpu,
-    data: Floats<'_>,
-    stride: usize,
+    from: Unpacked<'_>,
     (columns, depth): (usize, usize),
+    ahead: &mut Ahead,
     out: &mut [Line],
 ) {
-    typed!(Floats(data) = data => {
-        let done = match columns {
-            LANES => vectorised!(s = cpu => transpose(s, data, stride, depth, out)),
-            _ => 0,
-        };
-        place(data, (stride, 1), (columns, done..depth), out);
-    });
+    let (row_bytes, Unpacked { bytes, stride, .. }) = (depth * from.dtype.bytes(), from);
+    let out = &mut out[..row_bytes.div_ceil(4)];
+    let whole = if columns == LANES { row_bytes / TRANSPOSED_BYTES } else { 0 };
+    let (steps, edge) = out.split_at_mut(8 * whole);
+    transpose(cpu, from, ahead, steps.as_chunks_mut().0);
+
+    // Missing rows and the rows' ends go through a copy, which pads them with zeros.
+    for (out, start) in
+        edge.chunks_mut(8).zip((whole * TRANSPOSED_BYTES..).step_by(TRANSPOSED_BYTES))
+    {
+        let (mut copy, mut lines) = ([[0; TRANSPOSED_BYTES]; LANES], [[Line::default(); 8]]);
+        let len = TRANSPOSED_BYTES.min(row_bytes - start);
+        for (row, copy) in copy[..columns].iter_mut().enumerate() {
+            copy[..len].copy_from_slice(&bytes[row * stride + start..][..len]);
+        }
+        transpose(
+            cpu,
+            Unpacked { bytes: copy.as_flattened(), stride: TRANSPOSED_BYTES, ..from },
+            ahead,
+            &mut lines,
+        );
+        out.copy_from_slice(&lines[0][..out.len()]);
+    }
 }
 
-/// Fills a panel from `depth` rows of `data`, each with one k's weights.
+/// Fills `out` from 16 rows.
+#[inline(never)]
+fn transpose(cpu: Cpu, from: Unpacked<'_>, ahead: &mut Ahead, out: &mut [[Line; 8]]) {
+    assert!(out.is_empty() || from.holds(LANES, out.len() * TRANSPOSED_BYTES / from.dtype.bytes()));
+    let (rows, stride) = (from.bytes.as_ptr(), from.stride);
+    crate::with_dtype!(T = from.dtype => vectorised!(s = cpu => {
+        let mut next = *ahead;
+        for (step, out) in out.iter_mut().enumerate() {
+            // SAFETY: as checked.
+            let words = unsafe { s.transpose(rows.add(step * TRANSPOSED_BYTES), stride) };
+            unroll!(word in 8 => {
+                if word % 2 == 0 {
+                    next.fetch(s, 2 * LINE_BYTES);
+                }
+                out[word] = T::pack_words(s, words[word]);
+            });
+        }
+        *ahead = next;
+    }));
+}
+
+/// Fills a panel from `depth` rows of `from`, each with one k's weights.
 pub fn pack_columns(
     cpu: Cpu,
-    data: Floats<'_>,
-    stride: usize,
+    from: Unpacked<'_>,
     (columns, depth): (usize, usize),
     out: &mut [Line],
 ) {
-    typed!(Floats(data) = data => {
+    crate::with_dtype!(T = from.dtype => {
         let done = match columns {
-            LANES => vectorised!(s = cpu => gather(s, data, stride, depth, out)),
+            LANES => vectorised!(s = cpu => gather::<_, T>(s, from, depth, out)),
             _ => 0,
         };
-        place(data, (1, stride), (columns, done..depth), out);
-    });
-}
-
-/// One weight at a time, for the edges. `ks` starts at a whole line.
-fn place<T: DenseLayout>(
-    data: &[T],
-    (column_stride, k_stride): (usize, usize),
-    (columns, ks): (usize, std::ops::Range<usize>),
-    out: &mut [Line],
-) {
-    out[ks.start / T::PER_LINE..ks.end.div_ceil(T::PER_LINE)].fill(Line::default());
-    for k in ks {
-        for column in 0..columns {
-            T::in_lines_mut(out)[T::position(k, column)] =
-                data[column * column_stride + k * k_stride];
+        out[done / T::PER_LINE..depth.div_ceil(T::PER_LINE)].fill(Line::default());
+        let (out, size) = (bytemuck::cast_slice_mut::<_, u8>(out), size_of::<T>());
+        for k in done..depth {
+            for (column, weight) in from.skip(k, 0).bytes[..columns * size].chunks_exact(size).enumerate() {
+                out[T::position(k, column) * size..][..size].copy_from_slice(weight);
+            }
         }
-    }
+    });
 }
 
 /// Returns how many k it has done.
 #[inline(always)]
 fn gather<S: Simd, T: DenseLayout>(
     s: S,
-    data: &[T],
-    stride: usize,
+    from: Unpacked<'_>,
     depth: usize,
     out: &mut [Line],
 ) -> usize {
+    assert!(depth == 0 || from.holds(depth, LANES));
     for (index, out) in out[..depth / T::PER_LINE].iter_mut().enumerate() {
-        let row = |k: usize| &data[(index * T::PER_LINE + k) * stride..].as_chunks::<LANES>().0[0];
-        if const { T::IN_WORDS && T::PER_LINE == 2 } {
+        let first = from.bytes.as_ptr().wrapping_add(index * T::PER_LINE * from.stride);
+        // SAFETY: as checked, and any bits are a float.
+        let row =
+            |k: usize| unsafe { first.add(k * from.stride).cast::<[T; LANES]>().read_unaligned() };
+        if const { T::SHARES_WORDS } {
             // A bf16 is the upper half of its f32.
-            let (first, second) = (s.as_words(T::load(s, row(0))), s.as_words(T::load(s, row(1))));
-            *out = s.to_line(s.as_float(s.or(first, s.shift_right(second, 16))));
+            let (first, second) =
+                (s.as_words(T::load(s, &row(0))), s.as_words(T::load(s, &row(1))));
+            *out = s.line(s.or(first, s.shift_right(second, 16)));
         } else {
             let out = T::in_lines_mut(std::slice::from_mut(out)).as_chunks_mut().0;
-            unroll!(k in 2 below T::PER_LINE => { out[k] = *row(k); });
+            unroll!(k in 2 below T::PER_LINE => { out[k] = row(k); });
         }
     }
     depth / T::PER_LINE * T::PER_LINE
-}
-
-/// Transposes 16 rows of `data`, 16 k at a time. Returns how many k it has done.
-#[inline(always)]
-fn transpose<S: Simd, T: DenseLayout>(
-    s: S,
-    data: &[T],
-    stride: usize,
-    depth: usize,
-    out: &mut [Line],
-) -> usize {
-    assert!((LANES - 1) * stride + depth <= data.len());
-    for (index, out) in
-        out[..depth / LANES * LANES / T::PER_LINE].chunks_exact_mut(LANES / T::PER_LINE).enumerate()
-    {
-        // SAFETY: each of the 16 rows has `depth` elements, as checked.
-        unsafe { transpose_square(s, data.as_ptr().add(index * LANES), stride, out) };
-    }
-    depth / LANES * LANES
-}
-
-/// Makes a panel's first 16 k of as many rows, which start `stride` elements apart.
-///
-/// # Safety
-/// Each row has 16 elements.
-#[inline(always)]
-pub unsafe fn transpose_square<S: Simd, T: DenseLayout>(
-    s: S,
-    rows: *const T,
-    stride: usize,
-    out: &mut [Line],
-) {
-    if const { !T::IN_WORDS } {
-        let out = cast_slice_mut(out).as_chunks_mut().0.first_chunk_mut().expect("room for 16 k");
-        // SAFETY: as the caller promises.
-        return unsafe { s.transpose_halves(rows.cast(), stride, out) };
-    }
-    // Loads put four words of four rows in the quarters of a vector, which leaves only shuffles
-    // within a quarter. Four rows at a time: all 16 may share a cache set that holds only 8.
-    let mut gathered = [[s.splat_word(0); 4]; 4];
-    unroll!(row in 4 => {
-        unroll!(part in 4 below 4 / T::PER_LINE => {
-            let mut line = Line::default();
-            unroll!(quarter in 4 => {
-                let at = (4 * quarter + row) * stride + 4 * part * T::PER_LINE;
-                // SAFETY: as the caller promises.
-                let words = unsafe { rows.add(at).cast::<[u32; 4]>().read_unaligned() };
-                line.0[4 * quarter..][..4].copy_from_slice(&words);
-            });
-            gathered[part][row] = s.pin(s.words(&line));
-        });
-    });
-    unroll!(part in 4 below 4 / T::PER_LINE => {
-        let [a, b, c, d] = gathered[part];
-        let pairs = [(s.zip_low(a, c), s.zip_low(b, d)), (s.zip_high(a, c), s.zip_high(b, d))];
-        unroll!(line in 4 => {
-            let (even, odd) = pairs[line / 2];
-            let mut words = if line & 1 == 0 { s.zip_low(even, odd) } else { s.zip_high(even, odd) };
-            if const { T::PER_LINE == 2 && cfg!(target_endian = "little") } {
-                words = s.or(s.shift_left(words, 16), s.shift_right(words, 16));
-            }
-            out[4 * part + line] = s.to_line(s.as_float(words));
-        });
-    });
 }

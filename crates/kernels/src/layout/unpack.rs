@@ -13,13 +13,13 @@ use crate::unroll::unroll;
 
 /// Some panels over one span.
 #[derive(Clone, Copy)]
-pub struct Block<'a> {
+pub struct PanelSpan<'a> {
     /// From the start of the span's codes or floats.
     pub weights: Strided<'a, Line>,
     pub panels: usize,
 }
 
-/// What a [`Block`]'s codes mean.
+/// What a [`PanelSpan`]'s codes mean.
 #[derive(Clone, Copy)]
 pub struct Coded<'a> {
     pub codes: Codes,
@@ -48,17 +48,19 @@ impl Coded<'_> {
     }
 
     /// Writes the values of `depth` codes of each panel as bytes, to runs of `stride` lines.
+    /// [`in_eights`](crate::tile::TileSet::in_eights), a column has eight k side by side.
     pub fn write_bytes(
         &self,
         cpu: Cpu,
-        block: Block<'_>,
+        in_eights: bool,
+        span: PanelSpan<'_>,
         depth: usize,
         out: &mut [Line],
         stride: usize,
     ) {
-        with_codes!(C = self.codes => vectorised!(s = cpu => for panel in 0..block.panels {
+        with_codes!(C = self.codes => vectorised!(s = cpu => for panel in 0..span.panels {
             let out = &mut out[panel * stride..][..depth / 4];
-            self.panel_to_bytes::<_, C>(s, cpu, block.weights.run(panel), out);
+            self.panel_to_bytes::<_, C>(s, in_eights, span.weights.run(panel), out);
         }));
     }
 
@@ -66,7 +68,7 @@ impl Coded<'_> {
     fn panel_to_bytes<S: Simd, C: CodeLayout>(
         &self,
         s: S,
-        cpu: Cpu,
+        in_eights: bool,
         lines: &[Line],
         out: &mut [Line],
     ) {
@@ -83,12 +85,12 @@ impl Coded<'_> {
                 if const { C::WIDE } {
                     quads = [s.flip_wide(quads[0]), s.flip_wide(quads[1])];
                 }
-                if const { Cpu::MAY_MULTIPLY_MATRICES } && cpu.multiplies_matrices() {
-                    // Each column's eight bytes together: of every four columns, two in each line.
+                if in_eights {
+                    // Of every four columns, two go to each line.
                     quads = [s.zip_low(quads[0], quads[1]), s.zip_high(quads[0], quads[1])];
                 }
                 unroll!(index in 2 => {
-                    out[2 * pair + index] = s.to_line(s.as_float(s.pin(quads[index])));
+                    out[2 * pair + index] = s.line(s.pin(quads[index]));
                 });
             });
         }
@@ -98,14 +100,14 @@ impl Coded<'_> {
     pub fn write_floats(
         &self,
         cpu: Cpu,
-        block: Block<'_>,
+        span: PanelSpan<'_>,
         ks: Range<usize>,
         out: &mut [Line],
         stride: usize,
     ) {
-        assert!(self.scales.hold(block.panels, ks.end));
-        let weights = block.weights.skip(0, self.codes.lines(ks.start));
-        with_codes!(C = self.codes => vectorised!(s = cpu => for panel in 0..block.panels {
+        assert!(self.scales.hold(span.panels, ks.end));
+        let weights = span.weights.skip(0, self.codes.lines(ks.start));
+        with_codes!(C = self.codes => vectorised!(s = cpu => for panel in 0..span.panels {
             let (lines, out) = (weights.run(panel), &mut out[panel * stride..][..ks.len()]);
             // SAFETY: the panel has scales for these k, as checked.
             unsafe { self.panel_to_floats::<_, C>(s, lines, (panel, ks.start), out) };
@@ -150,34 +152,34 @@ impl Coded<'_> {
 pub fn dense_to_floats(
     cpu: Cpu,
     dtype: Dtype,
-    block: Block<'_>,
+    span: PanelSpan<'_>,
     ks: Range<usize>,
     out: &mut [Line],
     stride: usize,
 ) {
-    crate::with_dtype!(T = dtype => vectorised!(s = cpu => for panel in 0..block.panels {
-        let lines = &block.weights.run(panel)[ks.start / T::PER_LINE..];
+    crate::with_dtype!(T = dtype => vectorised!(s = cpu => for panel in 0..span.panels {
+        let lines = &span.weights.run(panel)[ks.start / T::PER_LINE..];
         let out = &mut out[panel * stride..][..ks.len().next_multiple_of(T::PER_LINE)];
         for (line, out) in lines.iter().zip(out.chunks_exact_mut(T::PER_LINE)) {
             unroll!(k in 2 below T::PER_LINE => {
                 // SAFETY: a line has so many k.
-                out[k] = s.to_line(s.as_float(s.pin(s.as_words(unsafe { T::read(s, line, k) }))));
+                out[k] = s.line(s.pin(s.as_words(unsafe { T::read(s, line, k) })));
             });
         }
     }));
 }
 
-/// Fills the zeroed `out` from `quads`, which have a code in each byte.
+/// Fills `out` from `quads`, which have a code in each byte.
 pub fn pack_codes(cpu: Cpu, codes: Codes, quads: &[Line], out: &mut [Line]) {
-    with_codes!(C = Codes::Bits(codes.bits()) => vectorised!(s = cpu => {
-        if const { C::BITS == 8 } {
-            for (out, quad) in out.iter_mut().zip(quads) {
-                *out = s.to_line(s.as_float(s.flip_wide(s.words(quad))));
-            }
-            return;
-        }
+    let codes = match codes {
+        Codes::NarrowBytes => return out.copy_from_slice(&quads[..out.len()]),
+        codes => Codes::Bits(codes.bits()),
+    };
+    with_codes!(C = codes => vectorised!(s = cpu => {
         for (quads, out) in quads.chunks_exact(C::QUADS).zip(out.chunks_exact_mut(C::LINES)) {
-            unroll!(quad in 8 below C::QUADS => { C::write(s, out, quad, s.words(&quads[quad])); });
+            let mut lines = [s.splat_word(0); 8];
+            unroll!(quad in 8 below C::QUADS => { C::write(s, &mut lines, quad, s.words(&quads[quad])); });
+            unroll!(line in 8 below C::LINES => { out[line] = s.line(lines[line]); });
         }
     }));
 }

@@ -2,9 +2,8 @@
 
 use std::marker::PhantomData;
 
-use super::cover::{Pass, Tiles};
+use super::rectangle::{Pass, Rectangle};
 use super::step::{as_floats, zeros};
-use super::strip::Strip;
 use super::{Kernel, Operands, Reads};
 use crate::isa::Simd;
 use crate::layout::{CodeLayout, Coded};
@@ -21,12 +20,15 @@ impl<S: Simd, C: CodeLayout> Kernel<S> for DecodingKernel<C> {
     const READS: Reads = Reads { bits: C::BITS, turn: TURN, operands: Operands::Codes };
 
     #[inline(always)]
-    unsafe fn multiply<const R: usize, const P: usize>(s: S, tiles: &Tiles<'_>) {
-        let Some(&coded) = tiles.strip.coded else { return };
-        tiles.for_each::<R, P>(
-            // SAFETY: the strip holds the tile.
-            always_inline!(|pass| unsafe { Self::pass::<S, R, P>(s, tiles.strip, &coded, &pass) }),
-        );
+    unsafe fn multiply<const R: usize, const P: usize>(s: S, tiles: &mut Rectangle<'_>) {
+        let Some(&coded) = tiles.coded else { return };
+        // SAFETY: the strip holds each tile.
+        unsafe {
+            tiles.for_each::<S, false, R, P>(
+                s,
+                always_inline!(|pass| Self::sum::<S, R, P>(s, &coded, pass)),
+            )
+        }
     }
 }
 
@@ -37,15 +39,13 @@ impl<C: CodeLayout> DecodingKernel<C> {
     /// # Safety
     /// As for `multiply`.
     #[inline(always)]
-    unsafe fn pass<S: Simd, const R: usize, const P: usize>(
+    unsafe fn sum<S: Simd, const R: usize, const P: usize>(
         s: S,
-        strip: &Strip<'_>,
         coded: &Coded<'_>,
-        pass: &Pass,
-    ) {
-        let Pass { depth, mut panels, mut prefetch, .. } = *pass;
-        let (mut rows, mut groups) =
-            (strip.float_rows(pass, 0), strip.scales::<S, P>(s, coded, pass));
+        pass: Pass,
+    ) -> [[S::F32; P]; R] {
+        let Pass { depth, mut panels, scales: mut groups, mut prefetch, .. } = pass;
+        let mut rows = pass.float_rows(0);
         let (mut sums, mut factors, mut k) = (zeros::<S, R, P>(s), [[s.splat(0.0); 2]; P], 0);
         // SAFETY: the loop walks no further than `depth`.
         unsafe {
@@ -67,8 +67,8 @@ impl<C: CodeLayout> DecodingKernel<C> {
                 rows.advance(TURN);
                 k += TURN;
             }
-            strip.finish(s, pass, as_floats(s, sums));
         }
+        as_floats(s, sums)
     }
 
     /// Adds the products of a turn's k, from the panels' `first_quad` on.
@@ -87,7 +87,8 @@ impl<C: CodeLayout> DecodingKernel<C> {
             unroll!(quad in 4 => {
                 unroll!(p in 4 below P => {
                     let mut codes = C::read(s, panels[p], first_quad + quad, &[0; 16]);
-                    // Or the compiler masks each byte anew.
+                    // Pinning masks the quad once. Otherwise the compiler masks each of its four
+                    // bytes on its own.
                     if const { C::NEEDS_MASK } {
                         codes = s.pin(codes);
                     }

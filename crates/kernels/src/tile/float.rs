@@ -2,9 +2,8 @@
 
 use std::marker::PhantomData;
 
-use super::cover::{Pass, Tiles};
+use super::rectangle::{Pass, Rectangle};
 use super::step::{MAX_RUNS, accumulate, as_floats, opaque, zeros};
-use super::strip::Strip;
 use super::{Kernel, Operands, Reads};
 use crate::isa::Simd;
 use crate::layout::DenseLayout;
@@ -23,11 +22,12 @@ impl<S: Simd, T: DenseLayout, const TRIMMED: bool> Kernel<S> for FloatKernel<T, 
     const READS: Reads = Reads { bits: 8 * size_of::<T>(), turn: TURN, operands: Operands::Floats };
 
     #[inline(always)]
-    unsafe fn multiply<const R: usize, const P: usize>(s: S, tiles: &Tiles<'_>) {
-        tiles.for_each::<R, P>(
-            // SAFETY: the strip holds the tile.
-            always_inline!(|pass| unsafe { Self::pass::<S, R, P>(s, tiles.strip, &pass) }),
-        );
+    unsafe fn multiply<const R: usize, const P: usize>(s: S, tiles: &mut Rectangle<'_>) {
+        // SAFETY: the strip holds each tile.
+        unsafe {
+            tiles
+                .for_each::<S, false, R, P>(s, always_inline!(|pass| Self::sum::<S, R, P>(s, pass)))
+        }
     }
 }
 
@@ -38,11 +38,10 @@ impl<T: DenseLayout, const TRIMMED: bool> FloatKernel<T, TRIMMED> {
     /// # Safety
     /// As for `multiply`.
     #[inline(always)]
-    unsafe fn pass<S: Simd, const R: usize, const P: usize>(s: S, strip: &Strip<'_>, pass: &Pass) {
-        let Pass { place, depth, mut panels, mut prefetch, .. } = *pass;
-        let (mut upper, mut lower) = (strip.float_rows(pass, 0), strip.float_rows(pass, MAX_RUNS));
+    unsafe fn sum<S: Simd, const R: usize, const P: usize>(s: S, pass: Pass) -> [[S::F32; P]; R] {
+        let Pass { depth, mut panels, mut prefetch, .. } = pass;
+        let (mut upper, mut lower) = (pass.float_rows(0), pass.float_rows(MAX_RUNS));
         let mut sums = zeros::<S, R, P>(s);
-        strip.out.prefetch::<S, R, P>(s, place);
         // SAFETY: the loops walk no further than `depth`.
         unsafe {
             for _ in 0..opaque(depth / TURN) {
@@ -57,8 +56,8 @@ impl<T: DenseLayout, const TRIMMED: bool> FloatKernel<T, TRIMMED> {
             for k in 0..opaque(depth % TURN) {
                 Self::add::<S, R, P>(s, &mut sums, &position, k);
             }
-            strip.finish(s, pass, as_floats(s, sums));
         }
+        as_floats(s, sums)
     }
 
     /// Adds the products `k` places on.

@@ -5,27 +5,33 @@
 pub mod census;
 mod cover;
 mod decoding;
+mod dots;
 mod extension;
 mod float;
 mod integer;
+mod rectangle;
 mod step;
 mod strip;
+mod sub_scaled;
 mod sums;
+mod transposing;
 
 pub use decoding::DecodingKernel;
 pub use float::{FloatKernel, Trimmed};
 pub use integer::IntegerKernel;
 pub use strip::{Fetch, Stream, Strip};
+pub use sub_scaled::SubScaledKernel;
 pub use sums::Sums;
+pub use transposing::{MAX_TRANSPOSING_ROWS, multiply_unpacked, sum_unpacked};
 
 use crate::isa::Simd;
 use crate::unroll::always_inline;
-use cover::Tiles;
+use rectangle::Rectangle;
 
 /// A tile of more rows is *tall*. It has two panels.
 const MAX_SHORT_ROWS: usize = 6;
 
-/// Under tall tiles an odd panel is slow, which takes this many panels to make up for.
+/// Tall tiles take a last, odd panel slowly. With this many panels they still gain overall.
 const MIN_ODD_PANELS: usize = 9;
 
 /// A loop over one operand layout, for any size of tile.
@@ -36,7 +42,7 @@ pub trait Kernel<S: Simd>: 'static {
     ///
     /// # Safety
     /// The strip holds what `READS` describes, for each of the tiles.
-    unsafe fn multiply<const R: usize, const P: usize>(s: S, tiles: &Tiles<'_>);
+    unsafe fn multiply<const R: usize, const P: usize>(s: S, tiles: &mut Rectangle<'_>);
 }
 
 /// What a kernel takes.
@@ -59,13 +65,15 @@ enum Operands {
     Codes,
     /// With scales, and `x` quantized.
     Integers,
+    /// With scales in integers, and `x` quantized by super-blocks.
+    SubScaled,
 }
 
 /// A kernel, compiled for one instruction set and one size.
 #[derive(Clone, Copy)]
 pub struct Tile {
     panels: usize,
-    multiply: unsafe fn(&Tiles<'_>),
+    multiply: unsafe fn(&mut Rectangle<'_>),
     #[cfg(feature = "census")]
     name: fn() -> &'static str,
 }
@@ -75,7 +83,7 @@ impl Tile {
     /// The tile is used only where the CPU has `S`.
     pub const unsafe fn new<S: Simd, K: Kernel<S>, const R: usize, const P: usize>() -> Self {
         unsafe fn multiply<S: Simd, K: Kernel<S>, const R: usize, const P: usize>(
-            tiles: &Tiles<'_>,
+            tiles: &mut Rectangle<'_>,
         ) {
             // SAFETY: as the callers of `new` and of this function promise.
             unsafe {
@@ -90,12 +98,24 @@ impl Tile {
             name: std::any::type_name::<(S, K, [[(); P]; R])>,
         }
     }
+
+    /// # Safety
+    /// As for [`Kernel::multiply`].
+    #[inline(always)]
+    unsafe fn run(&self, tiles: &mut Rectangle<'_>) {
+        #[cfg(feature = "census")]
+        census::record(self);
+        // SAFETY: as the caller promises.
+        unsafe { (self.multiply)(tiles) }
+    }
 }
 
 /// A kernel's tiles on one instruction set.
 #[derive(Clone, Copy)]
 pub struct TileSet {
     pub reads: Reads,
+    /// Whether a column has eight bytes side by side, and not four, as i8mm takes them.
+    pub in_eights: bool,
     /// For 1 row, 2 rows and so on, from the widest tile to the narrowest. Where none is narrow
     /// enough, shorter ones take the rows.
     pub by_rows: &'static [&'static [Tile]],
@@ -113,8 +133,9 @@ impl TileSet {
         Self { by_rows: &self.by_rows[..MAX_SHORT_ROWS.min(self.max_rows())], ..self }
     }
 
-    /// Tall tiles load more for each multiplication. So they must save a second pass over the
-    /// weights, or widening them again, or there must be too few panels for the wide tiles.
+    /// Keeps the tall tiles only where they pay, since they load more for each multiplication: where
+    /// they save a second pass over the weights, or widening halves twice, or where there are too
+    /// few panels for a tile of four.
     #[inline(always)]
     pub fn suiting(self, rows: usize, panels: usize, widens: bool) -> Self {
         let saves = rows <= self.max_rows() || widens;
@@ -150,7 +171,11 @@ impl TileSet {
             name: || "",
         };
         let by_rows = Vec::from_iter(widths.iter().map(|width| &*vec![tile(width)].leak())).leak();
-        Self { reads: Reads { bits: 32, turn: 1, operands: Operands::Floats }, by_rows }
+        Self {
+            reads: Reads { bits: 32, turn: 1, operands: Operands::Floats },
+            in_eights: false,
+            by_rows,
+        }
     }
 }
 
@@ -163,6 +188,7 @@ macro_rules! tiles {
         #[allow(unused_unsafe)]
         const { unsafe { $crate::tile::TileSet {
             reads: <$kernel as $crate::tile::Kernel<$simd>>::READS,
+            in_eights: false,
             by_rows: &[$(&[$(const { $crate::tile::Tile::new::<$simd, $kernel, $rows, $panels>() }),*]),*],
         } } }
     }};

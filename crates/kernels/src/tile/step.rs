@@ -17,7 +17,8 @@ pub(super) fn accumulate<S: Simd, const TRIMMED: bool, const R: usize, const P: 
     if const { TRIMMED || R > P && R * P + P < S::VECTORS } {
         let [mut panels] = zeros::<S, 1, P>(s);
         each!(p in P => { panels[p] = weights(p); });
-        // In two loops for a tall tile. One is more than the compiler unrolls, and four times as slow.
+        // A tall tile takes two loops. The compiler would not unroll one of 12 rows, and would then
+        // keep the sums in memory, which is four times as slow.
         unroll!(part in 2 below R.div_ceil(MAX_RUNS) => {
             let mut r = part * MAX_RUNS;
             while r < R && r < (part + 1) * MAX_RUNS {
@@ -37,7 +38,7 @@ pub(super) fn accumulate<S: Simd, const TRIMMED: bool, const R: usize, const P: 
         each!(p in P => {
             let panel = weights(p);
             each!(r in R => { sums[r][p] = add(sums[r][p], panel, r); });
-            // Without room to keep the activations for the next panel, have them loaded again.
+            // Pinning makes the next panel load the activations again. No register is free to keep them.
             if const { R > P } {
                 each!(r in R => { sums[r][p] = s.pin(sums[r][p]); });
             }
@@ -77,9 +78,9 @@ pub(super) struct Runs<T> {
 pub(super) const MAX_RUNS: usize = 6;
 
 impl<T> Runs<T> {
+    /// The runs start so many `bytes` apart.
     #[inline(always)]
-    pub(super) fn new(first: *const T, stride: usize) -> Self {
-        let bytes = stride * size_of::<T>();
+    pub(super) fn new(first: *const T, bytes: usize) -> Self {
         Self { first, one: opaque(bytes), three: opaque(3 * bytes), five: opaque(5 * bytes) }
     }
 
@@ -97,7 +98,7 @@ impl<T> Runs<T> {
         ]
     }
 
-    /// Opaque, or the compiler keeps a pointer for each run, and some of them on the stack.
+    /// The address is opaque. Otherwise the compiler keeps a pointer for each run, and spills some.
     #[inline(always)]
     pub(super) fn advance(&mut self, count: usize) {
         self.first = self.first.wrapping_add(count).map_addr(opaque);
@@ -113,8 +114,8 @@ pub(super) struct Prefetch {
 }
 
 impl Prefetch {
-    /// Call once in each turn of a loop, which never has more than `lines` to ask for. Where many
-    /// tiles share the work it has one: a core that runs two threads is short of instruction slots.
+    /// Call once in each turn of a loop. It asks for `lines` of each panel, or for only one where
+    /// many tiles share the prefetching, since needless requests slow a core that runs two threads.
     #[inline(always)]
     pub(super) fn turn<S: Simd, const P: usize>(&mut self, s: S, lines: usize) {
         let next = Runs::new(self.next, self.panel_bytes).all();

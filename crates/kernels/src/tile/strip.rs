@@ -4,7 +4,10 @@ use std::cell::Cell;
 
 use super::sums::Sums;
 use super::{Operands, Reads};
-use crate::layout::{CODE_RUN, Coded, Quantizing, SmallScales, XRows};
+use crate::isa::Cpu;
+use crate::layout::{
+    CODE_RUN, Coded, Quantizing, SUPER_BLOCK, Scales, SmallScales, SubBlocks, XRows,
+};
 use crate::line::{Line, SPAN, Strided};
 
 /// Some rows against some panels, over a span of k or a [`Stream`] of them.
@@ -12,7 +15,7 @@ use crate::line::{Line, SPAN, Strided};
 pub struct Strip<'a> {
     pub x: XRows<'a>,
     /// The form of `x`, if it is not f32.
-    pub quantizing: Option<Quantizing>,
+    pub quantizing: Option<&'a Quantizing>,
     pub rows: usize,
     pub weights: Strided<'a, Line>,
     /// What the weights mean, if they are codes.
@@ -26,11 +29,13 @@ pub struct Strip<'a> {
     pub fetch: Fetch,
 }
 
-/// For rows that fit one tile, and so wait for memory. Each tile takes all spans of its panels,
-/// which lie far apart, so that each goes on into the next tile's as one stream.
+/// For rows that fit one tile, and so wait for memory. Each tile takes all spans of its panels.
 pub struct Stream<'a> {
-    /// The most panels that a tile may read side by side.
-    pub widest: usize,
+    pub cpu: Cpu,
+    /// Whether a tile's panels lie far apart, so that each goes on into the next tile's.
+    pub spreads_panels: bool,
+    /// The words from one span of a row of `x` to the next.
+    pub x_words: usize,
     /// The lines from one span to the next.
     pub stride: usize,
     /// How many lines shorter the last span's header is than the first's.
@@ -50,34 +55,58 @@ pub struct Fetch {
 }
 
 impl Strip<'_> {
-    /// Whether tiles that read so stay within the operands.
+    /// Whether tiles that read such operands stay within the operands.
     #[inline(always)]
     pub(super) fn holds(&self, Reads { bits, operands, .. }: Reads) -> bool {
         let Self { x, rows, panels, depth, stream, .. } = *self;
         let (before_last, last_depth) =
             (depth.wrapping_sub(1) / SPAN, depth.wrapping_sub(1) % SPAN + 1);
         let (stride, cut) = stream.map_or((0, 0), |stream| (stream.stride, stream.header_cut));
-        let x_holds = match (operands, self.quantizing, x.runs) {
-            (Operands::Floats | Operands::Codes, None, None) => x.words.holds(rows, depth),
-            (Operands::Pairs, None, None) => x.words.holds(rows, depth.div_ceil(2)),
-            (Operands::Integers, Some(quantizing), runs) => {
-                let most = |runs: &[usize]| runs[..rows].iter().fold(0, |most, &run| run.max(most));
-                x.words.holds(runs.map_or(rows, |runs| most(runs) + 1), quantizing.words(depth))
-            }
-            _ => false,
+        let x_words = |depth: usize| match (operands, self.quantizing) {
+            (Operands::Pairs, _) => depth.div_ceil(2),
+            (_, Some(quantizing)) => quantizing.words(depth),
+            (_, None) => depth,
         };
-        let scales_hold = |coded: &Coded<'_>| match stream {
-            // Decoding checks for itself.
-            Some(Stream { small_scales: Some((small, _)), .. }) => {
-                small.decoded() == coded.scales.layout
+        let sub_blocks = self.quantizing.and_then(|quantizing| quantizing.sub_blocks);
+        let x_suits = match operands {
+            Operands::Floats | Operands::Codes | Operands::Pairs => {
+                self.quantizing.is_none() && x.runs.is_none()
             }
-            _ => coded.scales.skip_spans(before_last, stride).hold(panels, last_depth),
+            Operands::Integers => self.quantizing.is_some() && sub_blocks.is_none(),
+            Operands::SubScaled => sub_blocks.is_some() && depth.is_multiple_of(SUPER_BLOCK),
+        };
+        let most = |runs: &[usize]| runs[..rows].iter().fold(0, |most, &run| run.max(most));
+        let x_holds =
+            x_suits && x.words.holds(x.runs.map_or(rows, |runs| most(runs) + 1), x_words(depth));
+        let scales_hold = |&Coded { scales, .. }: &Coded<'_>| match (stream, sub_blocks) {
+            // Decoding checks its own operands.
+            (Some(Stream { small_scales: Some((small, _)), .. }), None) => {
+                small.decoded() == scales.layout
+            }
+            (
+                Some(Stream { small_scales: Some((small, _)), .. }),
+                Some(SubBlocks { scales, .. }),
+            ) => *small == SmallScales::Multiples(scales),
+            (_, Some(sub_blocks)) => {
+                before_last == 0
+                    && scales
+                        .panels
+                        .holds(panels, depth / SUPER_BLOCK * sub_blocks.scales.integer_lines())
+            }
+            (_, None) => {
+                let skipped = scales.panels.stride.min(1) * before_last * stride;
+                Scales { panels: scales.panels.skip(0, skipped), ..scales }.hold(panels, last_depth)
+            }
         };
         let are_whole = |sums: &Sums<'_>| sums.hold(rows, panels) && sums.are_whole();
-        let spans_hold = before_last == 0 && cut == 0
-            || stream.is_some_and(|stream| {
-                are_whole(&stream.partial) && SPAN * bits / 32 + cut <= stride && before_last > 0
-            });
+        let spans_hold = match stream {
+            Some(stream) if before_last > 0 => {
+                are_whole(&stream.partial)
+                    && SPAN * bits / 32 + cut <= stride
+                    && stream.x_words == x_words(SPAN)
+            }
+            _ => before_last == 0 && cut == 0,
+        };
         depth > 0
             && x_holds
             && spans_hold

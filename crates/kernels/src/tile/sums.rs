@@ -3,30 +3,22 @@
 use std::cell::Cell;
 use std::marker::PhantomData;
 
+use super::rectangle::Grid;
 use super::step::opaque;
 use crate::isa::Simd;
 use crate::line::{LANES, Line};
 use crate::unroll::each;
 
-/// Where a tile lies in its strip.
-#[derive(Clone, Copy)]
-pub(super) struct Place {
-    pub(super) row: usize,
-    pub(super) panel: usize,
-    /// From each of its panels to the next.
-    pub(super) spacing: usize,
-}
-
 /// Row `r` of panel `p` starts at `r · row_stride + p · panel_stride`. The last panel may be short.
 #[derive(Clone, Copy)]
 pub struct Sums<'a> {
-    start: *mut f32,
+    pub(super) start: *mut f32,
     rows: usize,
-    columns: usize,
-    row_stride: usize,
-    panel_stride: usize,
+    pub(super) columns: usize,
+    pub(super) row_stride: usize,
+    pub(super) panel_stride: usize,
     /// Whether the lines may be in memory or with another core.
-    far: bool,
+    pub(super) far: bool,
     borrow: PhantomData<&'a [Cell<f32>]>,
 }
 
@@ -84,100 +76,83 @@ impl<'a> Sums<'a> {
     pub(super) fn are_whole(&self) -> bool {
         self.columns.is_multiple_of(LANES)
     }
+}
 
-    /// Asks for the line in which each row of a tile ends. Stores wait for their lines one by one.
+/// Where a tile's sums are.
+#[derive(Clone, Copy)]
+pub(super) struct TileSums {
+    pub(super) grid: Grid,
+    /// In bytes.
+    pub(super) row_stride: usize,
+}
+
+impl TileSums {
     #[inline(always)]
-    pub(super) fn prefetch<S: Simd, const R: usize, const P: usize>(&self, s: S, place: Place) {
-        if self.far {
-            let mut row = self.first_row(place);
-            for _ in 0..opaque(R) {
-                for p in 0..P {
-                    s.prefetch_to_write(row.panel(p).wrapping_add(LANES - 1).cast());
-                }
-                row.advance();
-            }
-        }
+    fn panel(&self, index: usize) -> *mut f32 {
+        self.grid.start.wrapping_add(index * self.grid.panel).cast_mut().cast()
     }
 
-    /// Adds these to `tile`'s sums.
-    ///
-    /// # Safety
-    /// The tile lies within these sums, in whole panels.
+    /// The address is opaque. Otherwise the compiler works out every row's ahead of the tile, and
+    /// keeps them on the stack.
     #[inline(always)]
-    pub(super) unsafe fn add_to<S: Simd, const R: usize, const P: usize>(
-        &self,
-        s: S,
-        place: Place,
-        tile: &mut [[S::F32; P]; R],
-    ) {
-        let mut row = self.first_row(place);
+    fn next_row(&mut self) {
+        self.grid.start = self.grid.start.wrapping_add(self.row_stride).map_addr(opaque);
+    }
+}
+
+/// Asks for the line in which each of a tile's vectors ends. Stores wait for their lines one by one.
+#[inline(always)]
+pub(super) fn prefetch_out<S: Simd, const R: usize, const P: usize>(s: S, &(mut out): &TileSums) {
+    for _ in 0..opaque(R) {
+        each!(p in P => { s.prefetch_to_write(out.panel(p).wrapping_add(LANES - 1).cast()); });
+        out.next_row();
+    }
+}
+
+/// # Safety
+/// `earlier` has the tile's rows, in whole panels.
+#[inline(always)]
+pub(super) unsafe fn add_earlier<S: Simd, const R: usize, const P: usize>(
+    s: S,
+    &(mut earlier): &TileSums,
+    tile: &mut [[S::F32; P]; R],
+) {
+    each!(r in R => {
+        each!(p in P => {
+            // SAFETY: as the caller promises.
+            tile[r][p] = s.add(s.floats(unsafe { &*earlier.panel(p).cast() }), tile[r][p]);
+        });
+        earlier.next_row();
+    });
+}
+
+/// # Safety
+/// `out` has the tile's rows, with `lanes` floats in the last panel.
+#[inline(always)]
+pub(super) unsafe fn store<S: Simd, const R: usize, const P: usize>(
+    s: S,
+    out: &TileSums,
+    tile: [[S::F32; P]; R],
+    lanes: usize,
+) {
+    // SAFETY: as the caller promises.
+    unsafe {
+        // Row by row: unaligned stores are faster if each goes on where the last ended.
+        let mut row = *out;
         each!(r in R => {
             each!(p in P => {
-                // SAFETY: as the caller promises.
-                tile[r][p] = s.add(s.floats(unsafe { &*row.panel(p).cast() }), tile[r][p]);
+                if const { S::MASKS_STORES } && p + 1 == P {
+                    s.store_short([tile[r][p]], row.panel(p), 0, lanes);
+                } else if p + 1 < P || lanes == LANES {
+                    *row.panel(p).cast() = s.to_array(tile[r][p]);
+                }
             });
-            row.advance();
+            row.next_row();
         });
-    }
-
-    /// # Safety
-    /// The tile lies within these sums.
-    #[inline(always)]
-    pub(super) unsafe fn store<S: Simd, const R: usize, const P: usize>(
-        &self,
-        s: S,
-        place: Place,
-        tile: [[S::F32; P]; R],
-    ) {
-        let lanes = (self.columns - (place.panel + (P - 1) * place.spacing) * LANES).min(LANES);
-        let first = self.first_row(place);
-        // SAFETY: the rows exist, and have `lanes` floats in the last panel.
-        unsafe {
-            // Row by row: unaligned stores are faster if each goes on where the last ended.
-            let mut row = first;
-            each!(r in R => {
-                each!(p in P => {
-                    if const { S::MASKS_STORES } && p + 1 == P {
-                        s.store_short([tile[r][p]], row.panel(p), 0, lanes);
-                    } else if p + 1 < P || lanes == LANES {
-                        *row.panel(p).cast() = s.to_array(tile[r][p]);
-                    }
-                });
-                row.advance();
-            });
-            if const { !S::MASKS_STORES } && lanes < LANES {
-                let mut rows = [tile[0][P - 1]; R];
-                each!(r in R => { rows[r] = tile[r][P - 1]; });
-                s.store_short(rows, first.panel(P - 1), first.row_stride, lanes);
-            }
+        if const { !S::MASKS_STORES } && lanes < LANES {
+            let mut rows = [tile[0][P - 1]; R];
+            each!(r in R => { rows[r] = tile[r][P - 1]; });
+            s.store_short(rows, out.panel(P - 1), out.row_stride / size_of::<f32>(), lanes);
         }
-    }
-
-    #[inline(always)]
-    fn first_row(&self, place: Place) -> TileRow {
-        let Self { start, row_stride, panel_stride, .. } = *self;
-        let start = start.wrapping_add(place.row * row_stride + place.panel * panel_stride);
-        TileRow { start, row_stride, panel_stride: place.spacing * panel_stride }
-    }
-}
-
-/// Where the sums of one of a tile's rows go.
-#[derive(Clone, Copy)]
-struct TileRow {
-    start: *mut f32,
-    row_stride: usize,
-    panel_stride: usize,
-}
-
-impl TileRow {
-    #[inline(always)]
-    fn panel(self, index: usize) -> *mut f32 {
-        self.start.wrapping_add(index * self.panel_stride)
-    }
-
-    /// Opaque, or the compiler works out every row's offset ahead, and keeps them on the stack.
-    #[inline(always)]
-    fn advance(&mut self) {
-        self.start = self.start.wrapping_add(self.row_stride).map_addr(opaque);
     }
 }

@@ -5,7 +5,7 @@ use spinpark_kernels::ranges::Cut;
 use spinpark_kernels::tile::TileSet;
 
 use crate::product::method::{Method, Reading};
-use crate::weights::panels::Geometry;
+use crate::weights::panels::Panels;
 
 /// A task's sums, one line for each row of each panel, fill at most 128 KiB of L2.
 pub(crate) const MAX_TASK_SUMS: usize = 2048;
@@ -52,11 +52,11 @@ const MAX_STREAMED_ROWS: usize = 48;
 /// Prepared rows of `x` take this much for each thread, or one task's rows if that is more.
 const BATCH_BYTES_PER_THREAD: usize = 1 << 20;
 
-/// Unpacking the weights to f32 takes more rows to hide, and so does starting a shallow task.
+/// Unpacking the weights to f32, or packing borrowed ones, takes more rows to hide, and so does starting a shallow task.
 const MAX_LONG_TASK_ROWS: usize = 132;
 const MAX_SHALLOW_DEPTH: usize = 128;
 
-/// Unpacking a weight to f32 takes about as long as multiplying it by this many rows.
+/// Either of those takes about as long as multiplying by this many rows.
 const UNPACKING_ROWS: usize = 2;
 
 /// With more rows or panels, those can be shared among the threads instead of k, whose sums one
@@ -93,11 +93,12 @@ impl Problem {
     /// On one thread.
     #[inline(always)]
     pub(crate) fn new(
-        weights: &Geometry,
+        weights: Panels<'_>,
         method: Method,
         rows: usize,
         prepared_rows: usize,
     ) -> Self {
+        let (are_borrowed, weights) = (weights.are_borrowed(), weights.geometry);
         let (tuning, experts) = (weights.cpu.tuning(), rows.min(weights.shape.experts));
         let (tiles, reading) =
             method.tiles(weights, if experts > 1 { rows / experts } else { rows });
@@ -108,8 +109,9 @@ impl Problem {
         };
         let row_cycles = weights.depth.next_multiple_of(8) * span_cycles / SPAN + start_cycles;
         let panel_bytes = weights.panel_lines * LINE_BYTES;
-        let is_long = reading == Reading::Floats
-            || method.quantizing().is_none() && weights.depth <= MAX_SHALLOW_DEPTH;
+        let unpacks = are_borrowed || reading == Reading::Floats;
+        let is_long =
+            unpacks || method.quantizing().is_none() && weights.depth <= MAX_SHALLOW_DEPTH;
         Self {
             threads: 1,
             panels: weights.panels,
@@ -121,11 +123,7 @@ impl Problem {
             max_task_rows: if is_long { MAX_LONG_TASK_ROWS } else { tuning.task_rows },
             row_lines: if prepared_rows > 0 { method.x_lines(weights) } else { 0 },
             row_cycles,
-            unpacking_cycles: if reading == Reading::Floats {
-                UNPACKING_ROWS * row_cycles
-            } else {
-                0
-            },
+            unpacking_cycles: if unpacks { UNPACKING_ROWS * row_cycles } else { 0 },
             near_cycles: panel_bytes / tuning.near_bytes_per_cycle,
             far_cycles: panel_bytes
                 / match panel_bytes.saturating_mul(weights.panels * weights.shape.experts) {

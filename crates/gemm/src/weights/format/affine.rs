@@ -130,6 +130,7 @@ impl<'a> Affine<'a> {
 
     /// Writes `fma(scale, code, bias)`, rounded to `T`, to the `[experts, n, k]` array `out`.
     pub fn dequantize<T: Element>(&self, out: &mut [T]) -> Result<(), Error> {
+        self.scheme.check()?;
         self.check()?;
         self.shape.check("out", out.len(), self.shape.n, self.shape.k)?;
         self.write_floats(T::erase_mut(out));
@@ -177,8 +178,17 @@ impl<'a> Affine<'a> {
 }
 
 impl Pack for Affine<'_> {
-    fn check(&self) -> Result<(Shape, Format, Encoding), Error> {
+    fn describe(&self) -> Result<(Shape, Format, Encoding), Error> {
         self.scheme.check()?;
+        let Scheme { bits, group } = self.scheme;
+        let scaling =
+            Scaling::Floats(ScaleLayout { dtype: self.scales.dtype(), biased: true, group });
+        let coding =
+            Coding::new(layout::Codes::Bits(bits as usize), 1 << (bits - 1), scaling, MAX_BLOCK);
+        Ok((self.shape, Format::Affine { bits, group }, Encoding::Coded(coding)))
+    }
+
+    fn check(&self) -> Result<(), Error> {
         let (Shape { n, k, .. }, Scheme { bits, group }) = (self.shape, self.scheme);
         match self.codes {
             Codes::Stream(words) => {
@@ -198,11 +208,7 @@ impl Pack for Affine<'_> {
             self.shape.check(name, values.len(), n, k.div_ceil(group))?;
             check_finite(name, values)?;
         }
-        let scaling =
-            Scaling::Floats(ScaleLayout { dtype: self.scales.dtype(), biased: true, group });
-        let coding =
-            Coding::new(layout::Codes::Bits(bits as usize), 1 << (bits - 1), scaling, MAX_BLOCK);
-        Ok((self.shape, Format::Affine { bits, group }, Encoding::Coded(coding)))
+        Ok(())
     }
 
     fn pack(&self, panel: Panel<'_>) {

@@ -1,13 +1,12 @@
 //! Where a format puts one output's codes and scales, to be packed.
 
-use spinpark_kernels::layout::{DenseLayout, MAX_SMALL_SCALES};
+use spinpark_kernels::layout::DenseLayout;
 use spinpark_kernels::line::{Line, SPAN};
 
 /// One output's weights over a span, for a format to fill in.
 pub(super) struct Column<'a> {
     /// One in each byte. Those past the row's end meet zeros, and may be anything.
     pub(super) codes: &'a mut [u8; SPAN],
-    pub(super) small_scales: &'a mut [u8; MAX_SMALL_SCALES],
     pub(super) header: &'a mut [Line],
     pub(super) lane: usize,
 }

@@ -1,10 +1,11 @@
 //! Dense matrices, in either order and with any stride.
 
-use spinpark_kernels::element::{Element, Floats};
-use spinpark_kernels::encoding::Encoding;
-use spinpark_kernels::layout::{pack_columns, pack_rows};
+use std::fmt;
 
-use super::{Format, Pack, Panel};
+use spinpark_kernels::element::{Dtype, Element};
+use spinpark_kernels::encoding::Encoding;
+
+use super::{Format, Order, Pack, Panel, SourceRows};
 use crate::error::Error;
 use crate::shape::{Matrix, Shape, product};
 
@@ -18,10 +19,11 @@ use crate::shape::{Matrix, Shape, product};
 /// Weights::pack(&spinpark_pool::Serial, source)?;
 /// # Ok::<(), spinpark_gemm::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 #[must_use]
 pub struct Dense<'a> {
-    data: Floats<'a>,
+    bytes: &'a [u8],
+    dtype: Dtype,
     shape: Shape,
     transposed: bool,
     stride: Option<usize>,
@@ -30,7 +32,13 @@ pub struct Dense<'a> {
 impl<'a> Dense<'a> {
     /// A row-major `[n, k]` matrix: `n` outputs, `k` inputs.
     pub fn new<T: Element>(weights: &'a [T], n: usize, k: usize) -> Self {
-        Self { data: T::erase(weights), shape: Shape::new(n, k), transposed: false, stride: None }
+        let weights = T::erase(weights);
+        Self::from_bytes(weights.dtype(), weights.bytes(), n, k)
+    }
+
+    /// The same from its little-endian bytes, which need no alignment.
+    pub fn from_bytes(dtype: Dtype, bytes: &'a [u8], n: usize, k: usize) -> Self {
+        Self { bytes, dtype, shape: Shape::new(n, k), transposed: false, stride: None }
     }
 
     /// The data is row-major `[k, n]` instead.
@@ -47,38 +55,51 @@ impl<'a> Dense<'a> {
     pub fn experts(self, experts: usize) -> Self {
         Self { shape: Shape { experts, ..self.shape }, ..self }
     }
+
+    /// For a source that has been checked.
+    pub(super) fn rows(&self) -> SourceRows<'a> {
+        let Shape { n, k, .. } = self.shape;
+        let (order, len) = if self.transposed {
+            (Order::Inputs(self.dtype), n)
+        } else {
+            (Order::Outputs(self.dtype), k)
+        };
+        // The stride of a single row may be anything.
+        SourceRows {
+            bytes: self.bytes,
+            stride: self.stride.unwrap_or(len).wrapping_mul(self.dtype.bytes()),
+            order,
+        }
+    }
 }
 
 impl Pack for Dense<'_> {
-    fn check(&self) -> Result<(Shape, Format, Encoding), Error> {
-        let (name, Shape { experts, n, k }) = ("weights", self.shape);
+    fn describe(&self) -> Result<(Shape, Format, Encoding), Error> {
+        Ok((self.shape, Format::dense(self.dtype), Encoding::Dense(self.dtype)))
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        let (name, Shape { experts, n, k }, size) = ("weights", self.shape, self.dtype.bytes());
+        if !self.bytes.len().is_multiple_of(size) {
+            let expected = format_args!("a multiple of {size} for {}", self.dtype);
+            return Err(Error::invalid("the number of bytes", self.bytes.len(), expected));
+        }
         let (rows, columns) = if self.transposed { (k, n) } else { (n, k) };
         Matrix { name, rows: product(name, experts, rows)?, columns }
-            .check(self.data.len(), self.stride)?;
-        Ok((self.shape, Format::dense(self.data.dtype()), Encoding::Dense(self.data.dtype())))
+            .check(self.bytes.len() / size, self.stride)?;
+        Ok(())
     }
 
     fn pack(&self, panel: Panel<'_>) {
-        let (Shape { n, k, .. }, Panel { geometry, expert, columns, lines, .. }) =
-            (self.shape, panel);
-        let (stride, size) =
-            (self.stride.unwrap_or(if self.transposed { n } else { k }), (columns.len(), k));
-        let from = |start: usize| self.data.skip(start);
-        match self.transposed {
-            false => pack_rows(
-                geometry.cpu,
-                from((expert * n + columns.start) * stride),
-                stride,
-                size,
-                lines,
-            ),
-            true => pack_columns(
-                geometry.cpu,
-                from(expert * k * stride + columns.start),
-                stride,
-                size,
-                lines,
-            ),
-        }
+        self.rows().pack_panel(panel);
+    }
+}
+
+impl fmt::Debug for Dense<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Dense")
+            .field("dtype", &self.dtype)
+            .field("shape", &self.shape)
+            .finish_non_exhaustive()
     }
 }

@@ -4,21 +4,20 @@ use spinpark_kernels::element::Dtype;
 
 mod affine;
 mod bits;
-mod block_type;
 mod blocks;
 mod column;
 mod dense;
-mod descriptor;
 mod pack;
+mod rows;
 mod source;
 mod ternary;
 
 pub use affine::Affine;
 pub(crate) use affine::Scheme;
-pub use block_type::BlockType;
-pub use blocks::Blocks;
+pub use blocks::{BlockType, Blocks};
 pub use dense::Dense;
 pub(crate) use pack::{Pack, Panel, check_finite};
+pub(crate) use rows::{Order, SourceRows};
 pub use source::Source;
 pub use ternary::Ternary;
 

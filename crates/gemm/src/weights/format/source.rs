@@ -1,6 +1,6 @@
 //! One type for the weights of any format.
 
-use super::{Affine, Blocks, Dense, Pack, Ternary};
+use super::{Affine, Blocks, Dense, Pack, SourceRows, Ternary};
 
 /// Anything that can be packed. [`Dense`], [`Affine`], [`Ternary`] and [`Blocks`] convert into it.
 ///
@@ -41,3 +41,14 @@ macro_rules! sources {
 }
 
 sources!(Dense, Affine, Ternary, Blocks);
+
+impl<'a> Source<'a> {
+    /// For a source that has been checked, if a product can read it where it lies.
+    pub(crate) fn rows(&self) -> Option<SourceRows<'a>> {
+        match &self.0 {
+            Any::Dense(dense) => Some(dense.rows()),
+            Any::Blocks(blocks) => Some(blocks.rows()),
+            Any::Affine(_) | Any::Ternary(_) => None,
+        }
+    }
+}

@@ -130,7 +130,11 @@ fn mean_magnitude<T: Float>(weights: &[T]) -> f32 {
 }
 
 impl Pack for Ternary<'_> {
-    fn check(&self) -> Result<(Shape, Format, Encoding), Error> {
+    fn describe(&self) -> Result<(Shape, Format, Encoding), Error> {
+        Ok((self.shape, Format::Ternary, Encoding::Coded(CODING)))
+    }
+
+    fn check(&self) -> Result<(), Error> {
         let Shape { n, k, .. } = self.shape;
         match self.origin {
             Origin::Floats(weights) => {
@@ -152,7 +156,7 @@ impl Pack for Ternary<'_> {
                 }
             }
         }
-        Ok((self.shape, Format::Ternary, Encoding::Coded(CODING)))
+        Ok(())
     }
 
     fn scale(&self, expert: usize) -> f32 {

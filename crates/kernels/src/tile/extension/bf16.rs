@@ -5,10 +5,10 @@ use std::arch::asm;
 use std::arch::x86_64::__m512i;
 
 use crate::isa::{Avx512, HasBf16, Simd};
-use crate::line::{Line, SPAN};
-use crate::tile::cover::{Pass, Tiles};
-use crate::tile::step::{Runs, accumulate, as_floats, opaque, zeros};
-use crate::tile::{Kernel, Operands, Reads, Strip, TileSet, tiles};
+use crate::line::Line;
+use crate::tile::rectangle::{Pass, Rectangle};
+use crate::tile::step::{accumulate, as_floats, opaque, zeros};
+use crate::tile::{Kernel, Operands, Reads, TileSet, tiles};
 use crate::unroll::{always_inline, unroll};
 
 type S = Avx512<true>;
@@ -26,23 +26,18 @@ impl Kernel<S> for PairKernel {
     const READS: Reads = Reads { bits: 16, turn: 2 * TURN, operands: Operands::Pairs };
 
     #[inline(always)]
-    unsafe fn multiply<const R: usize, const P: usize>(s: S, tiles: &Tiles<'_>) {
-        tiles.for_each::<R, P>(
-            // SAFETY: the strip holds the tile.
-            always_inline!(|pass| unsafe { multiply_span::<R, P>(s, tiles.strip, &pass) }),
-        );
+    unsafe fn multiply<const R: usize, const P: usize>(s: S, tiles: &mut Rectangle<'_>) {
+        // SAFETY: the strip holds each tile.
+        unsafe { tiles.for_each::<S, false, R, P>(s, always_inline!(|pass| sum::<R, P>(s, pass))) }
     }
 }
 
 /// # Safety
 /// As for `multiply`.
 #[inline(always)]
-unsafe fn multiply_span<const R: usize, const P: usize>(s: S, strip: &Strip<'_>, pass: &Pass) {
-    let Pass { place, span, depth, mut panels, mut prefetch } = *pass;
-    let (x, pairs, mut sums) = (strip.x.words, depth.div_ceil(2), zeros::<S, R, P>(s));
-    let first = x.data.as_ptr().wrapping_add(place.row * x.stride + span * SPAN / 2);
-    let mut rows = Runs::new(first, x.stride);
-    strip.out.prefetch::<S, R, P>(s, place);
+unsafe fn sum<const R: usize, const P: usize>(s: S, pass: Pass) -> [[<S as Simd>::F32; P]; R] {
+    let Pass { depth, mut panels, mut prefetch, .. } = pass;
+    let (mut rows, pairs, mut sums) = (pass.float_rows(0), depth.div_ceil(2), zeros::<S, R, P>(s));
     // SAFETY: the loops walk no further than `depth`.
     unsafe {
         for _ in 0..opaque(pairs / TURN) {
@@ -54,8 +49,8 @@ unsafe fn multiply_span<const R: usize, const P: usize>(s: S, strip: &Strip<'_>,
         for pair in 0..pairs % TURN {
             add(s, &mut sums, &rows.all(), &panels.all(), pair);
         }
-        strip.finish(s, pass, as_floats(s, sums));
     }
+    as_floats(s, sums)
 }
 
 /// # Safety

@@ -7,6 +7,7 @@ mod staged;
 
 use super::TileSet;
 use crate::isa::Cpu;
+use crate::layout::Quantizing;
 
 impl Cpu {
     /// The tiles that multiply bf16 by bf16, if there are any.
@@ -21,12 +22,12 @@ impl Cpu {
 
     /// The tiles for many rows against codes of a byte each, if those are not the integer kernel's.
     #[inline(never)]
-    pub fn staged_tiles(self) -> Option<TileSet> {
+    pub fn staged_tiles(self, #[allow(unused)] quantizing: &Quantizing) -> Option<TileSet> {
         match self {
             #[cfg(target_arch = "aarch64")]
-            Self::NeonDot(s) => Some(staged::tiles::<false>(s)),
+            Self::NeonDot(s) => Some(staged::tiles(s, None, quantizing)),
             #[cfg(target_arch = "aarch64")]
-            Self::NeonI8mm(s, _) => Some(staged::tiles::<true>(s)),
+            Self::NeonI8mm(s, i8mm) => Some(staged::tiles(s, Some(i8mm), quantizing)),
             _ => None,
         }
     }

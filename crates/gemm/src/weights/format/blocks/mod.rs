@@ -1,13 +1,18 @@
 //! Rows of ggml's blocks, as a source.
 
+mod block_type;
+mod decoders;
+mod span;
+
 use std::fmt;
 
 use spinpark_kernels::encoding::Encoding;
 
-use super::block_type::BlockType;
-use super::{Format, Pack, Panel};
+pub use block_type::BlockType;
+
+use super::{Format, Order, Pack, Panel, SourceRows};
 use crate::error::Error;
-use crate::shape::Shape;
+use crate::shape::{Matrix, Shape, product};
 
 /// Weights in one of ggml's quantized types, as a GGUF file or a `ggml_tensor` holds them: `n` rows
 /// of whole blocks. Packing keeps every weight's value, and the size.
@@ -31,24 +36,37 @@ pub struct Blocks<'a> {
     block_type: BlockType,
     bytes: &'a [u8],
     shape: Shape,
+    stride: Option<usize>,
 }
 
 impl<'a> Blocks<'a> {
     /// `k` is a multiple of the type's [`block_len`](BlockType::block_len). The bytes need no
     /// alignment.
     pub fn new(block_type: BlockType, bytes: &'a [u8], n: usize, k: usize) -> Self {
-        Self { block_type, bytes, shape: Shape::new(n, k) }
+        Self { block_type, bytes, shape: Shape::new(n, k), stride: None }
+    }
+
+    /// Rows start `stride` bytes apart, and the slice may go on past the last.
+    pub fn stride(self, stride: usize) -> Self {
+        Self { stride: Some(stride), ..self }
     }
 
     /// The bytes are `experts` such matrices, one after another.
     pub fn experts(self, experts: usize) -> Self {
         Self { shape: Shape { experts, ..self.shape }, ..self }
     }
+
+    /// For a source that has been checked.
+    pub(super) fn rows(&self) -> SourceRows<'a> {
+        let Self { block_type, bytes, shape, stride } = *self;
+        let stride = stride.unwrap_or(shape.k / block_type.block_len() * block_type.block_bytes());
+        SourceRows { bytes, stride, order: Order::Blocks(block_type) }
+    }
 }
 
 impl Pack for Blocks<'_> {
-    fn check(&self) -> Result<(Shape, Format, Encoding), Error> {
-        let (Self { block_type, bytes, shape }, len) = (*self, self.block_type.block_len());
+    fn describe(&self) -> Result<(Shape, Format, Encoding), Error> {
+        let (Self { block_type, shape, .. }, len) = (*self, self.block_type.block_len());
         if !shape.k.is_multiple_of(len) {
             return Err(Error::invalid(
                 "k",
@@ -56,19 +74,19 @@ impl Pack for Blocks<'_> {
                 format_args!("a multiple of {len} for {block_type}"),
             ));
         }
-        let row_bytes = crate::shape::product("blocks", shape.k / len, block_type.block_bytes())?;
-        shape.check("blocks", bytes.len(), shape.n, row_bytes)?;
         Ok((shape, Format::Blocks(block_type), Encoding::Coded(block_type.descriptor().coding)))
     }
 
+    fn check(&self) -> Result<(), Error> {
+        let (name, Self { block_type, bytes, shape, stride }) = ("blocks", *self);
+        let columns = product(name, shape.k / block_type.block_len(), block_type.block_bytes())?;
+        Matrix { name, rows: product(name, shape.experts, shape.n)?, columns }
+            .check(bytes.len(), stride)?;
+        Ok(())
+    }
+
     fn pack(&self, panel: Panel<'_>) {
-        let (Shape { n, k, .. }, about) = (self.shape, self.block_type.descriptor());
-        let (first_row, row_bytes) = (panel.expert * n, k / about.len * about.bytes);
-        let (read, shift) = (self.block_type.reader(), about.len.trailing_zeros());
-        panel.pack_codes(&|output, ks, column| {
-            let at = |k: usize| (first_row + output) * row_bytes + (k >> shift) * about.bytes;
-            read(&self.bytes[at(ks.start)..at(ks.end)], column);
-        });
+        self.rows().pack_panel(panel);
     }
 }
 

@@ -1,16 +1,23 @@
-//! ggml's quantized types. Each is one descriptor: its sizes, its coding, and where its bits are.
+//! ggml's quantized types. Each is one descriptor: its sizes and its coding.
 
 use std::fmt;
 use std::str::FromStr;
 
 use spinpark_kernels::element::Dtype;
 use spinpark_kernels::encoding::{Coding, Scaling};
-use spinpark_kernels::layout::{Codes, ScaleLayout, SmallScales};
+use spinpark_kernels::layout::{Codes, ScaleLayout, SmallScales, SubScales};
 
-use super::bits::{fields, five_bits, fours, high_fields, signed, six_bit_pairs};
-use super::column::Column;
-use super::descriptor::Descriptor;
 use crate::error::Error;
+
+pub(super) struct Descriptor {
+    id: u32,
+    /// The weights in a block, and its size.
+    pub(super) len: usize,
+    pub(super) bytes: usize,
+    pub(super) coding: Coding,
+    /// Where a block has its f16 scale, and its bias.
+    pub(super) floats: &'static [usize],
+}
 
 macro_rules! block_types {
     ($($(#[$doc:meta])* $name:ident: $descriptor:expr,)*) => {
@@ -41,16 +48,9 @@ macro_rules! block_types {
             }
 
             #[inline(always)]
-            pub(super) fn descriptor(self) -> &'static Descriptor {
+            pub(super) const fn descriptor(self) -> &'static Descriptor {
                 const DESCRIPTORS: &[Descriptor] = &[$($descriptor),*];
                 &DESCRIPTORS[self as usize]
-            }
-
-            /// [`Descriptor::read_blocks`], compiled with this type's sizes.
-            pub(super) fn reader(self) -> fn(&[u8], &mut Column<'_>) {
-                match self {
-                    $(Self::$name => |blocks, to| Self::$name.descriptor().read_blocks(blocks, to),)*
-                }
             }
         }
     };
@@ -61,123 +61,81 @@ block_types! {
     Q4_0: Descriptor {
         id: 2, len: 32, bytes: 18, floats: &[0],
         coding: centred(4, scales(32)),
-        read: |block, codes, _| fields::<4, 16>(&block[2..18], codes),
     },
     /// 4 bits, with a scale and a bias for each 32.
     Q4_1: Descriptor {
         id: 3, len: 32, bytes: 20, floats: &[0, 2],
         coding: centred(4, SCALES_AND_BIASES),
-        read: |block, codes, _| fields::<4, 16>(&block[4..20], codes),
     },
     /// 5 bits, with a scale for each 32.
     Q5_0: Descriptor {
         id: 6, len: 32, bytes: 22, floats: &[0],
         coding: centred(5, scales(32)),
-        read: |block, codes, _| five_bits(&block[2..22], codes),
     },
     /// 5 bits, with a scale and a bias for each 32.
     Q5_1: Descriptor {
         id: 7, len: 32, bytes: 24, floats: &[0, 2],
         coding: centred(5, SCALES_AND_BIASES),
-        read: |block, codes, _| five_bits(&block[4..24], codes),
     },
     /// 8 bits, with a scale for each 32.
     Q8_0: Descriptor {
         id: 8, len: 32, bytes: 34, floats: &[0],
         coding: centred(8, scales(32)),
-        read: |block, codes, _| signed(&block[2..34], codes),
     },
     /// 2 bits, with a 4-bit scale and bias for each 16.
     Q2_K: Descriptor {
         id: 10, len: 256, bytes: 84, floats: &[80, 82],
-        coding: centred(2, small_scales_and_biases(16, 4)),
-        read: |block, codes, scales| {
-            fields::<2, 32>(&block[16..80], codes);
-            fields::<4, 1>(&block[..16], scales);
-        },
+        coding: biased_sub_scales(2, 16, 4),
     },
     /// 3 bits, with a 6-bit scale for each 16.
     Q3_K: Descriptor {
         id: 11, len: 256, bytes: 110, floats: &[108],
-        coding: centred(3, small_scales(16, 6)),
-        read: |block, codes, scales| {
-            fields::<2, 32>(&block[32..96], codes);
-            high_fields::<1, 32>(&block[..32], 2, codes);
-            fields::<4, 8>(&block[96..104], scales);
-            high_fields::<2, 4>(&block[104..108], 4, scales);
-        },
+        coding: centred(3, sub_scales(16, 6)),
     },
     /// 4 bits, with a 6-bit scale and bias for each 32.
     Q4_K: Descriptor {
         id: 12, len: 256, bytes: 144, floats: &[0, 2],
-        coding: centred(4, small_scales_and_biases(32, 6)),
-        read: |block, codes, scales| {
-            fields::<4, 32>(&block[16..144], codes);
-            six_bit_pairs(&block[4..16], scales);
-        },
+        coding: biased_sub_scales(4, 32, 6),
     },
     /// 5 bits, with a 6-bit scale and bias for each 32.
     Q5_K: Descriptor {
         id: 13, len: 256, bytes: 176, floats: &[0, 2],
-        coding: centred(5, small_scales_and_biases(32, 6)),
-        read: |block, codes, scales| {
-            fields::<4, 32>(&block[48..176], codes);
-            high_fields::<1, 32>(&block[16..48], 4, codes);
-            six_bit_pairs(&block[4..16], scales);
-        },
+        coding: biased_sub_scales(5, 32, 6),
     },
     /// 6 bits, with an 8-bit scale for each 16.
     Q6_K: Descriptor {
         id: 14, len: 256, bytes: 210, floats: &[208],
-        coding: centred(6, small_scales(16, 8)),
-        read: |block, codes, scales| {
-            fields::<4, 64>(&block[..128], codes);
-            high_fields::<2, 32>(&block[128..192], 4, codes);
-            signed(&block[192..208], scales);
-        },
+        coding: centred(6, sub_scales(16, 8)),
     },
     /// 4 bits that stand for uneven steps, with a scale for each 32.
     IQ4_NL: Descriptor {
         id: 20, len: 32, bytes: 18, floats: &[0],
         coding: Coding::new(Codes::Table(&UNEVEN), 128, scales(32), MAX_BLOCK),
-        read: |block, codes, _| fields::<4, 16>(&block[2..18], codes),
     },
     /// The same steps, with a 6-bit scale for each 32.
     IQ4_XS: Descriptor {
         id: 23, len: 256, bytes: 136, floats: &[0],
-        coding: Coding::new(Codes::Table(&UNEVEN), 128, small_scales(32, 6), MAX_BLOCK),
-        read: |block, codes, scales| {
-            fields::<4, 16>(&block[8..136], codes);
-            fields::<4, 1>(&block[4..8], scales);
-            high_fields::<2, 1>(&block[2..4], 4, scales);
-        },
+        coding: Coding::new(Codes::Table(&UNEVEN), 128, sub_scales(32, 6), MAX_BLOCK),
     },
     /// Ternary weights in 2 bits, with a scale for each 256.
     TQ2_0: Descriptor {
         id: 35, len: 256, bytes: 66, floats: &[64],
         coding: Coding::new(Codes::Bits(2), 1, scales(256), MAX_BLOCK),
-        read: |block, codes, _| fields::<2, 32>(&block[..64], codes),
     },
     /// 4-bit floats, with a power of two for each 32.
     MXFP4: Descriptor {
         id: 39, len: 32, bytes: 17, floats: &[],
         coding: Coding::new(Codes::Table(&FP4), 12, POWERS_OF_TWO, MAX_BLOCK),
-        read: |block, codes, scales| {
-            fields::<4, 16>(&block[1..17], codes);
-            // Zeros come with a subnormal scale, which would be slow, and any other serves them.
-            let magnitudes = block[1..17].iter().fold(0, |any, byte| any | byte & 0x77);
-            scales[0] = if magnitudes == 0 { 128 } else { block[0] };
-        },
     },
     /// 2 bits, with a scale for each 64.
     Q2_0: Descriptor {
         id: 42, len: 64, bytes: 18, floats: &[0],
         coding: Coding::new(Codes::Bits(2), 1, scales(64), 32),
-        read: |block, codes, _| fours(&block[2..18], codes),
     },
 }
 
 /// Half of ggml's longest run of activations with one step, so that `Int8` is more accurate.
+/// Types with sub-scales take ggml's own 256.
 const MAX_BLOCK: usize = 128;
 
 const UNEVEN: [u8; 16] =
@@ -193,12 +151,19 @@ const fn scales(group: usize) -> Scaling {
     Scaling::Floats(ScaleLayout { dtype: Dtype::F16, biased: false, group })
 }
 
-const fn small_scales(group: usize, bits: usize) -> Scaling {
-    Scaling::Small(SmallScales::Multiples { group, biased: false, bits, zero: 1 << (bits - 1) })
+const fn sub_scales(group: usize, bits: usize) -> Scaling {
+    Scaling::Small(SmallScales::Multiples(SubScales {
+        group,
+        biased: false,
+        bits,
+        zero: 1 << (bits - 1),
+    }))
 }
 
-const fn small_scales_and_biases(group: usize, bits: usize) -> Scaling {
-    Scaling::Small(SmallScales::Multiples { group, biased: true, bits, zero: 0 })
+/// Codes of `code_bits`, with a scale and a bias of `bits` for each group.
+const fn biased_sub_scales(code_bits: usize, group: usize, bits: usize) -> Coding {
+    let scales = SmallScales::Multiples(SubScales { group, biased: true, bits, zero: 0 });
+    Coding::new(Codes::Bits(code_bits), 0, Scaling::Small(scales), MAX_BLOCK)
 }
 
 const fn centred(bits: usize, scaling: Scaling) -> Coding {
@@ -226,11 +191,13 @@ impl BlockType {
     }
 
     /// The weights in one block.
+    #[inline]
     pub fn block_len(self) -> usize {
         self.descriptor().len
     }
 
     /// The size of one block.
+    #[inline]
     pub fn block_bytes(self) -> usize {
         self.descriptor().bytes
     }
@@ -244,18 +211,19 @@ impl BlockType {
     pub fn rescale(self, block: &mut [u8], size: f32) {
         let Descriptor { bytes, coding, floats, .. } = *self.descriptor();
         assert_eq!(block.len(), bytes, "the size of a {self} block");
-        // Codes reach about as far above their zero as below it.
-        let zero = f32::from(coding.zero);
-        let step = size / zero;
+        // Codes reach about as far above their middle as below it.
+        let middle =
+            f32::from(if coding.zero > 0 { coding.zero } else { 1 << (coding.codes.bits() - 1) });
+        let step = size / middle;
         let values = match coding.scaling {
             Scaling::Small(SmallScales::Powers { .. }) => {
                 return block[0] = (step.log2().round() + 128.0) as u8;
             }
             Scaling::Small(small) => {
                 let factor = step / (1 << (small.bits() - 1)) as f32;
-                [factor, factor * zero]
+                [factor, factor * middle]
             }
-            _ => [step, -step * zero],
+            _ => [step, -step * middle],
         };
         for (&at, value) in floats.iter().zip(values) {
             block[at..at + 2].copy_from_slice(&half::f16::from_f32(value).to_le_bytes());

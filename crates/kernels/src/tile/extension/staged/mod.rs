@@ -3,26 +3,29 @@
 //! A tile takes half a panel at a time, so that its totals fit in registers beside its sums. Its
 //! rows are first *staged*: copied in the form that the instruction takes, once for all panels.
 
+mod sub_scaled;
+
 use std::arch::aarch64::*;
 use std::arch::asm;
 use std::mem::MaybeUninit;
 use std::ptr;
 
-use crate::isa::{Neon, Simd};
+use crate::isa::{HasI8mm, Neon, Simd};
 use crate::layout::{Coded, Quantizing, XHeader};
 use crate::line::{Line, SPAN};
-use crate::tile::cover::{Pass, Tiles};
-use crate::tile::integer::Rows;
-use crate::tile::step::Runs;
-use crate::tile::{Kernel, Operands, Reads, Strip, TileSet, tiles};
+use crate::tile::dots::XCursor;
+use crate::tile::rectangle::{Pass, Rectangle};
+use crate::tile::step::as_floats;
+use crate::tile::{Kernel, Operands, Reads, TileSet, tiles};
 use crate::unroll::{always_inline, unroll};
+use sub_scaled::StagedSubScaled;
 
 type S = Neon<true>;
 
 /// A register for each of four rows. For `smmla`, see [`StagedKernel::arrange`].
 type Four = [uint32x4_t; 4];
 
-/// The k in one turn of the inner loop: the shortest block.
+/// The k in one turn of the inner loop: the shortest sub-block.
 const TURN: usize = 16;
 
 /// Four rows' [`XHeader`]s, with each number in all of its row's lanes.
@@ -36,46 +39,45 @@ struct Header {
 /// A span of four rows: for each block, a [`Header`] and then each turn's k.
 type Staged = [MaybeUninit<Four>; SPAN / TURN * (XHeader::WORDS + 1)];
 
-/// With `MATRICES` the CPU must have i8mm, and weights must have been unpacked as its matrices.
-pub(super) fn tiles<const MATRICES: bool>(s: S) -> TileSet {
-    tiles!(s: S, StagedKernel<MATRICES>, [1 =>, 2 => 1, 3 => 1, 4 => 1])
+pub(super) fn tiles(s: S, i8mm: Option<HasI8mm>, quantizing: &Quantizing) -> TileSet {
+    macro_rules! of {
+        ($kernel:ty) => {
+            tiles!(s: S, $kernel, [1 =>, 2 => 1, 3 => 1, 4 => 1])
+        };
+    }
+    let tiles = match (i8mm, quantizing.sub_blocks) {
+        (None, None) => of!(StagedKernel<false>),
+        (None, Some(_)) => of!(StagedSubScaled<false>),
+        (Some(_), None) => of!(StagedKernel<true>),
+        (Some(_), Some(_)) => of!(StagedSubScaled<true>),
+    };
+    TileSet { in_eights: i8mm.is_some(), ..tiles }
 }
 
+/// With `MATRICES` it uses i8mm.
 struct StagedKernel<const MATRICES: bool>;
 
 impl<const MATRICES: bool> Kernel<S> for StagedKernel<MATRICES> {
     const READS: Reads = Reads { bits: 8, turn: TURN, operands: Operands::Integers };
 
     #[inline(always)]
-    unsafe fn multiply<const R: usize, const P: usize>(s: S, tiles: &Tiles<'_>) {
+    unsafe fn multiply<const R: usize, const P: usize>(s: S, tiles: &mut Rectangle<'_>) {
         const { assert!(R <= 4 && P == 1) };
-        let strip = tiles.strip;
-        let (Some(&coded), Some(quantizing)) = (strip.coded, strip.quantizing) else { return };
+        let (Some(&coded), Some(quantizing)) = (tiles.coded, tiles.quantizing) else { return };
         assert!(!quantizing.widened && quantizing.block >= TURN);
         let (mut staged, mut staged_for) = ([const { MaybeUninit::uninit() }; _], None);
-        // SAFETY: the strip holds the tile, and its rows are staged before they are read.
-        tiles.for_each::<R, P>(always_inline!(|pass| unsafe {
-            let rows = Some((pass.place.row, pass.span));
-            if staged_for != rows {
-                Self::stage::<R>(s, strip, quantizing, &pass, &mut staged);
-                staged_for = rows;
+        // SAFETY: the strip holds each tile, and its rows are staged before they are read.
+        unsafe {
+            tiles.for_each::<S, true, R, P>(s, always_inline!(|pass| {
+            if staged_for.replace(pass.x) != Some(pass.x) {
+                Self::stage::<R>(s, quantizing.block, &pass, &mut staged);
             }
-            let span = Span {
-                coded,
-                block: quantizing.block,
-                groups: strip.scales::<S, 1>(s, &coded, &pass),
-                x: &staged,
-            };
-            let mut totals = [[s.splat(0.0)]; R];
-            unroll!(half in 2 => {
-                let quarters = Self::sum_half::<R>(s, &span, &pass, half).map(Self::arrange);
-                unroll!(r in 4 below R => {
-                    totals[r][0][2 * half] = vreinterpretq_f32_u32(quarters[0][r]);
-                    totals[r][0][2 * half + 1] = vreinterpretq_f32_u32(quarters[1][r]);
-                });
-            });
-            strip.finish(s, &pass, totals);
-        }));
+            let span = Span { coded, block: quantizing.block, x: &staged };
+            let mut totals = [[s.splat_word(0); P]; R];
+            unroll!(half in 2 => { Self::place_half(&mut totals, Self::sum_half::<R>(s, &span, &pass, half), half); });
+            as_floats(s, totals)
+        }))
+        }
     }
 }
 
@@ -83,7 +85,6 @@ impl<const MATRICES: bool> Kernel<S> for StagedKernel<MATRICES> {
 struct Span<'a> {
     coded: Coded<'a>,
     block: usize,
-    groups: Runs<u8>,
     x: &'a Staged,
 }
 
@@ -111,38 +112,77 @@ impl<const MATRICES: bool> StagedKernel<MATRICES> {
         if MATRICES { rows.next_multiple_of(2) } else { rows }
     }
 
-    /// The last row stands in for any that are missing.
+    /// Puts two quarters of each row in their place in the tile.
+    #[inline(always)]
+    fn place_half<const R: usize, const P: usize>(
+        tile: &mut [[Four; P]; R],
+        quarters: [Four; 2],
+        half: usize,
+    ) {
+        unroll!(quarter in 2 => {
+            let rows = Self::arrange(quarters[quarter]);
+            unroll!(r in 4 below R => { tile[r][0][2 * half + quarter] = rows[r]; });
+        });
+    }
+
+    /// One of a panel's quarters, beside each of a `Four`'s sums.
+    #[inline(always)]
+    fn by_column(panel: Four, quarter: usize) -> Four {
+        Self::arrange([panel[quarter]; 4])
+    }
+
+    /// Each row's next word in all of its lanes. The last row stands in for any that are missing.
     ///
     /// # Safety
-    /// The pass is one of the strip's.
+    /// The rows have that word.
     #[inline(always)]
-    unsafe fn stage<const R: usize>(
-        s: S,
-        strip: &Strip<'_>,
-        quantizing: Quantizing,
-        pass: &Pass,
-        staged: &mut Staged,
-    ) {
+    unsafe fn next_number<const R: usize>(s: S, rows: &mut XCursor<R>) -> MaybeUninit<Four> {
+        let mut four = s.splat_word(0);
+        // SAFETY: as the caller promises.
+        unroll!(r in 4 => { four[r] = unsafe { vld1q_dup_u32(rows.starts[r.min(R - 1)].add(rows.word)) }; });
+        rows.word += 1;
+        MaybeUninit::new(Self::without_twins(Self::arrange(four)))
+    }
+
+    /// The same for each row's next turn of k.
+    ///
+    /// # Safety
+    /// The rows have those.
+    #[inline(always)]
+    unsafe fn next_turn<const R: usize>(s: S, rows: &mut XCursor<R>) -> MaybeUninit<Four> {
+        let mut four = s.splat_word(0);
+        // SAFETY: as the caller promises.
+        unroll!(r in 4 => { four[r] = unsafe { vld1q_u32(rows.starts[r.min(R - 1)].add(rows.word)) }; });
+        rows.word += TURN / 4;
+        MaybeUninit::new(Self::arrange(four))
+    }
+
+    /// Dot products that start from `seeds`. Copying a register would take a vector pipe, which
+    /// loading it again does not.
+    #[inline(always)]
+    fn seeded<const R: usize>(s: S, seeds: &Four) -> [Four; 2] {
+        let mut sums = [s.splat_word(0); 2];
+        unroll!(r in 4 below Self::registers(R) => {
+            // SAFETY: it is a reference.
+            unroll!(quarter in 2 => { sums[quarter][r] = unsafe { ptr::read_volatile(&seeds[r]) }; });
+        });
+        sums
+    }
+
+    /// # Safety
+    /// The pass is one of a checked strip's.
+    #[inline(always)]
+    unsafe fn stage<const R: usize>(s: S, block: usize, pass: &Pass, staged: &mut Staged) {
         // SAFETY: as the caller promises. A span has no more turns, or blocks, than `Staged` holds.
         unsafe {
-            let (rows, mut out) = (Rows::<R>::new(strip, quantizing, pass), staged.as_mut_ptr());
-            let (mut word, mut k, mut four) = (rows.word, 0, s.splat_word(0));
-            let mut push = |four: Four| {
-                out.write(MaybeUninit::new(four));
-                out = out.add(1);
-            };
-            let row = |r: usize| rows.starts[r.min(R - 1)];
-            while k < pass.depth {
-                if k & (quantizing.block - 1) == 0 {
-                    unroll!(field in 3 => {
-                        unroll!(r in 4 => { four[r] = vld1q_dup_u32(row(r).add(word + field)); });
-                        push(Self::without_twins(Self::arrange(four)));
-                    });
-                    word += XHeader::WORDS;
+            let (mut rows, mut out) = (XCursor::<R>::new(pass.x), staged.as_mut_ptr());
+            for k in (0..pass.depth).step_by(TURN) {
+                if k & (block - 1) == 0 {
+                    unroll!(field in 3 => { *out.add(field) = Self::next_number(s, &mut rows); });
+                    out = out.add(XHeader::WORDS);
                 }
-                unroll!(r in 4 => { four[r] = vld1q_u32(row(r).add(word)); });
-                push(Self::arrange(four));
-                (word, k) = (word + TURN / 4, k + TURN);
+                *out = Self::next_turn(s, &mut rows);
+                out = out.add(1);
             }
         }
     }
@@ -150,7 +190,7 @@ impl<const MATRICES: bool> StagedKernel<MATRICES> {
     /// The totals of two of the panel's quarters.
     ///
     /// # Safety
-    /// The pass is one of the strip's, and its rows are staged.
+    /// The pass is one of a checked strip's, and its rows are staged.
     #[inline(always)]
     unsafe fn sum_half<const R: usize>(
         s: S,
@@ -158,19 +198,14 @@ impl<const MATRICES: bool> StagedKernel<MATRICES> {
         pass: &Pass,
         half: usize,
     ) -> [Four; 2] {
-        let Pass { depth, mut panels, mut prefetch, .. } = *pass;
-        let (layout, mut groups, mut x) =
-            (span.coded.scales.layout, span.groups, span.x.as_ptr().cast::<Four>());
+        let Pass { depth, mut panels, scales: mut groups, mut prefetch, .. } = *pass;
+        let (layout, mut x) = (span.coded.scales.layout, span.x.as_ptr().cast::<Four>());
         let (mut totals, mut k) = ([s.splat(0.0); 2], 0);
         // SAFETY: the loops walk no further than `depth`.
         unsafe {
             while k < depth {
-                let (header, mut sums) = (&*x.cast::<Header>(), [s.splat_word(0); 2]);
-                // Copying a register would take a vector pipe, which loading it again does not.
-                unroll!(r in 4 below Self::registers(R) => {
-                    sums[0][r] = ptr::read_volatile(&header.seeds[r]);
-                    sums[1][r] = ptr::read_volatile(&header.seeds[r]);
-                });
+                let header = &*x.cast::<Header>();
+                let mut sums = Self::seeded::<R>(s, &header.seeds);
                 x = x.add(XHeader::WORDS);
                 loop {
                     if half == 0 {
@@ -205,7 +240,7 @@ impl<const MATRICES: bool> StagedKernel<MATRICES> {
     ) {
         let by_row = |four: Four| s.as_float(Self::without_twins(four));
         let by_column = |panel: [float32x4_t; 4], quarter: usize| {
-            s.as_float(Self::arrange([s.as_words(panel)[2 * half + quarter]; 4]))
+            s.as_float(Self::by_column(s.as_words(panel), 2 * half + quarter))
         };
         // SAFETY: as the caller promises.
         let read = |place: usize| unsafe { coded.scales.layout.read(s, group, place) };

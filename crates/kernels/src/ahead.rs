@@ -1,0 +1,42 @@
+//! Prefetching rows that are read later, a few lines at a time and in the order of memory.
+
+use crate::isa::Simd;
+use crate::line::LINE_BYTES;
+
+/// The next byte to ask for. It may run past the last row, since a prefetch never faults.
+#[derive(Clone, Copy)]
+pub struct Ahead {
+    next: *const u8,
+    row_end: usize,
+    row_bytes: usize,
+    stride: usize,
+}
+
+impl Ahead {
+    /// For `row_bytes` of each row from `start` on. The rows are `stride` bytes apart.
+    #[inline(always)]
+    pub fn new(start: *const u8, row_bytes: usize, stride: usize) -> Self {
+        let row_end =
+            if row_bytes == stride { usize::MAX } else { start.addr().wrapping_add(row_bytes) };
+        Self { next: start, row_end, row_bytes, stride }
+    }
+
+    /// Stays at the start of `cached`, for a caller that has nothing to fetch.
+    #[inline(always)]
+    pub fn idle(cached: &[u8]) -> Self {
+        Self { next: cached.as_ptr(), row_end: cached.as_ptr().addr(), row_bytes: 0, stride: 0 }
+    }
+
+    /// Asks for so many `bytes`, which should be a constant.
+    #[inline(always)]
+    pub fn fetch<S: Simd>(&mut self, s: S, bytes: usize) {
+        for line in 0..bytes.div_ceil(LINE_BYTES) {
+            s.prefetch_after(self.next, line);
+        }
+        self.next = self.next.wrapping_add(bytes);
+        if self.next.addr() >= self.row_end {
+            self.row_end = self.row_end.wrapping_add(self.stride);
+            self.next = self.next.with_addr(self.row_end.wrapping_sub(self.row_bytes));
+        }
+    }
+}

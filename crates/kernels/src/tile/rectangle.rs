@@ -1,0 +1,138 @@
+//! What a kernel is given: a rectangle of equal tiles over one span, as addresses and increments.
+//!
+//! It is filled once, by code that is not generic. From tile to tile, a kernel only adds.
+
+use super::step::{Prefetch, Runs};
+use super::sums::{TileSums, add_earlier, prefetch_out, store};
+use crate::isa::Simd;
+use crate::layout::{Coded, Quantizing};
+use crate::line::{LANES, Line};
+
+/// A kernel takes all of these tiles in one call, because a call costs as much as several k.
+#[derive(Clone, Copy)]
+pub struct Rectangle<'a> {
+    pub(super) down: usize,
+    pub(super) across: usize,
+    pub(super) depth: usize,
+    pub(super) x: XGrid,
+    pub(super) weights: Grid,
+    pub(super) scales: Grid,
+    /// What to prefetch. Each tile of a column has its share of it.
+    pub(super) ahead: Grid,
+    pub(super) ahead_per_turn: usize,
+    /// The total of the spans before, if there are any.
+    pub(super) adds_earlier: bool,
+    pub(super) earlier: TileSums,
+    pub(super) out: TileSums,
+    /// Of the last tile's last panel.
+    pub(super) last_lanes: usize,
+    /// Whether the lines of `out` may be in memory or with another core.
+    pub(super) is_far: bool,
+    pub(super) coded: Option<&'a Coded<'a>>,
+    pub(super) quantizing: Option<&'a Quantizing>,
+}
+
+/// Where the first tile is in an operand that has a part for each panel. Distances are in bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Grid {
+    pub(super) start: *const u8,
+    /// From each of a tile's panels to the next.
+    pub(super) panel: usize,
+    /// To the tile on the right; and from the last of a row of tiles to the first of the next.
+    pub(super) right: usize,
+    pub(super) down: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct XGrid {
+    pub(super) start: *const u32,
+    /// In words.
+    pub(super) stride: usize,
+    /// Null, or each row's distance from `start`, in strides.
+    pub(super) runs: *const usize,
+}
+
+/// One tile's operands.
+#[derive(Clone, Copy)]
+pub(super) struct Pass {
+    pub(super) depth: usize,
+    pub(super) x: XGrid,
+    pub(super) panels: Runs<Line>,
+    pub(super) scales: Runs<u8>,
+    pub(super) prefetch: Prefetch,
+}
+
+impl Rectangle<'_> {
+    /// Stores `multiply(pass)` for each tile of `R` rows and `P` panels. Only a kernel that
+    /// `GATHERS` takes rows that are unevenly spaced.
+    ///
+    /// # Safety
+    /// The rectangle lies within a strip that has been checked.
+    #[inline(always)]
+    pub(super) unsafe fn for_each<S: Simd, const GATHERS: bool, const R: usize, const P: usize>(
+        &mut self,
+        s: S,
+        mut multiply: impl FnMut(Pass) -> [[S::F32; P]; R],
+    ) {
+        let mut left = self.across;
+        loop {
+            left -= 1;
+            let Self { depth, x, weights, scales, ahead, .. } = *self;
+            if self.is_far {
+                prefetch_out::<S, R, P>(s, &self.out);
+            }
+            let mut sums = multiply(Pass {
+                depth,
+                x,
+                panels: Runs::new(weights.start.cast(), weights.panel),
+                scales: Runs::new(scales.start, scales.panel),
+                prefetch: Prefetch {
+                    next: ahead.start,
+                    panel_bytes: ahead.panel,
+                    bytes_per_turn: self.ahead_per_turn,
+                },
+            });
+            // SAFETY: as the caller promises.
+            unsafe {
+                if self.adds_earlier {
+                    add_earlier(s, &self.earlier, &mut sums);
+                }
+                store(s, &self.out, sums, if left == 0 { self.last_lanes } else { LANES });
+            }
+            if left > 0 {
+                self.advance(|grid| grid.right);
+                continue;
+            }
+            self.down -= 1;
+            if self.down == 0 {
+                return;
+            }
+            self.advance(|grid| grid.down);
+            left = self.across;
+            if GATHERS && !self.x.runs.is_null() {
+                self.x.runs = self.x.runs.wrapping_add(R);
+            } else {
+                self.x.start = self.x.start.wrapping_add(R * self.x.stride);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, by: impl Fn(&Grid) -> usize) {
+        let advance = |grid: &mut Grid| grid.start = grid.start.wrapping_add(by(grid));
+        advance(&mut self.weights);
+        advance(&mut self.scales);
+        advance(&mut self.ahead);
+        advance(&mut self.earlier.grid);
+        advance(&mut self.out.grid);
+    }
+}
+
+impl Pass {
+    /// The rows of f32 or of pairs, from the tile's `first` on.
+    #[inline(always)]
+    pub(super) fn float_rows(&self, first: usize) -> Runs<u32> {
+        let XGrid { start, stride, .. } = self.x;
+        Runs::new(start.wrapping_add(first * stride), stride * size_of::<u32>())
+    }
+}
