@@ -35,6 +35,8 @@ impl Ahead {
         }
         self.next = self.next.wrapping_add(bytes);
         if self.next.addr() >= self.row_end {
+            // Keeps this a branch. As conditional moves it would be a long chain, in every call.
+            std::hint::black_box(());
             self.row_end = self.row_end.wrapping_add(self.stride);
             self.next = self.next.with_addr(self.row_end.wrapping_sub(self.row_bytes));
         }

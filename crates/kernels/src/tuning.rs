@@ -31,8 +31,8 @@ pub struct Tuning {
     /// How many lines ahead a tile that has all of a task's rows prefetches, by its panels. One
     /// stream must cover memory's latency by itself; several get help from the hardware.
     pub stream_leads: [usize; 4],
-    /// Up to this many rows, codes that come from memory are read a panel at a time.
-    pub max_narrow_stream_rows: usize,
+    /// Up to this many rows, a large matrix of codes is read a panel at a time.
+    pub max_one_panel_rows: usize,
 }
 
 /// Measured on Zen 3. Halves widen on pipes that multiplying leaves idle.
@@ -49,7 +49,7 @@ const AVX2: Tuning = Tuning {
     min_staged_rows: usize::MAX,
     byte_strip_lines: 256,
     stream_leads: [64, 16, 8, 8],
-    max_narrow_stream_rows: 0,
+    max_one_panel_rows: 0,
 };
 
 /// Measured on Skylake, which widens and unpacks on the two pipes that multiply.
@@ -74,7 +74,7 @@ const ZEN_AVX512: Tuning = Tuning {
     max_other_unpacking_rows: 48,
     decoding_passes: 2,
     stream_leads: [192, 64, 32, 32],
-    max_narrow_stream_rows: 3,
+    max_one_panel_rows: 3,
     ..AVX512
 };
 
@@ -253,6 +253,10 @@ impl<const VNNI: bool> Family for isa::Avx512<VNNI> {
         tiles!(self: Self, K, [1 => 4 1, 2 => 4 1, 3 => 4 1, 4 => 2, 5 => 2, 6 => 2])
     }
 
+    fn simple_codes<K: Kernel<Self>>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 4 2 1, 2 => 4 2 1, 3 => 4 2 1, 4 => 2 1, 5 => 2, 6 => 2])
+    }
+
     fn other_codes<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [1 => 4 1, 2 => 2, 3 => 2, 4 => 2, 5 => 2, 6 => 2])
     }
@@ -330,7 +334,7 @@ impl Cpu {
         if let Some(staged) =
             self.staged_tiles(quantizing).filter(|_| rows >= tuning.min_staged_rows)
         {
-            return (codes.bits() == 8 && !staged.in_eights).then_some(staged);
+            return (codes.bits() == 8 && !staged.reads.in_eights).then_some(staged);
         }
         let most = match codes {
             Codes::Bits(8) | Codes::NarrowBytes => usize::MAX,

@@ -1,4 +1,5 @@
-//! Loops that the compiler must unroll, and closures that it must inline.
+//! Steering the compiler: loops that it must unroll, closures that it must inline, and numbers that
+//! it must not reason about.
 
 /// Repeats `$body` for each `$index` below 2, 3, 4 or 8, or only for those below a constant too.
 /// The compiler gives up on unrolling large bodies, and then keeps their arrays of registers in
@@ -57,4 +58,16 @@ pub use always_inline;
 #[inline(always)]
 pub fn inlined<F>(closure: F) -> F {
     closure
+}
+
+/// Hides where a number came from. The compiler would otherwise keep the offset of every prefetch
+/// of an unrolled loop, most of them on the stack, and unroll loops that it knows to be short.
+#[inline(always)]
+pub fn opaque(#[allow(unused_mut)] mut bits: usize) -> usize {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: the assembly is a comment.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) bits, options(pure, nomem, nostack, preserves_flags));
+    }
+    bits
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use half::{bf16, f16};
 use spinpark_kernels::element::{FloatsMut, typed};
-use spinpark_kernels::tile::Sums;
+use spinpark_kernels::tile::{Distance, Sums};
 
 /// A `y` of this size that one thread writes is probably in its caches, and prefetching it costs 5%.
 const CACHED_FLOATS: usize = 256 << 10;
@@ -27,7 +27,7 @@ impl<'a> Output<'a> {
     }
 
     pub(crate) fn for_threads(mut self, threads: usize) -> Self {
-        typed!(Output(rows) = &mut self => rows.shared = threads > 1);
+        typed!(Output(rows) = &mut self => if threads > 1 { rows.distance = Distance::Far });
         self
     }
 }
@@ -37,7 +37,7 @@ pub(crate) struct SharedRows<'a, T> {
     start: *mut T,
     len: usize,
     stride: usize,
-    shared: bool,
+    distance: Distance,
     borrow: PhantomData<&'a mut [T]>,
 }
 
@@ -46,7 +46,8 @@ unsafe impl<T: Send> Sync for SharedRows<'_, T> {}
 
 impl<'a, T> SharedRows<'a, T> {
     pub(crate) fn new(y: &'a mut [T], stride: usize) -> Self {
-        Self { start: y.as_mut_ptr(), len: y.len(), stride, shared: false, borrow: PhantomData }
+        let distance = if y.len() > CACHED_FLOATS { Distance::Far } else { Distance::Near };
+        Self { start: y.as_mut_ptr(), len: y.len(), stride, distance, borrow: PhantomData }
     }
 
     /// Only for prefetching.
@@ -79,7 +80,7 @@ impl<'a> SharedRows<'a, f32> {
                 rows.len(),
                 columns.len(),
                 self.stride,
-                self.shared || self.len > CACHED_FLOATS,
+                self.distance,
             )
         }
     }

@@ -5,25 +5,20 @@
 
 use bytemuck::cast_slice_mut;
 use spinpark_kernels::element::Floats;
-use spinpark_kernels::encoding::Encoding;
 use spinpark_kernels::layout::XRows;
 use spinpark_kernels::line::{LANES, SPAN};
 use spinpark_kernels::ranges::ranges;
 use spinpark_kernels::tile::TileSet;
 use spinpark_pool::{Executor, Hosted, Pool, Serial};
 
-use super::method::{Method, Reading};
+use super::method::Method;
 use super::plan::{Plan, Problem, Task};
 use super::task::SCRATCH_LINES;
-use super::walk::Walk;
 use super::workspace::{LAST_USED, WORKSPACES, Workspace};
 use crate::activation::Activation;
 use crate::error::Error;
 use crate::memory::{Output, Scratch, SharedRows, clear_for};
 use crate::weights::panels::Panels;
-
-/// Up to this many rows times panels times k, about a microsecond, planning would take as long.
-const MAX_UNPLANNED_WORK: usize = 4096;
 
 /// A product whose arguments agree, and which has at least one output.
 #[derive(Clone, Copy)]
@@ -46,28 +41,7 @@ pub(crate) struct Product<'a> {
 impl Product<'_> {
     #[inline(always)]
     pub(crate) fn run(&self, executor: &dyn Executor, max_threads: usize) -> Result<(), Error> {
-        let (geometry, task) = (self.weights.geometry, self.as_one_task());
-        if task.ks.len() <= SPAN
-            && (self.rows * geometry.panels).saturating_mul(task.ks.len()) <= MAX_UNPLANNED_WORK
-            && !self.weights.are_borrowed()
-            && let Encoding::Dense(_) = geometry.encoding
-            && let (_, Reading::Packed) = self.method.tiles(geometry, self.rows)
-            && let Some((x, y)) = self.x_in_place().zip(self.y_for_sums())
-        {
-            // SAFETY: there is no other task.
-            let last = unsafe { y.as_sums(task.rows.clone(), self.columns(&task)) };
-            Walk {
-                weights: self.weights,
-                method: self.method,
-                task: &task,
-                x,
-                partial: last,
-                last,
-            }
-            .run(&mut []);
-            return Ok(());
-        }
-        self.choose_threads(executor, max_threads)
+        if self.run_if_tiny() { Ok(()) } else { self.choose_threads(executor, max_threads) }
     }
 
     #[inline(always)]
@@ -88,7 +62,7 @@ impl Product<'_> {
             None if self.shares_rows() => self.rows / self.experts_per_row,
             None => self.rows,
         };
-        let mut problem = Problem::new(self.weights, self.method, self.rows, prepared_rows);
+        let mut problem = Problem::new(&self.weights, &self.method, self.rows, prepared_rows);
         let cap = if max_threads == 0 { usize::MAX } else { max_threads };
         if problem.is_worth_sharing() {
             problem.threads = executor.concurrency().min(executor.threads()).clamp(1, cap);

@@ -9,11 +9,9 @@ use spinpark_kernels::line::{LANES, Line};
 use super::Product;
 use super::plan::Task;
 use super::routing::Order;
+use super::tuning::ROWS_AHEAD;
 use crate::activation::Activation;
 use crate::memory::{Output, SharedRows};
-
-/// A task's rows of `y` are too short for the hardware to prefetch.
-const ROWS_AHEAD: usize = 4;
 
 impl<'a> Product<'a> {
     pub(super) fn columns(&self, task: &Task) -> Range<usize> {

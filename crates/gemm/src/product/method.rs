@@ -6,6 +6,7 @@ use spinpark_kernels::layout::Quantizing;
 use spinpark_kernels::line::LANES;
 use spinpark_kernels::tile::TileSet;
 
+use super::tuning::MIN_TRIMMED_ROWS;
 use crate::weights::panels::Geometry;
 
 /// A precision, for some weights.
@@ -106,4 +107,12 @@ impl Method {
             _ => (cpu.float_tiles(Dtype::F32), Reading::Floats),
         }
     }
+}
+
+/// The tiles for the last two panels of dense weights, if those are better taken as one and a half.
+#[inline(always)]
+pub(super) fn trimmed_tiles(weights: &Geometry, rows: usize) -> Option<TileSet> {
+    let Encoding::Dense(dtype) = weights.encoding else { return None };
+    let pays = weights.panels * LANES >= weights.shape.n + LANES / 2 && rows >= MIN_TRIMMED_ROWS;
+    pays.then(|| weights.cpu.trimmed_tiles(dtype)).filter(|tiles| tiles.max_rows() > 0)
 }

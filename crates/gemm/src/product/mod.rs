@@ -8,6 +8,8 @@ mod plan;
 mod prepare;
 mod routing;
 mod task;
+mod tiny;
+mod tuning;
 mod underflow;
 mod walk;
 mod workspace;

@@ -10,6 +10,7 @@ use spinpark_kernels::line::{Line, SPAN, Strided};
 use spinpark_kernels::tile::{Fetch, Stream, Strip, Sums, TileSet};
 
 use super::method::Reading;
+use super::tuning::MAX_WARM_LINES;
 use super::walk::{SCALE_LINES, STRIP_ROOM, Walk};
 use crate::weights::panels::{Place, spaced};
 
@@ -59,9 +60,14 @@ impl Walk<'_> {
         let (span, coded) = self.weights.span(&place, &mut Ahead::idle(&[]), &mut []);
         let header = |k: usize| geometry.encoding.span_lines(SPAN.min(geometry.depth - k)).0;
         let (tuning, rows) = (geometry.cpu.tuning(), self.task.rows.len());
+        // Codes of fewer bits would wait for the tile instead of memory.
+        let takes_one_panel = rows <= tuning.max_one_panel_rows
+            && self.method.quantizing().is_some()
+            && matches!(geometry.encoding, Encoding::Coded(coding) if coding.codes.bits() >= 4)
+            && geometry.offset(geometry.shape.experts, 0, 0) > MAX_WARM_LINES;
         let stream = Stream {
             cpu: geometry.cpu,
-            spreads_panels: ks.len() > SPAN,
+            widest: if takes_one_panel { tiles.least_width(rows) } else { usize::MAX },
             x_words: self.method.x_words(SPAN),
             stride: geometry.span_stride,
             header_cut: header(ks.start) - header((ks.end - 1) / SPAN * SPAN),
@@ -76,7 +82,7 @@ impl Walk<'_> {
                 .weights
                 .data
                 .as_ptr()
-                .wrapping_add(tuning.stream_leads[tiles.width(rows) - 1]),
+                .wrapping_add(tuning.stream_leads[tiles.width(rows).min(stream.widest) - 1]),
             panel_stride: geometry.panel_stride,
             lines: self.unless_cached(geometry.span_stride.min(geometry.panel_lines)),
         };
@@ -109,7 +115,7 @@ impl Walk<'_> {
                     dense_to_floats(cpu, dtype, span, 0..depth, unpacked, stride)
                 }
                 (_, Some(coded)) if reading == Reading::Bytes => {
-                    coded.write_bytes(cpu, tiles.in_eights, span, depth, unpacked, stride)
+                    coded.write_bytes(cpu, tiles.reads.in_eights, span, depth, unpacked, stride)
                 }
                 (_, Some(coded)) => coded.write_floats(cpu, span, 0..depth, unpacked, stride),
                 (_, None) => unreachable!("codes have a meaning"),

@@ -8,25 +8,17 @@ use spinpark_kernels::ranges::ranges;
 use spinpark_pool::{Executor, FloatMode, run_chunks};
 
 use super::plan::Problem;
+use super::tuning::{
+    CROWDING_STRIDE, L1_CROWDING_STRIDE, L1_UNCROWDED_PANELS, UNCROWDED_PANELS, UNCROWDED_ROWS,
+};
 use super::{Method, Product};
-
-/// Rows that are a multiple of this many floats apart crowd into few of L2's sets.
-const CROWDING_STRIDE: usize = 2048;
-
-/// A copy of such rows pays only if there are more than a set holds, and several panels reread them.
-const UNCROWDED_ROWS: usize = 8;
-const UNCROWDED_PANELS: usize = 4;
-
-/// The same for L1, where a tall tile has more rows than a set. This costs less, and a copy needs
-/// more panels to pay.
-const L1_CROWDING_STRIDE: usize = 1024;
-const L1_UNCROWDED_PANELS: usize = 24;
+use crate::weights::panels::Geometry;
 
 impl Product<'_> {
     /// `x` itself, if tiles can read it and a copy is no faster.
     #[inline(always)]
     pub(super) fn x_in_place(&self) -> Option<XRows<'_>> {
-        let (Floats::F32(x), Method::Float, None) = (self.x, self.method, self.ids) else {
+        let (Floats::F32(x), Method::Float, None) = (self.x, &self.method, self.ids) else {
             return None;
         };
         let words = Strided { data: cast_slice(x), stride: self.x_stride };
@@ -49,6 +41,12 @@ impl Product<'_> {
         self.method.quantizing().is_some() && self.experts_per_row > 1
     }
 
+    #[inline(always)]
+    pub(super) fn rows_of_x(&self) -> RowsOfX<'_> {
+        let Self { x, x_stride: stride, ref method, weights, .. } = *self;
+        RowsOfX { x, stride, method, geometry: weights.geometry }
+    }
+
     /// Prepares `count` rows, of which the `index`-th is `x`'s row `source(index)`.
     pub(super) fn prepare<'a>(
         &self,
@@ -59,26 +57,9 @@ impl Product<'_> {
         prepared: &'a mut [Line],
     ) -> Strided<'a, u32> {
         let (stride, per_task) = (problem.prepared_stride(), problem.rows_per_preparing_task());
-        let (&Self { x, x_stride, method, .. }, geometry) = (self, self.weights.geometry);
-        let prepare = move |first: usize, out: &mut [Line]| {
-            let mut spare = None;
-            for (index, lines) in (first..).zip(ranges(0..out.len(), stride)) {
-                let start = source(index) * x_stride;
-                let (row, out) = (x.slice(start..start + geometry.shape.k), &mut out[lines]);
-                match method {
-                    Method::Float => widen_row(geometry.cpu, row, out),
-                    Method::Rounded => round_row(geometry.cpu, row, false, out),
-                    Method::Pairs => round_row(geometry.cpu, row, true, out),
-                    Method::Integer(quantizing) => quantizing.quantize_row(
-                        geometry.cpu,
-                        row,
-                        geometry.depth,
-                        &mut spare,
-                        cast_slice_mut(out),
-                    ),
-                }
-            }
-        };
+        let x = self.rows_of_x();
+        let prepare =
+            move |first: usize, out: &mut [Line]| x.prepare((first..).map(source), out, stride);
         let lines = &mut prepared[..count * stride];
         if problem.threads == 1 || count <= per_task {
             prepare(0, lines);
@@ -89,5 +70,39 @@ impl Product<'_> {
             });
         }
         Strided { data: cast_slice(prepared), stride: stride * LANES }
+    }
+}
+
+/// All that a task needs to prepare rows.
+#[derive(Clone, Copy)]
+pub(super) struct RowsOfX<'a> {
+    x: Floats<'a>,
+    stride: usize,
+    method: &'a Method,
+    geometry: &'a Geometry,
+}
+
+impl RowsOfX<'_> {
+    /// Fills `out` with those `rows`, each in a run of so many `lines`.
+    #[inline(always)]
+    pub(super) fn prepare(
+        &self,
+        rows: impl Iterator<Item = usize>,
+        out: &mut [Line],
+        lines: usize,
+    ) {
+        let (&Geometry { cpu, depth, shape, .. }, mut spare) = (self.geometry, None);
+        for (lines, row) in ranges(0..out.len(), lines).zip(rows) {
+            let start = row * self.stride;
+            let (row, out) = (self.x.slice(start..start + shape.k), &mut out[lines]);
+            match self.method {
+                Method::Float => widen_row(cpu, row, out),
+                Method::Rounded => round_row(cpu, row, false, out),
+                Method::Pairs => round_row(cpu, row, true, out),
+                Method::Integer(quantizing) => {
+                    quantizing.quantize_row(cpu, row, depth, &mut spare, cast_slice_mut(out))
+                }
+            }
+        }
     }
 }

@@ -2,11 +2,9 @@
 
 use std::ops::Range;
 
+use super::tuning::MAX_COUNTED_EXPERTS_PER_ROW;
 use crate::error::Error;
 use crate::memory::clear_for;
-
-/// With more, sorting by comparison beats counting for a huge stack's empty experts.
-const MAX_COUNTED_EXPERTS_PER_ROW: usize = 8;
 
 /// Consecutive positions in the order that share an expert.
 #[derive(Clone)]

@@ -6,8 +6,9 @@ use spinpark_kernels::ranges::ranges;
 use spinpark_kernels::tile::Sums;
 
 use super::Product;
-use super::plan::{MAX_TASK_SUMS, Task};
+use super::plan::Task;
 use super::routing::Order;
+use super::tuning::MAX_TASK_SUMS;
 use super::walk::{SPARE_LINES, Walk};
 use crate::memory::SharedRows;
 
@@ -34,7 +35,7 @@ impl Product<'_> {
             // SAFETY: as the caller promises.
             let last =
                 y.map_or(partial, |y| unsafe { y.as_sums(task.rows.clone(), self.columns(task)) });
-            Walk { weights: self.weights, method: self.method, task, x, partial, last }.run(spare);
+            Walk { weights: self.weights, method: &self.method, task, x, partial, last }.run(spare);
             if y.is_some() {
                 return;
             }
@@ -65,7 +66,7 @@ impl Product<'_> {
             let task = Task { ks, ..task.clone() };
             Walk {
                 weights: self.weights,
-                method: self.method,
+                method: &self.method,
                 task: &task,
                 x,
                 partial: last,

@@ -6,16 +6,11 @@ use spinpark_kernels::least::{least_bf16, least_magnitude};
 use spinpark_pool::Executor;
 
 use super::Product;
+use super::tuning::{MIN_SEARCHED_ROWS, SEARCHED_PER_TASK};
 use crate::weights::panels::Storage;
 
 /// 2⁻¹¹⁰. Any larger product of two bf16 is a multiple of the least normal f32, and so are their sums.
 const LEAST_PRODUCT: f64 = f32::MIN_POSITIVE as f64 * 65_536.0;
-
-/// A task looks at about this many values, which takes some microseconds.
-const TASK_LEN: usize = 1 << 16;
-
-/// With fewer rows for each matrix, pairs save less than it costs to search borrowed weights.
-const MIN_SEARCHED_ROWS: usize = 24;
 
 impl Product<'_> {
     /// Whether a weight, an activation or a sum may be subnormal.
@@ -25,7 +20,8 @@ impl Product<'_> {
         if weight < f32::MIN_POSITIVE {
             return true;
         }
-        let (rows, per_task) = (self.rows / self.experts_per_row, TASK_LEN.div_ceil(k + 1));
+        let (rows, per_task) =
+            (self.rows / self.experts_per_row, SEARCHED_PER_TASK.div_ceil(k + 1));
         let found = AtomicBool::new(false);
         executor.run(rows.div_ceil(per_task), &|task, _| {
             for row in task * per_task..rows.min((task + 1) * per_task) {
@@ -48,7 +44,7 @@ impl Product<'_> {
         let (rows, row_bytes) = source.extent(geometry);
         // Positive floats are in the order of their bits.
         let (least, per_task) =
-            (AtomicU32::new(f32::INFINITY.to_bits()), (2 * TASK_LEN).div_ceil(row_bytes));
+            (AtomicU32::new(f32::INFINITY.to_bits()), (2 * SEARCHED_PER_TASK).div_ceil(row_bytes));
         executor.run(rows.div_ceil(per_task), &|task, _| {
             let of_row = |row: usize| {
                 least_bf16(geometry.cpu, &source.bytes[row * source.stride..][..row_bytes])

@@ -2,22 +2,21 @@
 
 use std::ops::Range;
 
-use spinpark_kernels::element::Dtype;
+use spinpark_kernels::ahead::Ahead;
 use spinpark_kernels::encoding::Encoding;
 use spinpark_kernels::layout::{MAX_SMALL_SCALES, XRows};
-use spinpark_kernels::line::{LANES, Line, SPAN};
+use spinpark_kernels::line::{LANES, LINE_BYTES, Line, SPAN};
 use spinpark_kernels::ranges::ranges;
-use spinpark_kernels::tile::{Fetch, MAX_TRANSPOSING_ROWS, Sums, TileSet, multiply_unpacked};
+use spinpark_kernels::tile::{Fetch, MAX_DIRECT_ROWS, MAX_TRANSPOSING_ROWS, Sums, TileSet};
 
-use super::method::{Method, Reading};
+use super::method::{Method, Reading, trimmed_tiles};
 use super::plan::Task;
+use super::tuning::{
+    CACHED_LINES, MAX_THIN_STRIP_ROWS, MIN_PREFETCHING_ROWS, MIN_TRIMMED_WORK, STRIP_LINES,
+    THIN_STRIP, X_WORDS_IN_L2,
+};
+use crate::weights::format::SourceRows;
 use crate::weights::panels::{Panels, Storage, spaced};
-
-/// A task keeps this much of `x` in L2 while the weights stream past: half of a small L2.
-const X_WORDS_IN_L2: usize = 64 << 10;
-
-/// A strip has several tiles' width while a span of it has fewer lines than this.
-const STRIP_LINES: usize = 1024;
 
 /// The most panels in a strip of codes, whose scales may need room.
 const MAX_CODED_PANELS: usize = 16;
@@ -29,18 +28,9 @@ pub(super) const SCALE_LINES: usize = 2 * MAX_CODED_PANELS * MAX_SMALL_SCALES;
 /// For a strip's scales, for packing it if it is borrowed, and for unpacking it.
 pub(super) const SPARE_LINES: usize = SCALE_LINES + 2 * STRIP_ROOM;
 
-/// Trimming the last half panel takes a strip of its own, which pays from this many rows times k.
-const MIN_TRIMMED_WORK: usize = 1024;
-
-/// Fewer rows wait for the multiplier's latency, which trimming does not shorten.
-const MIN_TRIMMED_ROWS: usize = 3;
-
-/// Weights of at most this many lines are taken to be in L2, from their last use or from packing.
-const CACHED_LINES: usize = 4096;
-
 pub(super) struct Walk<'a> {
     pub(super) weights: Panels<'a>,
-    pub(super) method: Method,
+    pub(super) method: &'a Method,
     pub(super) task: &'a Task,
     /// From k = 0.
     pub(super) x: XRows<'a>,
@@ -50,48 +40,65 @@ pub(super) struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    /// Writes all of the task's sums. Tiles that read dense weights as packed need no `spare`.
+    /// Writes all of the task's sums.
     pub(super) fn run(&self, spare: &mut [Line]) {
-        let (geometry, Task { rows, panels, ks, .. }) = (self.weights.geometry, self.task);
+        let (Panels { geometry, storage }, Task { expert, rows, panels, ks }) =
+            (&self.weights, self.task);
+        let most_direct = match (&geometry.encoding, self.method) {
+            (Encoding::Coded(_), Method::Integer(_)) => MAX_DIRECT_ROWS,
+            (Encoding::Dense(_), Method::Float | Method::Rounded) => MAX_TRANSPOSING_ROWS,
+            _ => 0,
+        };
+        let (Storage::Borrowed(source), true) = (storage, rows.len() <= most_direct) else {
+            return self.run_strips(panels, spare);
+        };
+        let (x, mut done) = (self.x.skip(0, self.method.x_words(ks.start)), panels.start);
+        for panel in panels.clone() {
+            let [_, last] = &self.sums(&(panel..panel + 1));
+            if source.multiply_directly(geometry, (*expert, panel, ks), (x, rows.len()), last) {
+                self.run_strips(&(done..panel), spare);
+                done = panel + 1;
+            }
+        }
+        self.run_strips(&(done..panels.end), spare);
+    }
+
+    #[inline(always)]
+    fn run_strips(&self, panels: &Range<usize>, spare: &mut [Line]) {
+        if !panels.is_empty() {
+            self.walk(panels, spare);
+        }
+    }
+
+    fn walk(&self, panels: &Range<usize>, spare: &mut [Line]) {
+        let (geometry, Task { rows, ks, .. }) = (self.weights.geometry, self.task);
         let (tiles, reading) = self.method.tiles_suiting(geometry, rows.len(), panels.len());
-        let (whole, trimmed) = self.trim(reading);
-        let streams = !self.weights.are_borrowed()
-            && reading == Reading::Packed
-            && (rows.len() <= tiles.max_rows() || spare.is_empty());
+        let trimmed = self.trimmed(panels, reading);
+        let whole = panels.end - if trimmed.is_some() { 2 } else { 0 };
+        let (is_borrowed, is_few) = (self.weights.are_borrowed(), rows.len() <= tiles.max_rows());
+        let streams = !is_borrowed && is_few && reading == Reading::Packed;
         let (tile, width) = match streams {
             true => (0, panels.len()),
+            false if is_borrowed && rows.len() <= MAX_THIN_STRIP_ROWS => (0, THIN_STRIP),
             false => (tiles.width(rows.len()), self.strip_width(&tiles, reading)),
         };
-        let first =
-            if self.weights.are_borrowed() { self.multiply_in_place(whole) } else { panels.start };
         for stretch in ranges(ks.clone(), self.stretch_len()) {
-            let mut start = first;
+            let mut start = panels.start;
             while start < panels.end {
-                let (len, tiles) = match whole - start {
-                    0 => (2, &trimmed),
+                let (len, tiles) = match (whole - start, &trimmed) {
+                    (0, Some(trimmed)) => (2, trimmed),
                     // The last strip must not be left with half a tile or less.
-                    left if left <= width + tile / 2 => (left, &tiles),
+                    (left, _) if left <= width + tile / 2 => (left, &tiles),
                     _ => (width, &tiles),
                 };
+                let strip = start..start + len;
                 if streams {
-                    self.stream(start..start + len, stretch.clone(), tiles, spare);
+                    self.stream(strip, stretch.clone(), tiles, spare);
                 } else {
-                    let (panel, next) = match start + len < panels.end || stretch.end == ks.end {
-                        true => (start + len, stretch.clone()),
-                        false => {
-                            (panels.start, stretch.end..ks.end.min(stretch.end + stretch.len()))
-                        }
-                    };
-                    let ahead = &mut self.weights.ahead(self.task.expert, panel, &next);
+                    let ahead = &mut self.ahead(&strip, &stretch);
                     for span in ranges(stretch.clone(), SPAN) {
-                        let fetch = self.upcoming(start..start + len, &span, &stretch);
-                        self.multiply(
-                            start..start + len,
-                            span,
-                            (tiles, reading),
-                            (fetch, ahead),
-                            spare,
-                        );
+                        let fetch = self.upcoming(strip.clone(), &span, &stretch);
+                        self.multiply(strip.clone(), span, (tiles, reading), (fetch, ahead), spare);
                     }
                 }
                 start += len;
@@ -99,43 +106,45 @@ impl Walk<'_> {
         }
     }
 
-    /// Multiplies a few rows by borrowed floats without packing those, up to the panel `end`.
-    /// Returns the first panel that it leaves.
-    #[inline(never)]
-    fn multiply_in_place(&self, end: usize) -> usize {
-        let (Panels { geometry, storage }, Task { expert, rows, panels, ks }) =
-            (self.weights, self.task);
-        let Storage::Borrowed(source) = storage else { return panels.start };
-        let suits = rows.len() <= MAX_TRANSPOSING_ROWS
-            && ks.len().is_multiple_of(LANES)
-            && matches!(self.method, Method::Float | Method::Rounded);
-        let mut panel = panels.start;
-        while suits
-            && panel < end.min(geometry.shape.n / LANES)
-            && let Some(weights) = source.outputs(geometry, *expert, panel, ks.start)
-        {
-            let (x, [_, last]) = (self.x.words.skip(0, ks.start), self.sums(&(panel..panel + 1)));
-            panel += 1;
-            let ahead = source.ahead(geometry, *expert, panel, ks);
-            multiply_unpacked(geometry.cpu, (x, rows.len()), (weights, ks.len()), ahead, &last);
-        }
-        panel
+    /// Borrowed rows that tiles should prefetch, since they take longer than packing does. Tiles can
+    /// follow only rows that are read whole, and have no gaps between them.
+    #[inline(always)]
+    fn rows_for_tiles(&self, stretch: &Range<usize>) -> Option<&SourceRows<'_>> {
+        let Storage::Borrowed(source) = &self.weights.storage else { return None };
+        (self.task.rows.len() >= MIN_PREFETCHING_ROWS
+            && source.row_bytes(stretch.len()) == source.stride)
+            .then_some(source)
     }
 
-    /// Where the whole panels end, and the tiles for the last two if they are better taken as one
-    /// and a half.
+    /// What to prefetch while a stretch of a borrowed strip is packed: the next that is.
     #[inline(always)]
-    fn trim(&self, reading: Reading) -> (usize, TileSet) {
-        let (geometry, Task { rows, panels, ks, .. }) = (self.weights.geometry, self.task);
-        let (Encoding::Dense(dtype), Reading::Packed) = (geometry.encoding, reading) else {
-            return (panels.end, geometry.cpu.trimmed_tiles(Dtype::F32));
-        };
-        let tiles = geometry.cpu.trimmed_tiles(dtype);
-        let pays = tiles.max_rows() > 0
-            && panels.end * LANES >= geometry.shape.n + LANES / 2
-            && rows.len() >= MIN_TRIMMED_ROWS
+    fn ahead(&self, strip: &Range<usize>, stretch: &Range<usize>) -> Ahead {
+        let (geometry, Task { expert, panels, ks, .. }) = (self.weights.geometry, self.task);
+        match &self.weights.storage {
+            Storage::Packed(_) => Ahead::idle(&[]),
+            Storage::Borrowed(source) if self.rows_for_tiles(stretch).is_some() => {
+                Ahead::idle(source.bytes)
+            }
+            Storage::Borrowed(source) if strip.end < panels.end || stretch.end == ks.end => {
+                source.ahead(geometry, *expert, strip.end, stretch)
+            }
+            Storage::Borrowed(source) => source.ahead(
+                geometry,
+                *expert,
+                panels.start,
+                &(stretch.end..ks.end.min(stretch.end + stretch.len())),
+            ),
+        }
+    }
+
+    /// The tiles for the task's last two panels, if those are better taken as one and a half.
+    #[inline(always)]
+    fn trimmed(&self, panels: &Range<usize>, reading: Reading) -> Option<TileSet> {
+        let (geometry, Task { rows, ks, .. }) = (self.weights.geometry, self.task);
+        let pays = reading == Reading::Packed
+            && panels.end == geometry.panels
             && (panels.len() == 2 || panels.len() > 2 && rows.len() * ks.len() >= MIN_TRIMMED_WORK);
-        (panels.end - if pays { 2 } else { 0 }, tiles)
+        if pays { trimmed_tiles(geometry, rows.len()) } else { None }
     }
 
     #[inline(always)]
@@ -178,6 +187,19 @@ impl Walk<'_> {
     fn upcoming(&self, strip: Range<usize>, span: &Range<usize>, stretch: &Range<usize>) -> Fetch {
         let (Panels { geometry, storage }, Task { expert, panels, ks, .. }) =
             (self.weights, self.task);
+        if let Some(source) = self.rows_for_tiles(stretch) {
+            // The next strip's panels are each one run of bytes, of which every span takes its share.
+            let next = source.panel_address(
+                geometry,
+                *expert,
+                strip.end.min(geometry.panels - strip.len()),
+            );
+            return Fetch {
+                start: next.wrapping_add(LANES * source.row_bytes(span.start)).cast(),
+                panel_stride: LANES * source.stride / LINE_BYTES,
+                lines: (LANES * source.row_bytes(span.len())).div_ceil(LINE_BYTES),
+            };
+        }
         let Storage::Packed(all) = storage else {
             return Fetch { start: self.x.words.data.as_ptr().cast(), panel_stride: 0, lines: 0 };
         };

@@ -61,6 +61,31 @@ impl Geometry {
     pub(crate) fn offset(&self, expert: usize, panel: usize, k: usize) -> usize {
         (expert * self.panels + panel) * self.panel_stride + k / SPAN * self.span_stride
     }
+
+    /// Where `lines` has an expert's scale, if a matrix has only one.
+    #[inline(always)]
+    pub(crate) fn matrix_scale<'a>(&self, lines: &'a [Line], expert: usize) -> &'a [Line] {
+        lines.get(self.offset(self.shape.experts, 0, 0) + expert..).unwrap_or_default()
+    }
+
+    /// The weights of the span from `k` on, which lies at `start`, and what they mean if they are codes.
+    #[inline(always)]
+    pub(crate) fn split_span<'a>(
+        &self,
+        start: Strided<'a, Line>,
+        k: usize,
+        matrix_scale: &'a [Line],
+    ) -> (Strided<'a, Line>, Option<Coded<'a>>) {
+        let Encoding::Coded(coding) = &self.encoding else { return (start, None) };
+        let panels = if let Scaling::Matrix = coding.scaling {
+            Strided { data: matrix_scale, stride: 0 }
+        } else {
+            start
+        };
+        let scales = Scales { panels, layout: coding.scaling.layout() };
+        let weights = start.skip(0, self.encoding.span_lines(SPAN.min(self.depth - k)).0);
+        (weights, Some(Coded { codes: coding.codes, zero: coding.zero, scales }))
+    }
 }
 
 /// A stride for panels of so many lines. Memory is up to 40% slower to give panels side by side if
@@ -101,15 +126,6 @@ impl<'a> Panels<'a> {
         matches!(self.storage, Storage::Borrowed(_))
     }
 
-    /// What borrowed weights should fetch while they pack something else: `ks` from a panel on.
-    #[inline(always)]
-    pub(crate) fn ahead(&self, expert: usize, panel: usize, ks: &Range<usize>) -> Ahead {
-        match &self.storage {
-            Storage::Borrowed(rows) => rows.ahead(self.geometry, expert, panel, ks),
-            Storage::Packed(_) => Ahead::idle(&[]),
-        }
-    }
-
     /// A span, and what its codes mean if it has any. Small scales are still to be decoded.
     /// Borrowed weights are first packed into `room`.
     #[inline(always)]
@@ -138,21 +154,12 @@ impl<'a> Panels<'a> {
                 Strided { data: room, stride }
             }
         };
-        let Encoding::Coded(coding) = &geometry.encoding else {
-            return (PanelSpan { weights: start, panels: panels.len() }, None);
+        let matrix_scale = match self.storage {
+            Storage::Packed(lines) => geometry.matrix_scale(lines, expert),
+            Storage::Borrowed(_) => &[],
         };
-        let mut scales = Scales { panels: start, layout: coding.scaling.layout() };
-        if let (Scaling::Matrix, Storage::Packed(lines)) = (coding.scaling, self.storage) {
-            scales.panels = Strided {
-                data: &lines[geometry.offset(geometry.shape.experts, 0, 0) + expert..],
-                stride: 0,
-            };
-        }
-        let weights = start.skip(0, geometry.encoding.span_lines(SPAN.min(geometry.depth - k)).0);
-        (
-            PanelSpan { weights, panels: panels.len() },
-            Some(Coded { codes: coding.codes, zero: coding.zero, scales }),
-        )
+        let (weights, coded) = geometry.split_span(start, k, matrix_scale);
+        (PanelSpan { weights, panels: panels.len() }, coded)
     }
 
     /// As `span`, with small scales decoded into `scale_room`, which has `MAX_SMALL_SCALES` lines

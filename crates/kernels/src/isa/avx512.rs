@@ -7,7 +7,7 @@ use std::mem::transmute;
 use half::f16;
 
 use super::avx2::{Avx2, align_stack, prefetch_to_write, sub_scale_operands};
-use super::simd::{PairSums, Simd, partwise, transpose_quarters};
+use super::simd::{PairSums, Simd, SixteenRows, partwise, transpose_quarters};
 use crate::line::LANES;
 use crate::unroll::unroll;
 
@@ -213,15 +213,14 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
     /// With half as many loads as the default, since loads are what it waits for.
     #[inline(always)]
     unsafe fn transpose(self, rows: *const u8, stride: usize) -> [I32; 8] {
-        let mut words = [self.splat_word(0); 8];
+        let (mut words, rows) = ([self.splat_word(0); 8], SixteenRows::new(rows, stride));
         // SAFETY: the token proves that the CPU has the instructions, and the rest is promised.
         unsafe {
             unroll!(row in 4 => {
                 let mut pairs = [self.splat_word(0); 2];
                 unroll!(pair in 2 => {
-                    let first = rows.add((8 * pair + row) * stride);
-                    let low = _mm512_castsi256_si512(_mm256_loadu_si256(first.cast()));
-                    let high = _mm256_loadu_si256(first.add(4 * stride).cast());
+                    let low = _mm512_castsi256_si512(_mm256_loadu_si256(rows.at(2 * pair, row).cast()));
+                    let high = _mm256_loadu_si256(rows.at(2 * pair + 1, row).cast());
                     pairs[pair] = self.settle([_mm512_inserti64x4::<1>(low, high)]);
                 });
                 let [[low], [high]] = pairs;

@@ -35,6 +35,7 @@ unsafe impl Simd for Portable {
     type Base = Self;
 
     const VECTORS: usize = 4;
+    const IS_PORTABLE: bool = true;
 
     unsafe fn assume() -> Self {
         Self

@@ -5,7 +5,7 @@ use std::mem::transmute_copy;
 use half::f16;
 
 use crate::line::{LANES, LINE_BYTES, Line};
-use crate::unroll::unroll;
+use crate::unroll::{opaque, unroll};
 
 /// The most that a dot product's length, times its narrow bytes' distance from zero, may be.
 pub const MAX_NARROW_REACH: usize = 2 * i16::MAX as usize / 127;
@@ -27,6 +27,9 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
 
     /// How many vectors the registers hold.
     const VECTORS: usize;
+
+    /// Whether it is plain Rust, for which no special path is worth compiling.
+    const IS_PORTABLE: bool = false;
 
     /// Whether `store_short` is as fast as a plain store.
     const MASKS_STORES: bool = false;
@@ -167,14 +170,13 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
     #[inline(always)]
     unsafe fn transpose(self, rows: *const u8, stride: usize) -> [Self::I32; 8] {
         // Each load fills a quarter of a vector, which leaves only shuffles within quarters.
-        let mut words = [self.splat_word(0); 8];
+        let (mut words, rows) = ([self.splat_word(0); 8], SixteenRows::new(rows, stride));
         unroll!(row in 4 => {
             unroll!(half in 2 => {
                 let mut line = Line::default();
                 unroll!(quarter in 4 => {
-                    let at = (4 * quarter + row) * stride + 16 * half;
                     // SAFETY: as the caller promises.
-                    let four = unsafe { rows.add(at).cast::<[u32; 4]>().read_unaligned() };
+                    let four = unsafe { rows.at(quarter, row).add(16 * half).cast::<[u32; 4]>().read_unaligned() };
                     line.0[4 * quarter..][..4].copy_from_slice(&four);
                 });
                 words[4 * half + row] = self.settle(self.words(&line));
@@ -308,6 +310,27 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
     fn as_words(self, a: Self::F32) -> Self::I32 {
         // SAFETY: as for `floats`.
         unsafe { transmute_copy(&a) }
+    }
+}
+
+/// Addresses in six registers. Left alone, the compiler keeps one for each row, most on the stack.
+pub(super) struct SixteenRows {
+    quarters: [*const u8; 4],
+    offsets: [usize; 4],
+}
+
+impl SixteenRows {
+    #[inline(always)]
+    pub(super) fn new(first: *const u8, stride: usize) -> Self {
+        let mut quarters = [first.map_addr(opaque); 4];
+        unroll!(before in 3 => { quarters[before + 1] = quarters[before].wrapping_add(4 * stride).map_addr(opaque); });
+        Self { quarters, offsets: [0, stride, 2 * stride, opaque(3 * stride)] }
+    }
+
+    /// One of a quarter's four rows.
+    #[inline(always)]
+    pub(super) fn at(&self, quarter: usize, row: usize) -> *const u8 {
+        self.quarters[quarter].wrapping_add(self.offsets[row])
     }
 }
 

@@ -18,7 +18,9 @@ pub use codes::{
 pub use dense::DenseLayout;
 pub use quantized_x::{Quantizing, SubBlocks, XHeader};
 pub use scales::{ScaleLayout, Scales};
-pub use small_scales::{MAX_SMALL_SCALES, SUPER_BLOCK, ScaleForm, SmallScales, SubScales};
+pub use small_scales::{
+    MAX_SMALL_SCALES, SUPER_BLOCK, ScaleForm, SmallScales, SubScales, bias_pair, power_of_two,
+};
 pub use transpose::{TRANSPOSED_BYTES, Unpacked, pack_columns, pack_rows};
 pub use unpack::{Coded, PanelSpan, dense_to_floats, pack_codes};
 pub use x::{XRows, round_row, widen_row};

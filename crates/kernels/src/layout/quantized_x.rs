@@ -11,6 +11,9 @@ use crate::line::{LANES, Line, SPAN};
 use crate::ranges::ranges;
 use crate::unroll::always_inline;
 
+/// As BitNet b1.58 was trained.
+const LEAST_ROW_RANGE: f32 = 1e-5;
+
 /// Room for a span of `x` in f32, made when one is first needed.
 type Spare = Option<[Line; SPAN / LANES]>;
 
@@ -59,13 +62,19 @@ pub struct SubBlocks {
     /// How many k one dot product takes: a group, or half of one that would overflow 16 bits.
     pub len: usize,
     /// Whether dot products are summed in 16 bits.
-    in_halves: bool,
+    pub in_halves: bool,
 }
 
 impl Quantizing {
     #[inline]
     pub fn new(cpu: Cpu, coding: &Coding) -> Self {
-        let (widens, wide) = (cpu.widens_bytes(), coding.codes.is_wide());
+        Self::for_widening(cpu.widens_bytes(), coding)
+    }
+
+    /// For an instruction set that [widens bytes](Simd::WIDENS_BYTES), or not.
+    #[inline(always)]
+    pub fn for_widening(widens: bool, coding: &Coding) -> Self {
+        let wide = coding.codes.is_wide();
         let overflows = widens && coding.has_long_blocks;
         let sub_blocks = coding.sub_scales().map(|scales| SubBlocks {
             scales,
@@ -109,12 +118,18 @@ impl Quantizing {
         spare: &mut Spare,
         out: &mut [u32],
     ) {
-        let row_range = self.by_row.then(|| row_range(cpu, x, depth, spare));
+        let mut row_range =
+            (self.by_row && x.len() > SPAN).then(|| row_range(cpu, x, depth, spare));
         for (index, ks) in ranges(0..x.len(), SPAN).enumerate() {
             let (span, out) =
                 (span_as_f32(cpu, x, ks.start, depth, spare), &mut out[index * self.words(SPAN)..]);
             with_simd!(s = cpu => match self.sub_blocks {
-                None => s.enter(always_inline!(|| self.quantize_span(s, span, row_range, out))),
+                None => s.enter(always_inline!(|| {
+                    if self.by_row && row_range.is_none() {
+                        row_range = Some(largest_magnitude(s, span).max(LEAST_ROW_RANGE.to_bits()));
+                    }
+                    self.quantize_span(s, span, row_range, out)
+                })),
                 Some(sub_blocks) => s.enter(always_inline!(|| {
                     for (x, out) in span.as_chunks().0.iter().zip(out.chunks_mut(self.words(SUPER_BLOCK))) {
                         self.quantize_super_block(s, sub_blocks, x, out);
@@ -269,9 +284,7 @@ fn pair_sums<S: Simd>(s: S, code_sum: S::I32) -> PairSums {
 }
 
 fn row_range(cpu: Cpu, x: Floats<'_>, depth: usize, spare: &mut Spare) -> u32 {
-    // As BitNet b1.58 was trained.
-    const SMALLEST: f32 = 1e-5;
-    (0..x.len()).step_by(SPAN).fold(SMALLEST.to_bits(), |range, start| {
+    (0..x.len()).step_by(SPAN).fold(LEAST_ROW_RANGE.to_bits(), |range, start| {
         let span = span_as_f32(cpu, x, start, depth, spare);
         range.max(vectorised!(s = cpu => largest_magnitude(s, span)))
     })

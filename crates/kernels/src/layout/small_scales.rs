@@ -231,10 +231,7 @@ fn to_integers<S: Simd, C: CodeLayout, const IN_HALVES: bool>(
             write_four::<S, IN_HALVES>(s, first, zero, &mut out[group..]);
             if biased {
                 let pairs = &mut pairs[group / 2..][..2];
-                unroll!(pair in 2 => {
-                    let halves = s.and(s.shift_right(second, 8 * pair as u32), s.splat_word(0x00ff_00ff));
-                    pairs[pair] = s.line(s.pairs(halves));
-                });
+                unroll!(pair in 2 => { pairs[pair] = s.line(bias_pair(s, second, pair)); });
             } else {
                 write_four::<S, IN_HALVES>(s, second, zero, &mut out[group + 4..]);
             }
@@ -251,14 +248,22 @@ fn write_four<S: Simd, const IN_HALVES: bool>(s: S, quad: S::I32, zero: u8, out:
 
 #[inline(always)]
 fn powers<S: Simd>(s: S, (_, codes): Header<'_>, out: &mut [Line]) {
-    const EXPONENT: u32 = 23;
     for (line, out) in codes.iter().zip(out.as_chunks_mut::<4>().0) {
-        unroll!(byte in 4 => {
-            let code = s.field(s.words(line), 8 * byte as u32, 8);
-            let normal = s.shift_left(s.add_words(code, s.splat_word(u32::MAX)), EXPONENT);
-            let subnormal = s.shift_left(s.add_words(code, s.splat_word(1)), EXPONENT - 2);
-            let (subnormal, normal) = (s.as_float(subnormal), s.as_float(normal));
-            out[byte] = s.to_line(s.if_less(s.to_float(code), s.splat(2.0), subnormal, normal));
-        });
+        unroll!(byte in 4 => { out[byte] = s.to_line(power_of_two(s, s.field(s.words(line), 8 * byte as u32, 8))); });
     }
+}
+
+/// What a byte of [`SmallScales::Powers`] stands for.
+#[inline(always)]
+pub fn power_of_two<S: Simd>(s: S, code: S::I32) -> S::F32 {
+    const EXPONENT: u32 = 23;
+    let normal = s.shift_left(s.add_words(code, s.splat_word(u32::MAX)), EXPONENT);
+    let subnormal = s.shift_left(s.add_words(code, s.splat_word(1)), EXPONENT - 2);
+    s.if_less(s.to_float(code), s.splat(2.0), s.as_float(subnormal), s.as_float(normal))
+}
+
+/// The first or the second of the two [`Simd::pairs`] in a quad of biases.
+#[inline(always)]
+pub fn bias_pair<S: Simd>(s: S, quad: S::I32, pair: usize) -> S::I32 {
+    s.pairs(s.and(s.shift_right(quad, 8 * pair as u32), s.splat_word(0x00ff_00ff)))
 }

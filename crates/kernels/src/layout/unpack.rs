@@ -48,7 +48,7 @@ impl Coded<'_> {
     }
 
     /// Writes the values of `depth` codes of each panel as bytes, to runs of `stride` lines.
-    /// [`in_eights`](crate::tile::TileSet::in_eights), a column has eight k side by side.
+    /// [`in_eights`](crate::tile::Reads::in_eights), a column has eight k side by side.
     pub fn write_bytes(
         &self,
         cpu: Cpu,

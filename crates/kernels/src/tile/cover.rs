@@ -4,7 +4,7 @@ use std::ptr;
 
 use super::rectangle::{Grid, Rectangle, XGrid};
 use super::strip::{Stream, Strip};
-use super::sums::{Sums, TileSums};
+use super::sums::{Distance, Sums, TileSums};
 use super::{Tile, TileSet};
 use crate::layout::Quantizing;
 use crate::line::{LANES, LINE_BYTES, Line, SPAN, Strided};
@@ -22,6 +22,16 @@ struct Band {
     ahead_per_turn: usize,
 }
 
+impl Band {
+    /// Becomes the next `down` rows of tiles, which are one row shorter.
+    #[inline(always)]
+    fn lower(&mut self, down: usize) {
+        self.first_row += self.down * self.height;
+        self.ahead_above += self.down * self.ahead_per_tile;
+        (self.height, self.down) = (self.height - 1, down);
+    }
+}
+
 /// Where a band's tiles of one width lie among the strip's panels.
 #[derive(Clone, Copy)]
 struct Columns {
@@ -36,8 +46,14 @@ struct Columns {
 impl Strip<'_> {
     /// Cuts the rows into tiles of nearly equal height, because a very short tile wastes the
     /// multiplier. Each does its share of the prefetching.
-    #[inline]
+    #[inline(never)]
     pub fn multiply(&self, set: &TileSet) {
+        self.multiply_inline(set);
+    }
+
+    /// The same, for a caller whose strip is so plain that most of the checks fall away.
+    #[inline(always)]
+    pub fn multiply_inline(&self, set: &TileSet) {
         assert!(self.holds(set.reads));
         let (count, height, taller) = match set.max_rows() {
             tallest if self.rows <= tallest => (1, self.rows, 0),
@@ -52,7 +68,7 @@ impl Strip<'_> {
             lines => (lines * LINE_BYTES).div_ceil(count * turns),
         };
         let ahead_per_tile = ahead_per_turn * turns;
-        let band = Band {
+        let mut band = Band {
             first_row: 0,
             height: height + 1,
             down: taller,
@@ -60,20 +76,28 @@ impl Strip<'_> {
             ahead_per_tile,
             ahead_per_turn,
         };
-        if taller > 0 {
-            self.cover(set, &band, 0);
+        if taller == 0 {
+            band.lower(count);
         }
-        let (first_row, ahead_above) = (taller * (height + 1), taller * ahead_per_tile);
-        self.cover(set, &Band { first_row, height, down: count - taller, ahead_above, ..band }, 0);
+        loop {
+            self.cover(set, &band, 0);
+            if band.height == height {
+                return;
+            }
+            band.lower(count - taller);
+        }
     }
 
     /// Covers a band's panels from `first_panel` on, with the widest tiles first.
+    #[inline(always)]
     fn cover(&self, set: &TileSet, band: &Band, mut first_panel: usize) {
+        let widest = self.stream.map_or(usize::MAX, |stream| stream.widest);
         for tile in set.by_rows[band.height - 1] {
             let left = self.panels - first_panel;
-            if tile.panels <= left {
+            if tile.panels <= left.min(widest) {
                 let across = if left < 2 * tile.panels { 1 } else { left / tile.panels };
-                let is_spread = self.stream.is_some_and(|stream| stream.spreads_panels);
+                // A stream's panels lie far apart, so that each goes on into the next tile's.
+                let is_spread = self.stream.is_some();
                 let (spacing, step) = if is_spread { (across, 1) } else { (1, tile.panels) };
                 let is_last = across * tile.panels == left;
                 let columns = Columns { first_panel, across, spacing, step, is_last };
@@ -83,8 +107,8 @@ impl Strip<'_> {
                         self.multiply_spans(
                             tile,
                             stream,
-                            &rectangle,
-                            stream.partial.tiles(band, columns),
+                            &mut rectangle,
+                            &stream.partial.tiles(band, columns),
                         );
                     }
                     // SAFETY: the strip has been checked, and the tiles lie within it.
@@ -96,17 +120,19 @@ impl Strip<'_> {
                 first_panel += across * tile.panels;
             }
         }
-        self.cover_with_halves(set, band, first_panel);
+        // Copies, so that the strip and the band themselves need no place in memory.
+        Self::cover_with_halves(*self, set, *band, first_panel);
     }
 
     /// For panels that no tile of the band's height is narrow enough for.
     #[cold]
-    fn cover_with_halves(&self, set: &TileSet, band: &Band, first_panel: usize) {
+    #[inline(never)]
+    fn cover_with_halves(self, set: &TileSet, band: Band, first_panel: usize) {
         let rows = band.height;
         for index in 0..band.down {
             for (offset, height) in [(0, rows / 2), (rows / 2, rows - rows / 2)] {
                 let first_row = band.first_row + index * rows + offset;
-                self.cover(set, &Band { first_row, height, down: 1, ..*band }, first_panel);
+                self.cover(set, &Band { first_row, height, down: 1, ..band }, first_panel);
             }
         }
     }
@@ -142,7 +168,7 @@ impl Strip<'_> {
             earlier: self.earlier.map_or(out, |earlier| earlier.tiles(band, columns)),
             out,
             last_lanes: if columns.is_last { (self.out.columns - 1) % LANES + 1 } else { LANES },
-            is_far: self.out.far,
+            is_far: self.out.distance == Distance::Far,
             coded: self.coded,
             quantizing: self.quantizing,
         }
@@ -155,34 +181,30 @@ impl Strip<'_> {
         &self,
         tile: &Tile,
         stream: &Stream<'_>,
-        all: &Rectangle<'_>,
-        partial: TileSums,
+        one: &mut Rectangle<'_>,
+        partial: &TileSums,
     ) {
+        let all = *one;
         assert!(all.down == 1);
         let span_bytes = stream.stride * LINE_BYTES;
         // A matrix that has one scale has it for every span.
         let scale_bytes = if all.scales.panel == 0 { 0 } else { span_bytes };
-        let form = Quantizing::scale_form(self.quantizing);
-        let mut one = Rectangle { across: 1, ..*all };
+        one.across = 1;
         for column in 0..all.across {
             let at = |grid: &Grid| grid.start.wrapping_add(column * grid.right);
-            let of_tile = |sums: &TileSums| TileSums {
-                grid: Grid { start: at(&sums.grid), ..sums.grid },
-                ..*sums
-            };
-            let (mut weights, mut scales, mut left) =
-                (at(&all.weights), at(&all.scales), self.depth);
-            (one.x, one.ahead.start, one.last_lanes, one.is_far) =
-                (all.x, at(&all.ahead), LANES, false);
-            (one.adds_earlier, one.earlier, one.out) =
-                (all.adds_earlier, of_tile(&all.earlier), of_tile(&partial));
+            let (mut weights, mut scales, mut ahead) =
+                (at(&all.weights), at(&all.scales), at(&all.ahead));
+            let (mut x, mut left) = (all.x.start, self.depth);
+            (one.adds_earlier, one.last_lanes, one.is_far) = (all.adds_earlier, LANES, false);
+            one.earlier.point_at(&all.earlier, column);
+            one.out.point_at(partial, column);
             loop {
-                (one.down, one.depth, one.weights.start, one.scales.start) =
-                    (1, left.min(SPAN), weights, scales);
-                let kept = one.out;
+                (one.down, one.depth, one.x.start) = (1, left.min(SPAN), x);
+                (one.weights.start, one.scales.start, one.ahead.start) = (weights, scales, ahead);
                 if left <= SPAN {
                     one.weights.start = weights.wrapping_sub(stream.header_cut * LINE_BYTES);
-                    (one.out, one.is_far) = (of_tile(&all.out), all.is_far);
+                    one.out.point_at(&all.out, column);
+                    one.is_far = all.is_far;
                     one.last_lanes = if column + 1 == all.across { all.last_lanes } else { LANES };
                 }
                 if let (Some((small, room)), Some(coded)) = (stream.small_scales, self.coded) {
@@ -193,6 +215,7 @@ impl Strip<'_> {
                     let room = unsafe {
                         std::slice::from_raw_parts_mut(room.as_ptr().cast_mut().cast(), room.len())
                     };
+                    let form = Quantizing::scale_form(self.quantizing);
                     let decoded =
                         small.decode(stream.cpu, form, (headers, tile.panels), one.depth, room);
                     (one.scales.start, one.scales.panel) =
@@ -200,20 +223,27 @@ impl Strip<'_> {
                 }
                 // SAFETY: the strip has been checked, and this span of the tile lies within it. A
                 // kernel changes nothing but `down` in a rectangle of one tile.
-                unsafe { tile.run(&mut one) };
+                unsafe { tile.run(one) };
                 if left <= SPAN {
                     break;
                 }
-                (weights, scales, left) = (
-                    weights.wrapping_add(span_bytes),
-                    scales.wrapping_add(scale_bytes),
-                    left - SPAN,
-                );
-                one.x.start = one.x.start.wrapping_add(stream.x_words);
-                one.ahead.start = one.ahead.start.wrapping_add(span_bytes);
-                (one.adds_earlier, one.earlier) = (true, kept);
+                (weights, ahead) =
+                    (weights.wrapping_add(span_bytes), ahead.wrapping_add(span_bytes));
+                (x, scales, left) =
+                    (x.wrapping_add(stream.x_words), scales.wrapping_add(scale_bytes), left - SPAN);
+                one.adds_earlier = true;
+                one.earlier.point_at(partial, column);
             }
         }
+    }
+}
+
+impl TileSums {
+    /// At one `column` of the tiles in `all`.
+    #[inline(always)]
+    fn point_at(&mut self, all: &Self, column: usize) {
+        self.grid.start = all.grid.start.wrapping_add(column * all.grid.right);
+        (self.grid.panel, self.row_stride) = (all.grid.panel, all.row_stride);
     }
 }
 

@@ -17,7 +17,7 @@ const TURN: usize = 16;
 pub struct DecodingKernel<C>(PhantomData<C>);
 
 impl<S: Simd, C: CodeLayout> Kernel<S> for DecodingKernel<C> {
-    const READS: Reads = Reads { bits: C::BITS, turn: TURN, operands: Operands::Codes };
+    const READS: Reads = Reads::new(C::BITS, TURN, Operands::Codes);
 
     #[inline(always)]
     unsafe fn multiply<const R: usize, const P: usize>(s: S, tiles: &mut Rectangle<'_>) {

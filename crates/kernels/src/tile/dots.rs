@@ -3,11 +3,11 @@
 use std::marker::PhantomData;
 
 use super::rectangle::XGrid;
-use super::step::{Prefetch, accumulate, opaque, zeros};
+use super::step::{Prefetch, accumulate, zeros};
 use crate::isa::{MAX_NARROW_REACH, Simd};
 use crate::layout::{CODE_RUN, CodeLayout};
 use crate::line::Line;
-use crate::unroll::{always_inline, each, inlined, unroll};
+use crate::unroll::{always_inline, each, inlined, opaque, unroll};
 
 /// A turn of an inner loop takes a run of codes, in two halves.
 pub(super) const HALF: usize = CODE_RUN / 2;

@@ -3,12 +3,12 @@
 use std::marker::PhantomData;
 
 use super::rectangle::{Pass, Rectangle};
-use super::step::{MAX_RUNS, accumulate, as_floats, opaque, zeros};
+use super::step::{MAX_RUNS, accumulate, as_floats, zeros};
 use super::{Kernel, Operands, Reads};
 use crate::isa::Simd;
 use crate::layout::DenseLayout;
 use crate::line::Line;
-use crate::unroll::{always_inline, unroll};
+use crate::unroll::{always_inline, opaque, unroll};
 
 /// The k in one turn of the inner loop.
 const TURN: usize = 4;
@@ -19,7 +19,7 @@ pub struct FloatKernel<T, const TRIMMED: bool = false>(PhantomData<T>);
 pub type Trimmed<T> = FloatKernel<T, true>;
 
 impl<S: Simd, T: DenseLayout, const TRIMMED: bool> Kernel<S> for FloatKernel<T, TRIMMED> {
-    const READS: Reads = Reads { bits: 8 * size_of::<T>(), turn: TURN, operands: Operands::Floats };
+    const READS: Reads = Reads::new(8 * size_of::<T>(), TURN, Operands::Floats);
 
     #[inline(always)]
     unsafe fn multiply<const R: usize, const P: usize>(s: S, tiles: &mut Rectangle<'_>) {

@@ -15,7 +15,7 @@ use crate::unroll::{always_inline, each, inlined, unroll};
 pub struct IntegerKernel<C>(PhantomData<C>);
 
 impl<S: Simd, C: CodeLayout> Kernel<S> for IntegerKernel<C> {
-    const READS: Reads = Reads { bits: C::BITS, turn: CODE_RUN, operands: Operands::Integers };
+    const READS: Reads = Reads::new(C::BITS, CODE_RUN, Operands::Integers);
 
     #[inline(always)]
     unsafe fn multiply<const R: usize, const P: usize>(s: S, tiles: &mut Rectangle<'_>) {

@@ -5,6 +5,7 @@
 pub mod census;
 mod cover;
 mod decoding;
+mod direct;
 mod dots;
 mod extension;
 mod float;
@@ -17,11 +18,12 @@ mod sums;
 mod transposing;
 
 pub use decoding::DecodingKernel;
+pub use direct::{DirectTile, MAX_DIRECT_ROWS, Sink, SubScaleRoom};
 pub use float::{FloatKernel, Trimmed};
 pub use integer::IntegerKernel;
 pub use strip::{Fetch, Stream, Strip};
 pub use sub_scaled::SubScaledKernel;
-pub use sums::Sums;
+pub use sums::{Distance, Sums};
 pub use transposing::{MAX_TRANSPOSING_ROWS, multiply_unpacked, sum_unpacked};
 
 use crate::isa::Simd;
@@ -53,6 +55,14 @@ pub struct Reads {
     /// The k in one turn of the inner loop.
     turn: usize,
     operands: Operands,
+    /// Whether a column has eight bytes side by side, and not four, as i8mm takes them.
+    pub in_eights: bool,
+}
+
+impl Reads {
+    const fn new(bits: usize, turn: usize, operands: Operands) -> Self {
+        Self { bits, turn, operands, in_eights: false }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -113,9 +123,7 @@ impl Tile {
 /// A kernel's tiles on one instruction set.
 #[derive(Clone, Copy)]
 pub struct TileSet {
-    pub reads: Reads,
-    /// Whether a column has eight bytes side by side, and not four, as i8mm takes them.
-    pub in_eights: bool,
+    pub reads: &'static Reads,
     /// For 1 row, 2 rows and so on, from the widest tile to the narrowest. Where none is narrow
     /// enough, shorter ones take the rows.
     pub by_rows: &'static [&'static [Tile]],
@@ -140,7 +148,9 @@ impl TileSet {
     pub fn suiting(self, rows: usize, panels: usize, widens: bool) -> Self {
         let saves = rows <= self.max_rows() || widens;
         let fits = panels.is_multiple_of(2) || panels >= MIN_ODD_PANELS;
-        if panels <= 2 || saves && fits { self } else { self.short() }
+        // Only the tallest has a tile of one panel.
+        let is_narrow = panels == 2 || panels == 1 && rows.is_multiple_of(self.max_rows());
+        if is_narrow || saves && fits { self } else { self.short() }
     }
 
     /// The panels to walk side by side under `rows` rows: those of their shortest tile.
@@ -171,11 +181,7 @@ impl TileSet {
             name: || "",
         };
         let by_rows = Vec::from_iter(widths.iter().map(|width| &*vec![tile(width)].leak())).leak();
-        Self {
-            reads: Reads { bits: 32, turn: 1, operands: Operands::Floats },
-            in_eights: false,
-            by_rows,
-        }
+        Self { reads: &const { Reads::new(32, 1, Operands::Floats) }, by_rows }
     }
 }
 
@@ -187,8 +193,7 @@ macro_rules! tiles {
         // SAFETY: the token proves that the CPU has the instruction set.
         #[allow(unused_unsafe)]
         const { unsafe { $crate::tile::TileSet {
-            reads: <$kernel as $crate::tile::Kernel<$simd>>::READS,
-            in_eights: false,
+            reads: &<$kernel as $crate::tile::Kernel<$simd>>::READS,
             by_rows: &[$(&[$(const { $crate::tile::Tile::new::<$simd, $kernel, $rows, $panels>() }),*]),*],
         } } }
     }};

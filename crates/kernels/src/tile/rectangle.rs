@@ -7,6 +7,7 @@ use super::sums::{TileSums, add_earlier, prefetch_out, store};
 use crate::isa::Simd;
 use crate::layout::{Coded, Quantizing};
 use crate::line::{LANES, Line};
+use crate::unroll::opaque;
 
 /// A kernel takes all of these tiles in one call, because a call costs as much as several k.
 #[derive(Clone, Copy)]
@@ -74,12 +75,12 @@ impl Rectangle<'_> {
         s: S,
         mut multiply: impl FnMut(Pass) -> [[S::F32; P]; R],
     ) {
-        let mut left = self.across;
+        let (mut left, mut tiles) = (self.across, self);
         loop {
             left -= 1;
-            let Self { depth, x, weights, scales, ahead, .. } = *self;
-            if self.is_far {
-                prefetch_out::<S, R, P>(s, &self.out);
+            let Self { depth, x, weights, scales, ahead, ahead_per_turn, .. } = *tiles;
+            if tiles.is_far {
+                prefetch_out::<S, R, P>(s, &tiles.out);
             }
             let mut sums = multiply(Pass {
                 depth,
@@ -89,30 +90,33 @@ impl Rectangle<'_> {
                 prefetch: Prefetch {
                     next: ahead.start,
                     panel_bytes: ahead.panel,
-                    bytes_per_turn: self.ahead_per_turn,
+                    bytes_per_turn: ahead_per_turn,
                 },
             });
+            // SAFETY: the address is the same. Hiding it makes the compiler read each field where it
+            // is needed. Otherwise it copies them all to the stack first, in a hundred instructions.
+            tiles = unsafe { &mut *std::ptr::from_mut(tiles).map_addr(opaque) };
             // SAFETY: as the caller promises.
             unsafe {
-                if self.adds_earlier {
-                    add_earlier(s, &self.earlier, &mut sums);
+                if tiles.adds_earlier {
+                    add_earlier(s, &tiles.earlier, &mut sums);
                 }
-                store(s, &self.out, sums, if left == 0 { self.last_lanes } else { LANES });
+                store(s, &tiles.out, sums, if left == 0 { tiles.last_lanes } else { LANES });
             }
             if left > 0 {
-                self.advance(|grid| grid.right);
+                tiles.advance(|grid| grid.right);
                 continue;
             }
-            self.down -= 1;
-            if self.down == 0 {
+            tiles.down -= 1;
+            if tiles.down == 0 {
                 return;
             }
-            self.advance(|grid| grid.down);
-            left = self.across;
-            if GATHERS && !self.x.runs.is_null() {
-                self.x.runs = self.x.runs.wrapping_add(R);
+            tiles.advance(|grid| grid.down);
+            left = tiles.across;
+            if GATHERS && !tiles.x.runs.is_null() {
+                tiles.x.runs = tiles.x.runs.wrapping_add(R);
             } else {
-                self.x.start = self.x.start.wrapping_add(R * self.x.stride);
+                tiles.x.start = tiles.x.start.wrapping_add(R * tiles.x.stride);
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use crate::isa::Simd;
 use crate::line::LINE_BYTES;
-use crate::unroll::{each, unroll};
+use crate::unroll::{each, opaque, unroll};
 
 /// Updates every sum once: `sums[r][p] = add(sums[r][p], weights(p), r)`, where `add` loads the
 /// row's activation. The order is the one that needs the fewest registers. If `TRIMMED`, the
@@ -148,16 +148,4 @@ impl Prefetch {
             self.next = self.next.wrapping_add(self.bytes_per_turn).map_addr(opaque);
         }
     }
-}
-
-/// Hides where a number came from. The compiler would otherwise keep the offset of every prefetch
-/// of an unrolled loop, most of them on the stack, and unroll loops that it knows to be short.
-#[inline(always)]
-pub(super) fn opaque(#[allow(unused_mut)] mut bits: usize) -> usize {
-    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-    // SAFETY: the assembly is a comment.
-    unsafe {
-        std::arch::asm!("/* {0} */", inout(reg) bits, options(pure, nomem, nostack, preserves_flags));
-    }
-    bits
 }

@@ -32,8 +32,8 @@ pub struct Strip<'a> {
 /// For rows that fit one tile, and so wait for memory. Each tile takes all spans of its panels.
 pub struct Stream<'a> {
     pub cpu: Cpu,
-    /// Whether a tile's panels lie far apart, so that each goes on into the next tile's.
-    pub spreads_panels: bool,
+    /// The most panels that a tile may have.
+    pub widest: usize,
     /// The words from one span of a row of `x` to the next.
     pub x_words: usize,
     /// The lines from one span to the next.
@@ -57,7 +57,7 @@ pub struct Fetch {
 impl Strip<'_> {
     /// Whether tiles that read such operands stay within the operands.
     #[inline(always)]
-    pub(super) fn holds(&self, Reads { bits, operands, .. }: Reads) -> bool {
+    pub(super) fn holds(&self, &Reads { bits, operands, .. }: &Reads) -> bool {
         let Self { x, rows, panels, depth, stream, .. } = *self;
         let (before_last, last_depth) =
             (depth.wrapping_sub(1) / SPAN, depth.wrapping_sub(1) % SPAN + 1);

@@ -6,18 +6,18 @@ use std::marker::PhantomData;
 
 use super::dots::{Dots, HALF, XCursor, is_crowded};
 use super::rectangle::{Pass, Rectangle};
-use super::step::{Runs, accumulate, as_floats, opaque, zeros};
+use super::step::{Runs, accumulate, as_floats, zeros};
 use super::{Kernel, Operands, Reads};
 use crate::isa::Simd;
 use crate::layout::{CODE_RUN, CodeLayout, Codes, SUPER_BLOCK, SubScales};
 use crate::line::{LINE_BYTES, Line};
-use crate::unroll::{always_inline, each, unroll};
+use crate::unroll::{always_inline, each, opaque, unroll};
 
 /// For codes in the layout `C`, in sub-blocks of `LEN`: 16 or 32.
 pub struct SubScaledKernel<C, const LEN: usize>(PhantomData<C>);
 
 impl<S: Simd, C: CodeLayout, const LEN: usize> Kernel<S> for SubScaledKernel<C, LEN> {
-    const READS: Reads = Reads { bits: C::BITS, turn: CODE_RUN, operands: Operands::SubScaled };
+    const READS: Reads = Reads::new(C::BITS, CODE_RUN, Operands::SubScaled);
 
     #[inline(always)]
     unsafe fn multiply<const R: usize, const P: usize>(s: S, tiles: &mut Rectangle<'_>) {

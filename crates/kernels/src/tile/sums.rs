@@ -4,10 +4,19 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 
 use super::rectangle::Grid;
-use super::step::opaque;
 use crate::isa::Simd;
 use crate::line::{LANES, Line};
-use crate::unroll::each;
+use crate::unroll::{each, opaque};
+
+/// It fills a word, because copying a struct with padding stalls on the stores that made it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(usize)]
+pub enum Distance {
+    /// In this core's caches.
+    Near,
+    /// Perhaps in memory, or with another core.
+    Far,
+}
 
 /// Row `r` of panel `p` starts at `r · row_stride + p · panel_stride`. The last panel may be short.
 #[derive(Clone, Copy)]
@@ -17,8 +26,7 @@ pub struct Sums<'a> {
     pub(super) columns: usize,
     pub(super) row_stride: usize,
     pub(super) panel_stride: usize,
-    /// Whether the lines may be in memory or with another core.
-    pub(super) far: bool,
+    pub(super) distance: Distance,
     borrow: PhantomData<&'a [Cell<f32>]>,
 }
 
@@ -32,7 +40,7 @@ impl<'a> Sums<'a> {
             columns: panels * LANES,
             row_stride: LANES,
             panel_stride: rows * LANES,
-            far: false,
+            distance: Distance::Near,
             borrow: PhantomData,
         }
     }
@@ -43,7 +51,7 @@ impl<'a> Sums<'a> {
         assert!(panels <= stride);
         let start = lines[..(rows - 1) * stride + panels].as_mut_ptr().cast();
         // SAFETY: the rows are within `lines`, which is borrowed for `'a`.
-        unsafe { Self::in_rows(start, rows, panels * LANES, stride * LANES, false) }
+        unsafe { Self::in_rows(start, rows, panels * LANES, stride * LANES, Distance::Near) }
     }
 
     /// # Safety
@@ -54,9 +62,17 @@ impl<'a> Sums<'a> {
         rows: usize,
         columns: usize,
         row_stride: usize,
-        far: bool,
+        distance: Distance,
     ) -> Self {
-        Self { start, rows, columns, row_stride, panel_stride: LANES, far, borrow: PhantomData }
+        Self {
+            start,
+            rows,
+            columns,
+            row_stride,
+            panel_stride: LANES,
+            distance,
+            borrow: PhantomData,
+        }
     }
 
     /// Only `count` panels, from `first` on.

@@ -1,7 +1,6 @@
 //! The float kernel for a few rows against row-major weights, which it transposes in registers. Its
 //! sums are the float tiles', bit for bit.
 
-use super::step::opaque;
 use super::sums::Sums;
 use crate::ahead::Ahead;
 use crate::isa::{Cpu, Simd, vectorised};
@@ -30,7 +29,7 @@ pub unsafe fn sum_unpacked<S: Simd, T: DenseLayout, const R: usize>(
     for step in 0..depth / (8 * T::PER_LINE) {
         // SAFETY: as the caller promises.
         unsafe {
-            let words = s.transpose(weights.add(step * TRANSPOSED_BYTES).map_addr(opaque), stride);
+            let words = s.transpose(weights.add(step * TRANSPOSED_BYTES), stride);
             unroll!(word in 8 => {
                 if word % 2 == 0 {
                     ahead.fetch(s, 2 * LINE_BYTES);

@@ -5,67 +5,14 @@ use spinpark_kernels::ranges::Cut;
 use spinpark_kernels::tile::TileSet;
 
 use crate::product::method::{Method, Reading};
+use crate::product::tuning::{
+    BATCH_BYTES_PER_THREAD, CYCLES_PER_MOVED_LINE, EPILOGUE_CYCLES, INTEGER_START_CYCLES,
+    MAX_DEEP_PANELS, MAX_DEEP_ROWS, MAX_LONG_TASK_ROWS, MAX_MOVING_CYCLES, MAX_NEAR_BYTES,
+    MAX_SHALLOW_DEPTH, MAX_STREAMED_DEPTH, MAX_STREAMED_ROWS, MAX_TASK_SUMS, MAX_UNCUT_PANELS,
+    MIN_MOVING_CYCLES, MIN_ROW_DEPTH, MIN_SHARED_CYCLES, MIN_STREAMED_SUMS, MIN_TASK_CYCLES,
+    PREPARING_START_CYCLES, STRIPS_PER_THREAD, TASKS_PER_THREAD, TILES_PER_BAND, UNPACKING_ROWS,
+};
 use crate::weights::panels::Panels;
-
-/// A task's sums, one line for each row of each panel, fill at most 128 KiB of L2.
-pub(crate) const MAX_TASK_SUMS: usize = 2048;
-
-/// Threads finish within a task of each other, so more tasks waste less at the end...
-const TASKS_PER_THREAD: usize = 16;
-
-/// ...but a task should dwarf the trip between cores that hands it over.
-pub(super) const MIN_TASK_CYCLES: usize = 6_000;
-
-/// With fewer strips than this for each thread, whole strips cannot be shared evenly.
-const STRIPS_PER_THREAD: usize = 4;
-
-/// Fewer tiles cannot hide fetching their weights, so such a band is cut only to give each thread one.
-const TILES_PER_BAND: usize = 12;
-
-/// A band that one thread can take keeps so few panels together: the last two may be trimmed.
-const MAX_UNCUT_PANELS: usize = 5;
-
-/// A second thread must fetch the job's operands from the first, which takes microseconds.
-const MIN_SHARED_CYCLES: usize = 16_000;
-
-/// Prepared rows travel to the other threads, and back when they are next written. A few lines each
-/// wait for the whole trip; many come as a stream.
-const CYCLES_PER_MOVED_LINE: usize = 256;
-const MIN_MOVING_CYCLES: usize = 8_000;
-const MAX_MOVING_CYCLES: usize = 40_000;
-
-/// Neighbouring tasks share a cache line in each row of `y`. This much k in a task's row hides it.
-const MIN_ROW_DEPTH: usize = 2048;
-
-/// What a row of a panel costs to finish and to store.
-const EPILOGUE_CYCLES: usize = 8;
-
-/// And what it costs to start in an integer tile, which shows when k is short.
-const INTEGER_START_CYCLES: usize = 16;
-
-/// With so many lines of `y` (12 MiB) and so little k, a product waits for memory to take its stores.
-/// Flatter tasks write longer runs of each row, which prefetchers can follow.
-const MIN_STREAMED_SUMS: usize = 192 << 10;
-const MAX_STREAMED_DEPTH: usize = 64;
-const MAX_STREAMED_ROWS: usize = 48;
-
-/// Prepared rows of `x` take this much for each thread, or one task's rows if that is more.
-const BATCH_BYTES_PER_THREAD: usize = 1 << 20;
-
-/// Unpacking the weights to f32, or packing borrowed ones, takes more rows to hide, and so does starting a shallow task.
-const MAX_LONG_TASK_ROWS: usize = 132;
-const MAX_SHALLOW_DEPTH: usize = 128;
-
-/// Either of those takes about as long as multiplying by this many rows.
-const UNPACKING_ROWS: usize = 2;
-
-/// With more rows or panels, those can be shared among the threads instead of k, whose sums one
-/// thread must add up.
-const MAX_DEEP_ROWS: usize = 12;
-const MAX_DEEP_PANELS: usize = 16;
-
-/// Smaller weights stay in the caches of the threads that read them.
-const MAX_NEAR_BYTES: usize = 1 << 20;
 
 /// A product's sizes and costs.
 pub(crate) struct Problem {
@@ -93,8 +40,8 @@ impl Problem {
     /// On one thread.
     #[inline(always)]
     pub(crate) fn new(
-        weights: Panels<'_>,
-        method: Method,
+        weights: &Panels<'_>,
+        method: &Method,
         rows: usize,
         prepared_rows: usize,
     ) -> Self {
@@ -155,11 +102,11 @@ impl Problem {
     }
 
     fn preparing_cycles(&self, rows: usize) -> usize {
-        rows.saturating_mul(self.k / 2)
+        rows.saturating_mul(self.k / 2 + PREPARING_START_CYCLES)
     }
 
     pub(crate) fn rows_per_preparing_task(&self) -> usize {
-        (MIN_TASK_CYCLES / (self.preparing_cycles(1) + EPILOGUE_CYCLES)).max(1)
+        (MIN_TASK_CYCLES / self.preparing_cycles(1)).max(1)
     }
 
     /// In lines. An odd one spreads the rows over all of a cache's sets.

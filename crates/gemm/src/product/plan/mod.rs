@@ -4,7 +4,7 @@ mod cost;
 
 use std::ops::Range;
 
-pub(super) use cost::{MAX_TASK_SUMS, Problem};
+pub(super) use cost::Problem;
 
 use spinpark_kernels::line::SPAN;
 use spinpark_kernels::ranges::Cut;

@@ -5,6 +5,7 @@ use spinpark_kernels::tile::TileSet;
 
 use super::*;
 use crate::product::routing::Routing;
+use crate::product::tuning::MAX_TASK_SUMS;
 
 /// A product, with the bits of a weight and whether its sums are integers.
 #[derive(Clone, Copy, Debug)]

@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use spinpark_kernels::ahead::Ahead;
 use spinpark_kernels::element::Dtype;
-use spinpark_kernels::layout::{Unpacked, pack_columns, pack_rows};
+use spinpark_kernels::layout::{Unpacked, XRows, pack_columns, pack_rows};
 use spinpark_kernels::line::{LANES, Line, SPAN};
 use spinpark_kernels::ranges::ranges;
+use spinpark_kernels::tile::{Sums, multiply_unpacked};
 
 use super::blocks::BlockType;
 use super::pack::Panel;
@@ -31,7 +32,7 @@ pub(crate) struct SourceRows<'a> {
     pub(crate) order: Order,
 }
 
-impl<'a> SourceRows<'a> {
+impl SourceRows<'_> {
     /// Where an output has its `k`-th weight, which starts a block.
     #[inline(always)]
     fn offset(&self, geometry: &Geometry, expert: usize, output: usize, k: usize) -> usize {
@@ -45,7 +46,7 @@ impl<'a> SourceRows<'a> {
 
     /// The size of so many of a row's weights.
     #[inline(always)]
-    fn row_bytes(&self, weights: usize) -> usize {
+    pub(crate) fn row_bytes(&self, weights: usize) -> usize {
         match self.order {
             Order::Outputs(dtype) | Order::Inputs(dtype) => weights * dtype.bytes(),
             Order::Blocks(block_type) => {
@@ -79,18 +80,45 @@ impl<'a> SourceRows<'a> {
         }
     }
 
-    /// A panel's weights from `k` on, if they are floats with a row for each output.
+    /// Where a panel's first row starts.
     #[inline(always)]
-    pub(crate) fn outputs(
+    pub(crate) fn panel_address(
         &self,
         geometry: &Geometry,
         expert: usize,
         panel: usize,
-        k: usize,
-    ) -> Option<Unpacked<'a>> {
-        let Order::Outputs(dtype) = self.order else { return None };
-        let bytes = &self.bytes[self.offset(geometry, expert, panel * LANES, k)..];
-        Some(Unpacked { bytes, dtype, stride: self.stride })
+    ) -> *const u8 {
+        self.bytes.as_ptr().wrapping_add(self.offset(geometry, expert, panel * LANES, 0))
+    }
+
+    /// Fills `out` with the products of a few `rows` of `x` and `ks` of a panel, without packing it.
+    /// `x` starts at those `ks`, and is quantized if the weights are blocks. Returns false if it cannot.
+    #[inline]
+    pub(crate) fn multiply_directly(
+        &self,
+        geometry: &Geometry,
+        (expert, panel, ks): (usize, usize, &Range<usize>),
+        (x, rows): (XRows<'_>, usize),
+        out: &Sums<'_>,
+    ) -> bool {
+        let (cpu, start) = (geometry.cpu, self.offset(geometry, expert, panel * LANES, ks.start));
+        let (ahead, stride) = (self.ahead(geometry, expert, panel + 1, ks), self.stride);
+        match self.order {
+            _ if (panel + 1) * LANES > geometry.shape.n => false,
+            Order::Blocks(block_type) => block_type.multiply_directly(
+                cpu,
+                (x, rows),
+                ((self.bytes, start, stride), ks.len()),
+                ahead,
+                out,
+            ),
+            Order::Outputs(dtype) if ks.len().is_multiple_of(LANES) => {
+                let weights = Unpacked { bytes: &self.bytes[start..], dtype, stride };
+                multiply_unpacked(cpu, (x.words, rows), (weights, ks.len()), ahead, out);
+                true
+            }
+            Order::Outputs(_) | Order::Inputs(_) => false,
+        }
     }
 
     /// Writes the span from `k` on of a panel to `out`, and fetches as much `ahead` as it reads.

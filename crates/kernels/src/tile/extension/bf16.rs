@@ -7,9 +7,9 @@ use std::arch::x86_64::__m512i;
 use crate::isa::{Avx512, HasBf16, Simd};
 use crate::line::Line;
 use crate::tile::rectangle::{Pass, Rectangle};
-use crate::tile::step::{accumulate, as_floats, opaque, zeros};
+use crate::tile::step::{accumulate, as_floats, zeros};
 use crate::tile::{Kernel, Operands, Reads, TileSet, tiles};
-use crate::unroll::{always_inline, unroll};
+use crate::unroll::{always_inline, opaque, unroll};
 
 type S = Avx512<true>;
 
@@ -23,7 +23,7 @@ pub(super) fn tiles(s: S, _: HasBf16) -> TileSet {
 struct PairKernel;
 
 impl Kernel<S> for PairKernel {
-    const READS: Reads = Reads { bits: 16, turn: 2 * TURN, operands: Operands::Pairs };
+    const READS: Reads = Reads::new(16, 2 * TURN, Operands::Pairs);
 
     #[inline(always)]
     unsafe fn multiply<const R: usize, const P: usize>(s: S, tiles: &mut Rectangle<'_>) {

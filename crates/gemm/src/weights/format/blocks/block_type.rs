@@ -17,6 +17,8 @@ pub(super) struct Descriptor {
     pub(super) coding: Coding,
     /// Where a block has its f16 scale, and its bias.
     pub(super) floats: &'static [usize],
+    /// How many bytes before a block and after it its decoder reads, since it takes 32 at a time.
+    pub(super) margins: (usize, usize),
 }
 
 macro_rules! block_types {
@@ -59,77 +61,77 @@ macro_rules! block_types {
 block_types! {
     /// 4 bits, with a scale for each 32.
     Q4_0: Descriptor {
-        id: 2, len: 32, bytes: 18, floats: &[0],
+        id: 2, len: 32, bytes: 18, floats: &[0], margins: (2, 12),
         coding: centred(4, scales(32)),
     },
     /// 4 bits, with a scale and a bias for each 32.
     Q4_1: Descriptor {
-        id: 3, len: 32, bytes: 20, floats: &[0, 2],
+        id: 3, len: 32, bytes: 20, floats: &[0, 2], margins: (0, 12),
         coding: centred(4, SCALES_AND_BIASES),
     },
     /// 5 bits, with a scale for each 32.
     Q5_0: Descriptor {
-        id: 6, len: 32, bytes: 22, floats: &[0],
+        id: 6, len: 32, bytes: 22, floats: &[0], margins: (2, 8),
         coding: centred(5, scales(32)),
     },
     /// 5 bits, with a scale and a bias for each 32.
     Q5_1: Descriptor {
-        id: 7, len: 32, bytes: 24, floats: &[0, 2],
+        id: 7, len: 32, bytes: 24, floats: &[0, 2], margins: (0, 8),
         coding: centred(5, SCALES_AND_BIASES),
     },
     /// 8 bits, with a scale for each 32.
     Q8_0: Descriptor {
-        id: 8, len: 32, bytes: 34, floats: &[0],
+        id: 8, len: 32, bytes: 34, floats: &[0], margins: (0, 0),
         coding: centred(8, scales(32)),
     },
     /// 2 bits, with a 4-bit scale and bias for each 16.
     Q2_K: Descriptor {
-        id: 10, len: 256, bytes: 84, floats: &[80, 82],
+        id: 10, len: 256, bytes: 84, floats: &[80, 82], margins: (0, 28),
         coding: biased_sub_scales(2, 16, 4),
     },
     /// 3 bits, with a 6-bit scale for each 16.
     Q3_K: Descriptor {
-        id: 11, len: 256, bytes: 110, floats: &[108],
+        id: 11, len: 256, bytes: 110, floats: &[108], margins: (0, 18),
         coding: centred(3, sub_scales(16, 6)),
     },
     /// 4 bits, with a 6-bit scale and bias for each 32.
     Q4_K: Descriptor {
-        id: 12, len: 256, bytes: 144, floats: &[0, 2],
+        id: 12, len: 256, bytes: 144, floats: &[0, 2], margins: (0, 0),
         coding: biased_sub_scales(4, 32, 6),
     },
     /// 5 bits, with a 6-bit scale and bias for each 32.
     Q5_K: Descriptor {
-        id: 13, len: 256, bytes: 176, floats: &[0, 2],
+        id: 13, len: 256, bytes: 176, floats: &[0, 2], margins: (0, 0),
         coding: biased_sub_scales(5, 32, 6),
     },
     /// 6 bits, with an 8-bit scale for each 16.
     Q6_K: Descriptor {
-        id: 14, len: 256, bytes: 210, floats: &[208],
+        id: 14, len: 256, bytes: 210, floats: &[208], margins: (0, 14),
         coding: centred(6, sub_scales(16, 8)),
     },
     /// 4 bits that stand for uneven steps, with a scale for each 32.
     IQ4_NL: Descriptor {
-        id: 20, len: 32, bytes: 18, floats: &[0],
+        id: 20, len: 32, bytes: 18, floats: &[0], margins: (2, 12),
         coding: Coding::new(Codes::Table(&UNEVEN), 128, scales(32), MAX_BLOCK),
     },
     /// The same steps, with a 6-bit scale for each 32.
     IQ4_XS: Descriptor {
-        id: 23, len: 256, bytes: 136, floats: &[0],
+        id: 23, len: 256, bytes: 136, floats: &[0], margins: (0, 0),
         coding: Coding::new(Codes::Table(&UNEVEN), 128, sub_scales(32, 6), MAX_BLOCK),
     },
     /// Ternary weights in 2 bits, with a scale for each 256.
     TQ2_0: Descriptor {
-        id: 35, len: 256, bytes: 66, floats: &[64],
+        id: 35, len: 256, bytes: 66, floats: &[64], margins: (0, 30),
         coding: Coding::new(Codes::Bits(2), 1, scales(256), MAX_BLOCK),
     },
     /// 4-bit floats, with a power of two for each 32.
     MXFP4: Descriptor {
-        id: 39, len: 32, bytes: 17, floats: &[],
+        id: 39, len: 32, bytes: 17, floats: &[], margins: (3, 12),
         coding: Coding::new(Codes::Table(&FP4), 12, POWERS_OF_TWO, MAX_BLOCK),
     },
     /// 2 bits, with a scale for each 64.
     Q2_0: Descriptor {
-        id: 42, len: 64, bytes: 18, floats: &[0],
+        id: 42, len: 64, bytes: 18, floats: &[0], margins: (2, 12),
         coding: Coding::new(Codes::Bits(2), 1, scales(64), 32),
     },
 }

@@ -2,6 +2,8 @@
 
 mod block_type;
 mod decoders;
+mod direct;
+mod reader;
 mod span;
 
 use std::fmt;

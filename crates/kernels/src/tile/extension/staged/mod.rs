@@ -45,20 +45,19 @@ pub(super) fn tiles(s: S, i8mm: Option<HasI8mm>, quantizing: &Quantizing) -> Til
             tiles!(s: S, $kernel, [1 =>, 2 => 1, 3 => 1, 4 => 1])
         };
     }
-    let tiles = match (i8mm, quantizing.sub_blocks) {
+    match (i8mm, quantizing.sub_blocks) {
         (None, None) => of!(StagedKernel<false>),
         (None, Some(_)) => of!(StagedSubScaled<false>),
         (Some(_), None) => of!(StagedKernel<true>),
         (Some(_), Some(_)) => of!(StagedSubScaled<true>),
-    };
-    TileSet { in_eights: i8mm.is_some(), ..tiles }
+    }
 }
 
 /// With `MATRICES` it uses i8mm.
 struct StagedKernel<const MATRICES: bool>;
 
 impl<const MATRICES: bool> Kernel<S> for StagedKernel<MATRICES> {
-    const READS: Reads = Reads { bits: 8, turn: TURN, operands: Operands::Integers };
+    const READS: Reads = Reads { in_eights: MATRICES, ..Reads::new(8, TURN, Operands::Integers) };
 
     #[inline(always)]
     unsafe fn multiply<const R: usize, const P: usize>(s: S, tiles: &mut Rectangle<'_>) {

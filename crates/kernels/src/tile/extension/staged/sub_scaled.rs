@@ -8,16 +8,16 @@ use crate::layout::{SUPER_BLOCK, SubScales};
 use crate::line::{LINE_BYTES, Line};
 use crate::tile::dots::XCursor;
 use crate::tile::rectangle::{Pass, Rectangle};
-use crate::tile::step::{Prefetch, as_floats, opaque, zeros};
+use crate::tile::step::{Prefetch, as_floats, zeros};
 use crate::tile::sub_scaled::fold;
 use crate::tile::{Kernel, Operands, Reads};
-use crate::unroll::{always_inline, unroll};
+use crate::unroll::{always_inline, opaque, unroll};
 
 /// Its staged rows have each sub-block's seed, and then its k.
 pub(super) struct StagedSubScaled<const MATRICES: bool>;
 
 impl<const MATRICES: bool> Kernel<S> for StagedSubScaled<MATRICES> {
-    const READS: Reads = Reads { bits: 8, turn: TURN, operands: Operands::SubScaled };
+    const READS: Reads = Reads { in_eights: MATRICES, ..Reads::new(8, TURN, Operands::SubScaled) };
 
     #[inline(always)]
     unsafe fn multiply<const R: usize, const P: usize>(s: S, tiles: &mut Rectangle<'_>) {

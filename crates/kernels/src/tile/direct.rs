@@ -1,0 +1,233 @@
+//! A few rows of `Int8` against one panel whose codes never reach memory: a decoder hands them over
+//! in registers. The arithmetic is the integer kernel's, or the sub-scaled kernel's.
+
+use half::f16;
+
+use super::sums::Sums;
+use crate::encoding::Coding;
+use crate::isa::Simd;
+use crate::layout::{Quantizing, SubBlocks, XHeader, XRows, bias_pair, power_of_two};
+use crate::line::{LANES, Line};
+use crate::unroll::{each, unroll};
+
+/// The rows of the taller of the two tiles. The other has one.
+pub const MAX_DIRECT_ROWS: usize = 4;
+
+/// Takes a block of 16 columns from a decoder: its scales first, and then its codes.
+///
+/// A *quad* is four codes or scales in a byte each. Quads count from the block's start, and come
+/// in runs of eight that may be in any order.
+pub trait Sink<S: Simd> {
+    /// The block's `index`-th f16 is the lower or the upper `half` of `words`.
+    fn float(&mut self, index: usize, words: S::I32, half: usize);
+    /// Its scale, if that is a power of two.
+    fn power(&mut self, byte: S::I32);
+    /// Its sub-scales. Where there are biases, their quads alternate with the scales'.
+    fn scales(&mut self, quad: usize, scales: S::I32);
+    /// As a layout of bytes stores them.
+    ///
+    /// # Safety
+    /// The block has that quad, and the sink was made for enough blocks.
+    unsafe fn codes(&mut self, quad: usize, codes: S::I32);
+    /// # Safety
+    /// The sink was made for enough blocks.
+    unsafe fn end_block(&mut self);
+}
+
+/// For a super-block's sub-scales, and its pairs of biases.
+#[derive(Default)]
+pub struct SubScaleRoom([Line; 16], [Line; 8]);
+
+/// The coding should be a constant, which leaves none of the branches here.
+pub struct DirectTile<'a, S: Simd, const R: usize> {
+    s: S,
+    coding: &'a Coding,
+    quantizing: Quantizing,
+    /// The weights in a block.
+    len: usize,
+    /// Where each row has the block.
+    x: [*const u32; R],
+    dots: [S::I32; R],
+    scaled: [S::I32; R],
+    /// Of this span, and of those before it.
+    sums: [S::F32; R],
+    totals: [S::F32; R],
+    floats: [S::F32; 2],
+    room: &'a mut SubScaleRoom,
+}
+
+impl<'a, S: Simd, const R: usize> DirectTile<'a, S, R> {
+    /// For so many `blocks` of `len` weights, and up to `R` rows.
+    #[inline(always)]
+    pub fn new(
+        s: S,
+        coding: &'a Coding,
+        (blocks, len): (usize, usize),
+        (x, rows): (XRows<'a>, usize),
+        room: &'a mut SubScaleRoom,
+    ) -> Self {
+        let quantizing = Quantizing::for_widening(S::WIDENS_BYTES, coding);
+        assert!(
+            len.is_multiple_of(coding.block)
+                && !(S::WIDENS_BYTES && quantizing.wide_sums != coding.codes.is_wide())
+        );
+        let mut starts = [x.words.data.as_ptr(); R];
+        each!(r in R => {
+            // The last row stands in for any that are missing.
+            let row = r.min(rows - 1);
+            starts[r] = x.words.run(x.runs.map_or(row, |runs| runs[row]))[..quantizing.words(blocks * len)].as_ptr();
+        });
+        let (zeros, floats) = ([s.splat_word(0); R], [s.splat(0.0); R]);
+        // Adding to −0 changes nothing, not even a zero's sign.
+        let totals = [s.splat(-0.0); R];
+        Self {
+            s,
+            coding,
+            quantizing,
+            len,
+            x: starts,
+            dots: zeros,
+            scaled: zeros,
+            sums: floats,
+            totals,
+            floats: [floats[0]; 2],
+            room,
+        }
+    }
+
+    #[inline(always)]
+    pub fn end_span(&mut self) {
+        let s = self.s;
+        each!(r in R => { (self.totals[r], self.sums[r]) = (s.add(self.totals[r], self.sums[r]), s.splat(0.0)); });
+    }
+
+    /// Writes the totals to so many `rows` of `out`, which has one whole panel.
+    #[inline(always)]
+    pub fn store(&self, out: &Sums<'_>, rows: usize) {
+        assert!(rows <= R && out.hold(rows, 1) && out.are_whole());
+        each!(r in R => {
+            if r < rows {
+                // SAFETY: as checked.
+                unsafe { *out.start.add(r * out.row_stride).cast() = self.s.to_array(self.totals[r]) };
+            }
+        });
+    }
+
+    /// Adds the dot products of a block whose header is at `word` to the sums.
+    ///
+    /// # Safety
+    /// The rows have that header.
+    #[inline(always)]
+    unsafe fn fold(&mut self, word: usize) {
+        let (s, [scale, bias]) = (self.s, self.floats);
+        each!(r in R => {
+            // SAFETY: as the caller promises.
+            let XHeader { step, sum, .. } = unsafe { *self.x[r].add(word).cast() };
+            if self.coding.scaling.layout().biased {
+                let centre = s.mul_add(scale, s.splat(self.coding.zero.into()), bias);
+                self.sums[r] = s.mul_add(centre, s.splat(sum), self.sums[r]);
+            }
+            let dot = if self.coding.codes.is_wide() { self.dots[r] } else { s.widen_dot(self.dots[r]) };
+            self.sums[r] = s.mul_add(s.mul(scale, s.splat(step)), s.dot_total(dot), self.sums[r]);
+        });
+    }
+
+    /// # Safety
+    /// The rows have a super-block.
+    #[inline(always)]
+    unsafe fn fold_super_block(&mut self, pairs: usize) {
+        let (s, [factor, bias_factor]) = (self.s, self.floats);
+        // SAFETY: as the caller promises.
+        each!(r in R => { unsafe {
+            let step = s.splat(*self.x[r].cast());
+            self.sums[r] = s.mul_add(s.mul(factor, step), s.to_float(self.scaled[r]), self.sums[r]);
+            self.scaled[r] = s.splat_word(0);
+            if pairs > 0 {
+                let mut biases = s.splat_word(0);
+                for pair in 0..pairs {
+                    biases = s.add_pairs(biases, s.words(&self.room.1[pair]), *self.x[r].add(1 + pair));
+                }
+                self.sums[r] = s.mul_add(s.mul(bias_factor, step), s.to_float(biases), self.sums[r]);
+            }
+        } });
+    }
+}
+
+impl<S: Simd, const R: usize> Sink<S> for DirectTile<'_, S, R> {
+    #[inline(always)]
+    fn float(&mut self, index: usize, words: S::I32, half: usize) {
+        // SAFETY: any 16 bits are an f16.
+        let halves: [[f16; LANES]; 2] = unsafe { std::mem::transmute(self.s.split_halves(words)) };
+        self.floats[index] = self.s.widen_f16(&halves[half]);
+    }
+
+    #[inline(always)]
+    fn power(&mut self, byte: S::I32) {
+        self.floats[0] = power_of_two(self.s, byte);
+    }
+
+    #[inline(always)]
+    fn scales(&mut self, quad: usize, bytes: S::I32) {
+        let (s, Some(SubBlocks { scales, in_halves, .. })) = (self.s, self.quantizing.sub_blocks)
+        else {
+            return;
+        };
+        if scales.biased && quad % 2 == 1 {
+            unroll!(pair in 2 => { self.room.1[quad - 1 + pair] = s.line(bias_pair(s, bytes, pair)); });
+            return;
+        }
+        unroll!(byte in 4 => {
+            self.room.0[4 * (quad >> u32::from(scales.biased)) + byte] = s.line(match in_halves {
+                true => s.sub_scale::<true>(bytes, byte as u32, scales.zero),
+                false => s.sub_scale::<false>(bytes, byte as u32, scales.zero),
+            });
+        });
+    }
+
+    #[inline(always)]
+    unsafe fn codes(&mut self, quad: usize, codes: S::I32) {
+        let (s, Quantizing { block, sub_blocks, widened, .. }) = (self.s, self.quantizing);
+        let (skipped, header, quads) = match sub_blocks {
+            Some(SubBlocks { scales, len, .. }) => (1 + scales.pairs(), 1, len / 4),
+            None => (0, XHeader::WORDS, block / 4),
+        };
+        let (place, wide) = (quad % quads, self.coding.codes.is_wide());
+        let seed = skipped + quad / quads * (header + (quads << u32::from(widened)));
+        // Widened, each 16 k have four words of even ones, and then four of odd ones.
+        let (word, odd) = if widened {
+            (seed + header + place / 4 * 8 + place % 4, 4)
+        } else {
+            (seed + header + place, 0)
+        };
+        // SAFETY: as the caller promises, and `new` has checked the rows.
+        unsafe {
+            each!(r in R => {
+                let dots = if place == 0 { s.splat_word(*self.x[r].add(seed)) } else { self.dots[r] };
+                let x = [*self.x[r].add(word), *self.x[r].add(word + odd)];
+                self.dots[r] = s.pin(if wide { s.dot::<true>(dots, s.flip_wide(codes), x) } else { s.dot::<false>(dots, codes, x) });
+            });
+            match sub_blocks {
+                _ if place + 1 < quads => {}
+                None => self.fold(seed),
+                Some(SubBlocks { scales, .. }) => {
+                    let scale = s.words(&self.room.0[4 * quad / scales.group]);
+                    each!(r in R => {
+                        self.scaled[r] = s.pin(match wide {
+                            true => s.add_scaled::<true>(self.scaled[r], self.dots[r], scale),
+                            false => s.add_scaled::<false>(self.scaled[r], self.dots[r], scale),
+                        });
+                    });
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn end_block(&mut self) {
+        if let Some(SubBlocks { scales, .. }) = self.quantizing.sub_blocks {
+            // SAFETY: as the caller promises.
+            unsafe { self.fold_super_block(scales.pairs()) };
+        }
+        each!(r in R => { self.x[r] = self.x[r].wrapping_add(self.quantizing.words(self.len)); });
+    }
+}
