@@ -74,9 +74,24 @@ impl<C: CodeLayout> IntegerKernel<C> {
             while k < depth {
                 let (header, mut dots) = (rows.word, rows.seeds(s, XHeader::WORDS));
                 loop {
-                    unroll!(half in 2 => {
-                        Dots::<C>::add_half(s, &mut dots, &mut rows, &panels.all(), half, &table, &mut prefetch);
-                    });
+                    let at = panels.all();
+                    Dots::<C>::add_half(s, &mut dots, &mut rows, &at, 0, &table, &mut prefetch);
+                    if const { R == 1 && S::BYTES_ALIKE && has_many_registers::<S>() } {
+                        // One row has too few sums to hide the dot product's latency, so each is two.
+                        let mut second = zeros::<S, R, P>(s);
+                        Dots::<C>::add_half(
+                            s,
+                            &mut second,
+                            &mut rows,
+                            &at,
+                            1,
+                            &table,
+                            &mut prefetch,
+                        );
+                        each!(p in P => { dots[0][p] = s.add_words(dots[0][p], second[0][p]); });
+                    } else {
+                        Dots::<C>::add_half(s, &mut dots, &mut rows, &at, 1, &table, &mut prefetch);
+                    }
                     panels.advance(C::BITS);
                     k += CODE_RUN;
                     if *C::BLOCKS.end() <= CODE_RUN || k & (block - 1) == 0 || k == depth {
