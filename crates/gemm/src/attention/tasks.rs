@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-use bytemuck::cast_slice;
+use bytemuck::{cast_slice, cast_slice_mut};
 use spinpark_kernels::element::typed;
 use spinpark_kernels::isa::{Cpu, Simd, vectorised};
 use spinpark_kernels::line::{LANES, Line, Strided};
 use spinpark_kernels::ranges::ranges;
 
 use super::block::Rows;
+use super::visible::Seen;
 use super::{Attention, BLOCK, softmax};
 use crate::memory::Output;
 
@@ -68,7 +69,8 @@ impl Job<'_> {
         let blocks = &blocks[blocks.partition_point(|first| first + BLOCK <= reach.start)..];
         let queries = Strided { data: cast_slice(queries), stride: lines * LANES };
         let (seen, spare) = spare.split_at_mut(rows.len());
-        let seen = &mut bytemuck::pod_align_to_mut(seen).1[..rows.len()];
+        let seen =
+            cast_slice_mut(&mut cast_slice_mut::<_, u8>(seen)[..rows.len() * size_of::<Seen>()]);
         let rows = Rows { attention, cpu, head, rows, queries };
         for &first in blocks.iter().take_while(|&&first| first < reach.end) {
             rows.summarise(first, seen, spare, take);
