@@ -155,6 +155,21 @@ fn the_callers_memory_may_have_any_alignment_and_contents() {
 }
 
 #[test]
+fn packed_rows_can_be_taken_as_another_stack() {
+    let (mut rng, k) = (Rng::with_seed(7), 64);
+    let (floats, x) = (uniform(&mut rng, 96 * k), uniform(&mut rng, k));
+    let all = Weights::pack(&Serial, Dense::new(&floats, 48, k).experts(2)).unwrap();
+    let part = Weights::borrow(Dense::new(&floats[16 * k..80 * k], 32, k).experts(2)).unwrap();
+    assert_eq!(
+        product(&Serial, &all.rows(16, 32, 2).unwrap(), (&x, 1), Precision::F32),
+        product(&Serial, &part, (&x, 1), Precision::F32),
+    );
+    assert!(
+        all.rows(8, 16, 1).is_err() && all.rows(48, 32, 2).is_err() && part.rows(0, 16, 1).is_err()
+    );
+}
+
+#[test]
 fn the_size_needs_no_data() {
     let (bytes, q4_k) = (vec![0; 64 * 4 * 144], BlockType::Q4_K);
     let packed =

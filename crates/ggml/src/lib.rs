@@ -1,14 +1,22 @@
-//! The half of the llama.cpp back end that knows none of ggml's structs. `install` links it with
-//! `shim/`, which is compiled against the user's llama.cpp and calls what `shim/core.h` declares.
+//! Spinpark inside ggml's CPU back end, in a library that any llama.cpp can load.
+//!
+//! - `entry`: the ways in, and the decision to run or to decline.
+//! - `host`: ggml's public functions, found at run time, and its private layouts, probed.
+//! - `backend`: puts our `graph_compute` in front of each CPU back end's.
+//! - `graph`: turns the nodes that we take into custom ops for the length of a graph.
+//! - `packed`: stores our form of a weight where ggml would have stored its own.
+//! - `agreement`: compares each op with the host's own before we take it.
+//! - `ops`: the ops themselves.
 
-#![cfg(target_os = "linux")]
+#![cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 
-mod admission;
-mod exports;
+mod agreement;
+mod backend;
+mod entry;
+mod graph;
+mod host;
+mod log;
 mod ops;
-mod pages;
-mod store;
-mod tensor;
-mod threads;
+mod packed;
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;

@@ -1,104 +1,71 @@
-// Compares a model's logits before and after the back end is loaded.
-// Usage: [MEMORY_IS_SHORT=1] logits BACKEND MODEL [LORA]
-#include <string.h>
+// Compares a model's logits, and where its weights are, before and after the library is loaded.
+// Usage: logits BACKEND MODEL [LORA]
+#include "model.h"
 
-#include "check.h"
-#include "llama.h"
-#include "log.h"
-
-enum { PROMPT = 19, TOKENS = 23, VOCABULARY = 300 };
-
-// Both sides round activations, each in its own way. A wrong product gives an error near 1.
-static const double MOST_DENSE_ERROR = 2e-4, MOST_QUANTIZED_ERROR = 1e-2;
-
-// That rounding can also tip a close choice between two experts.
-enum { MOST_REROUTED_TOKENS = 2 };
-
-struct run {
-    float logits[TOKENS][VOCABULARY];
-    int our_products, other_products, fused_attentions;
-    const struct ggml_tensor *embedding;
-    bool embedding_copied, quantized, routed;
+struct seen {
+    int products, fused_attentions;
+    // Of the weights that are in a copy, and of the buffer that holds them.
+    size_t copied_bytes, buffer_bytes;
+    // Of the weights that a callback can read.
+    unsigned digest;
 };
 
 static bool inspect(struct ggml_tensor *node, bool asking, void *data) {
-    struct run *run = data;
-    run->fused_attentions += node->op == GGML_OP_FLASH_ATTN_EXT;
-    if (node->op == GGML_OP_GET_ROWS && !strcmp(node->src[0]->name, "token_embd.weight")) run->embedding = node->src[0];
-    if (node->op == GGML_OP_MUL_MAT && !strcmp(node->src[0]->name, "token_embd.weight")) {
-        run->embedding_copied |= node->src[0] != run->embedding;
-    }
-    if ((node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID) && strstr(node->src[0]->name, ".weight")) {
-        // A weight that is copied out for ggml's kernels is in another buffer by now.
-        bool ours = !strcmp(ggml_backend_buffer_name(node->src[0]->buffer), "Spinpark");
-        ++*(ours ? &run->our_products : &run->other_products);
-        run->quantized |= ggml_is_quantized(node->src[0]->type);
-        run->routed |= node->op == GGML_OP_MUL_MAT_ID;
+    struct seen *seen = data;
+    seen->fused_attentions += node->op == GGML_OP_FLASH_ATTN_EXT;
+    if ((node->op != GGML_OP_MUL_MAT && node->op != GGML_OP_MUL_MAT_ID) || !strstr(node->src[0]->name, ".weight")) return false;
+    const struct ggml_tensor *weights = node->src[0];
+    seen->products++;
+    if (ggml_backend_buffer_is_host(weights->buffer)) {
+        unsigned first;
+        ggml_backend_tensor_get(weights, &first, 0, sizeof first);
+        seen->digest = 31 * seen->digest + first;
+    } else {
+        seen->copied_bytes += ggml_nbytes(weights);
+        seen->buffer_bytes = ggml_backend_buffer_get_size(weights->buffer);
     }
     return false;
 }
 
-static struct llama_model *load(const char *path, enum llama_load_mode mode) {
-    struct llama_model_params options = llama_model_default_params();
-    options.load_mode = mode;
-    struct llama_model *model = llama_model_load_from_file(path, options);
-    CHECK(model && llama_vocab_n_tokens(llama_model_get_vocab(model)) == VOCABULARY);
-    return model;
-}
-
-// A prompt, and then single tokens.
-static void evaluate(struct llama_model *model, const char *lora, int threads, struct run *run) {
-    struct llama_context_params options = llama_context_default_params();
-    options.n_ctx = 256;
-    options.n_threads = options.n_threads_batch = threads;
+static struct seen inspected(struct llama_model *model, const char *lora, logits out) {
+    struct seen seen = {0};
+    struct llama_context_params options = on_threads(2);
     options.cb_eval = inspect;
-    options.cb_eval_user_data = run;
-    struct llama_context *context = llama_init_from_model(model, options);
-    CHECK(context);
-    if (lora) {
-        struct llama_adapter_lora *adapter = llama_adapter_lora_init(model, lora);
-        CHECK(adapter && !llama_set_adapters_lora(context, &adapter, 1, &(float){1}));
-    }
-
-    llama_token tokens[TOKENS];
-    int8_t wanted[TOKENS];
-    for (int i = 0; i < TOKENS; i++) tokens[i] = (i * 37 + 5) % VOCABULARY, wanted[i] = true;
-    for (int first = 0, count = PROMPT; first < TOKENS; first += count, count = 1) {
-        CHECK(!llama_decode(context, (struct llama_batch){.n_tokens = count, .token = tokens + first, .logits = wanted}));
-        memcpy(run->logits[first], llama_get_logits(context), count * sizeof *run->logits);
-    }
-    llama_free(context);
+    options.cb_eval_user_data = &seen;
+    evaluate(model, lora, options, out);
+    return seen;
 }
 
 int main(int argc, char **argv) {
     CHECK(argc == 3 || argc == 4);
     const char *backend = argv[1], *path = argv[2], *lora = argv[3];
-    static struct run stock, ours, unmapped, again;
+    static logits stock, ours, other;
+    struct llama_model_params usual = llama_model_default_params(), unmapped = usual, in_place = usual;
+    unmapped.load_mode = LLAMA_LOAD_MODE_NONE;
+    in_place.use_extra_bufts = false;
     llama_log_set(log_errors, NULL);
     llama_backend_init();
 
-    struct llama_model *model = load(path, LLAMA_LOAD_MODE_MMAP);
-    evaluate(model, lora, 2, &stock);
+    struct llama_model *model = load(path, usual);
+    struct seen before = inspected(model, lora, stock);
+    size_t devices = ggml_backend_dev_count();
+    CHECK(ggml_backend_load(backend) && ggml_backend_dev_count() == devices);
+    // What ggml has repacked itself stays with it.
+    evaluate(model, lora, on_threads(2), other);
+    check_near(path, other, stock);
     llama_model_free(model);
 
-    CHECK(ggml_backend_load(backend));
-    struct llama_model *first = load(path, LLAMA_LOAD_MODE_MMAP), *second = load(path, LLAMA_LOAD_MODE_NONE);
-    evaluate(first, lora, 2, &ours);
-    evaluate(second, lora, 2, &unmapped);
+    struct llama_model *first = load(path, usual), *second = load(path, unmapped), *third = load(path, in_place);
+    struct seen after = inspected(first, lora, ours);
+    check_near(path, ours, stock);
+    CHECK(after.products > 0 && after.products == before.products && after.digest == before.digest);
+    CHECK(after.fused_attentions > 0 && after.fused_attentions == before.fused_attentions);
+    CHECK(after.copied_bytes == before.copied_bytes && after.buffer_bytes <= 1.03 * before.buffer_bytes);
+    CHECK((after.copied_bytes > 0) == (strstr(path, "-Q4") != NULL));
     llama_model_free(first);
-    evaluate(second, lora, 1, &again);
-    llama_model_free(second);
 
-    double error = squared_error(*ours.logits, *stock.logits, TOKENS * VOCABULARY);
-    printf("%s%s: %d products, squared error %.1e\n", path, lora ? " with LoRA" : "", ours.our_products, error);
-    double most_error = stock.quantized ? MOST_QUANTIZED_ERROR : MOST_DENSE_ERROR;
-    int far_tokens = 0;
-    for (int i = 0; i < TOKENS; i++) far_tokens += !(squared_error(ours.logits[i], stock.logits[i], VOCABULARY) < most_error);
-    CHECK(far_tokens <= (stock.routed && stock.quantized ? MOST_REROUTED_TOKENS : 0));
-    CHECK(ours.our_products > 0 && ours.our_products + ours.other_products == stock.other_products);
-    CHECK(!ours.other_products == !getenv("MEMORY_IS_SHORT"));
-    CHECK(ours.fused_attentions > 0 && ours.fused_attentions == stock.fused_attentions);
-    CHECK(!ours.embedding_copied);
-    CHECK(!memcmp(ours.logits, unmapped.logits, sizeof ours.logits));
-    CHECK(!memcmp(ours.logits, again.logits, sizeof ours.logits));
+    CHECK(inspected(second, lora, other).products == before.products && !memcmp(ours, other, sizeof ours));
+    CHECK(inspected(third, lora, other).copied_bytes == 0 && !memcmp(ours, other, sizeof ours));
+    evaluate(third, lora, on_threads(1), other);
+    CHECK(!memcmp(ours, other, sizeof ours));
 }

@@ -1,4 +1,4 @@
-// Starts as llama.cpp's tools do. Run with the back end in LD_PRELOAD.
+// Starts as llama.cpp's tools do. Run with the library in LD_PRELOAD.
 // Usage: preload server|mtmd
 #include <string.h>
 
@@ -9,6 +9,6 @@ int main(int argc, char **argv) {
     CHECK(argc == 2);
     if (strcmp(argv[1], "mtmd")) llama_backend_init();
     else ggml_backend_load_all();
-    CHECK(ggml_backend_dev_by_name("CPU") && ggml_backend_dev_by_name("Spinpark"));
+    CHECK(ggml_backend_dev_by_name("CPU"));
     return 0;
 }

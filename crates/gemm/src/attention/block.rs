@@ -49,9 +49,10 @@ impl Attention<'_> {
         HEAD_LINES + self.values.size.div_ceil(LANES)
     }
 
-    /// What `summarise` needs: a chunk's rows, and the packed block.
+    /// What `summarise` needs: the staged block, a chunk's rows, and the packed block.
     pub(super) fn spare_lines(&self) -> usize {
-        CHUNK_ROWS * (SCORE_LINES + self.summary_lines()) + self.packed_lines()
+        let staged = self.keys.staged_lines() + self.values.staged_lines();
+        staged + CHUNK_ROWS * (SCORE_LINES + self.summary_lines()) + self.packed_lines()
     }
 }
 
@@ -66,13 +67,40 @@ impl<'a> Rows<'a> {
         take: &mut dyn FnMut(usize, &[Line]),
     ) {
         let (&Self { attention, cpu, head, .. }, Range { start, end }) = (self, self.rows.clone());
-        let (group, lines) = (attention.group(), attention.summary_lines());
+        let group = attention.group();
         for token in start / group..end.div_ceil(group) {
             let rows = start.max(token * group) - start..end.min((token + 1) * group) - start;
             seen[rows].fill(attention.seen(cpu, token, first));
         }
-        let Some(keys) = span_of(seen) else { return };
+        let Some(span) = span_of(seen) else { return };
+        let (keys, values) = (&attention.keys, &attention.values);
+        if !keys.need_staging() && !values.need_staging() {
+            return self.summarise_span((first, span), seen, spare, take);
+        }
+        let (key_room, spare) = spare.split_at_mut(keys.staged_lines());
+        let (value_room, spare) = spare.split_at_mut(values.staged_lines());
+        let attention = &Attention {
+            keys: keys.stage(cpu, head, (first, span.clone()), key_room),
+            values: values.stage(cpu, head, (first, span.clone()), value_room),
+            ..*attention
+        };
+        Rows { attention, rows: start..end, ..*self }.summarise_span(
+            (first, span),
+            seen,
+            spare,
+            take,
+        );
+    }
 
+    /// The same, where the rows see none but `keys`, which tiles can read.
+    fn summarise_span(
+        &self,
+        (first, keys): (usize, Range<usize>),
+        seen: &[Seen],
+        spare: &mut [Line],
+        take: &mut dyn FnMut(usize, &[Line]),
+    ) {
+        let (&Self { attention, cpu, head, .. }, lines) = (self, self.attention.summary_lines());
         let (scores, spare) = spare.split_at_mut(CHUNK_ROWS * SCORE_LINES);
         let (summaries, spare) = spare.split_at_mut(CHUNK_ROWS * lines);
         if attention.mask.is_some() && are_scattered(seen, keys.len()) {

@@ -10,6 +10,7 @@ use super::segments::Segments;
 use super::squares::{Role, block_lines};
 use crate::error::Error;
 use crate::shape::product;
+use crate::weights::format::BlockType;
 
 /// A `[tokens, heads, size]` array of any [`Element`].
 ///
@@ -30,12 +31,47 @@ pub struct Heads<'a> {
     strides: Option<(usize, usize)>,
     /// If these are a cache's: what they are there, and its blocks. `data` then has only the type.
     cached: Option<(Role, &'a Segments)>,
+    /// If the vectors are quantized: how, and their bytes. `data` is then an empty array of f32.
+    pub(super) blocks: Option<(BlockType, &'a [u8])>,
+    /// If only some of the array's tokens count: which, and how many the array has.
+    pub(super) cells: Option<(&'a [u32], usize)>,
+    /// The token at which `data` starts.
+    origin: usize,
 }
 
 impl<'a> Heads<'a> {
     /// With no gaps, and each token's heads together.
     pub fn new<T: Element>(data: &'a [T], tokens: usize, heads: usize, size: usize) -> Self {
-        Self { data: T::erase(data), tokens, heads, size, strides: None, cached: None }
+        let (strides, cached, blocks, cells) = (None, None, None, None);
+        Self {
+            data: T::erase(data),
+            tokens,
+            heads,
+            size,
+            strides,
+            cached,
+            blocks,
+            cells,
+            origin: 0,
+        }
+    }
+
+    /// Keys or values in ggml's `Q8_0` or `Q4_0`, of a `size` that is whole blocks. The result is
+    /// that of the same vectors in f32. Their [`strides`](Self::strides) are in bytes.
+    pub fn quantized(
+        block_type: BlockType,
+        bytes: &'a [u8],
+        tokens: usize,
+        heads: usize,
+        size: usize,
+    ) -> Self {
+        Self { blocks: Some((block_type, bytes)), ..Self::new::<f32>(&[], tokens, heads, size) }
+    }
+
+    /// Takes only these of the array's tokens, in this order, as a sequence in a shared cache does.
+    /// For keys and values.
+    pub fn cells(self, cells: &'a [u32]) -> Self {
+        Self { tokens: cells.len(), cells: Some((cells, self.stored_tokens())), ..self }
     }
 
     /// Tokens and heads start so many elements apart, and the slice may go on past the last.
@@ -50,11 +86,54 @@ impl<'a> Heads<'a> {
         [tokens, heads, size]: [usize; 3],
     ) -> Self {
         let data = crate::with_dtype!(T = dtype => T::erased(&[]));
-        Self { data, tokens, heads, size, strides: None, cached: Some((role, blocks)) }
+        Self { data, cached: Some((role, blocks)), ..Self::new::<f32>(&[], tokens, heads, size) }
+    }
+
+    /// The same, where `data` has one head's vectors from the token `origin` on, `stride` apart.
+    pub(super) fn staged<'b>(&self, data: Floats<'b>, origin: usize, stride: usize) -> Heads<'b> {
+        Heads {
+            data,
+            origin,
+            strides: Some((stride, 0)),
+            ..Heads::new::<f32>(&[], self.tokens, self.heads, self.size)
+        }
+    }
+
+    /// Whether each block of vectors must be copied or dequantized before tiles can read it.
+    #[inline(always)]
+    pub(super) fn need_staging(&self) -> bool {
+        self.blocks.is_some() || self.cells.is_some()
+    }
+
+    fn stored_tokens(&self) -> usize {
+        self.cells.map_or(self.tokens, |(_, stored)| stored)
+    }
+
+    /// A vector's length, in the unit of the strides.
+    #[inline(always)]
+    fn stored_size(&self) -> usize {
+        self.blocks.map_or(self.size, |(block_type, _)| {
+            self.size / block_type.block_len() * block_type.block_bytes()
+        })
+    }
+
+    /// The bytes of a vector that needs staging.
+    #[inline(always)]
+    pub(super) fn stored(&self, token: usize, head: usize) -> &'a [u8] {
+        let (bytes, unit) = self
+            .blocks
+            .map_or((self.data.bytes(), self.data.dtype().bytes()), |(_, bytes)| (bytes, 1));
+        let (cell, size) =
+            (self.cells.map_or(token, |(cells, _)| cells[token] as usize), self.stored_size());
+        let (token_stride, head_stride) = self.strides.unwrap_or((self.heads * size, size));
+        &bytes[(cell * token_stride + head * head_stride) * unit..][..size * unit]
     }
 
     /// A cache's vectors can have only their own `role`.
     pub(super) fn check(&self, name: &'static str, role: Option<Role>) -> Result<(), Error> {
+        if self.need_staging() {
+            self.check_staging(name, role)?;
+        }
         match self.cached {
             Some((own, _)) if Some(own) == role && self.strides.is_none() => return Ok(()),
             Some((own, _)) => {
@@ -67,7 +146,7 @@ impl<'a> Heads<'a> {
             }
             None => {}
         }
-        let Self { tokens, heads, size, .. } = *self;
+        let (tokens, heads, size) = (self.stored_tokens(), self.heads, self.stored_size());
         let expected = match self.strides {
             _ if tokens == 0 || heads == 0 || size == 0 => 0,
             None => product(name, tokens, product(name, heads, size)?)?,
@@ -77,10 +156,45 @@ impl<'a> Heads<'a> {
                 last.and_then(|last| last.checked_add(size)).ok_or(Error::Overflow { name })?
             }
         };
-        match self.data.len() {
+        match self.blocks.map_or(self.data.len(), |(_, bytes)| bytes.len()) {
             actual if actual < expected || actual > expected && self.strides.is_none() => {
                 Err(Error::Length { name, actual, expected })
             }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_staging(&self, name: &'static str, role: Option<Role>) -> Result<(), Error> {
+        if role.is_none() || self.cached.is_some() {
+            return Err(Error::invalid(
+                name,
+                "quantized or chosen by cells",
+                "that only of keys or values in an array",
+            ));
+        }
+        if let Some((block_type, _)) = self.blocks {
+            if !matches!(block_type, BlockType::Q8_0 | BlockType::Q4_0) {
+                return Err(Error::invalid(
+                    format!("the type of the {name}"),
+                    block_type,
+                    "Q8_0 or Q4_0",
+                ));
+            }
+            if !self.size.is_multiple_of(block_type.block_len()) {
+                return Err(Error::invalid(
+                    format!("the size of the {name}"),
+                    self.size,
+                    "a multiple of 32",
+                ));
+            }
+        }
+        let (cells, stored) = self.cells.unwrap_or_default();
+        match cells.iter().max() {
+            Some(&cell) if cell as usize >= stored => Err(Error::invalid(
+                format!("a cell of the {name}"),
+                cell,
+                format_args!("one below {stored}"),
+            )),
             _ => Ok(()),
         }
     }
@@ -112,9 +226,15 @@ impl<'a> Heads<'a> {
     /// One vector, and all that follows it.
     #[inline(always)]
     pub(super) fn starting_at(&self, token: usize, head: usize) -> Floats<'a> {
-        let start =
-            token * self.token_stride() + head * self.strides.map_or(self.size, |(_, head)| head);
+        let start = (token - self.origin) * self.token_stride()
+            + head * self.strides.map_or(self.size, |(_, head)| head);
         self.data.skip(start)
+    }
+
+    /// False for a token outside a block that has been staged.
+    #[inline(always)]
+    pub(super) fn hold(&self, token: usize) -> bool {
+        token >= self.origin && (token - self.origin) * self.token_stride() < self.data.len()
     }
 
     #[inline(always)]

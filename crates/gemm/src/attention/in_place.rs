@@ -89,6 +89,9 @@ impl InPlace<'_> {
 
 /// Prefetches a head's vectors from `token` on. The hardware does not follow their strides.
 fn ahead(heads: &Heads<'_>, token: usize, head: usize) -> Ahead {
+    if !heads.hold(token) {
+        return Ahead::idle(heads.data.bytes());
+    }
     let (start, element) = (heads.starting_at(token, head).bytes(), heads.data.dtype().bytes());
     Ahead::new(start.as_ptr(), heads.size * element, heads.token_stride() * element)
 }

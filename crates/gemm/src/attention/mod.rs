@@ -11,6 +11,7 @@ mod scattered;
 mod segments;
 mod softmax;
 mod squares;
+mod staging;
 mod tasks;
 mod visible;
 

@@ -53,7 +53,7 @@ pub enum Precision {
     /// Rounded to 8 bits and summed in integers: several times as fast. Each block of 32 to 256
     /// has its own step, or each row with [`Ternary`](crate::Ternary) weights. Dense weights refuse.
     Int8,
-    /// Rounded to bf16, and then as `F32`. That is faster where [`Weights::kernels`] has `+bf16`.
+    /// Rounded to bf16, and then as `F32`. That is faster where [`Weights::has_bf16_products`].
     /// Only bf16 weights take it.
     Bf16,
 }

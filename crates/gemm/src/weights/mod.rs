@@ -11,6 +11,7 @@ mod read;
 use std::fmt;
 
 use spinpark_kernels::element::Element;
+use spinpark_kernels::line::LANES;
 use spinpark_pool::Executor;
 
 pub use memory::{Borrowed, Memory, Owned};
@@ -138,12 +139,54 @@ impl<M: Memory> Weights<M> {
         self.geometry.cpu.name()
     }
 
+    /// Whether [`Precision::Bf16`](crate::Precision::Bf16) is faster than `F32` on these weights.
+    pub fn has_bf16_products(&self) -> bool {
+        self.format == Format::Bf16 && self.geometry.cpu.pair_tiles().is_some()
+    }
+
     /// The size of the packed data, or 0 for a source that is borrowed as it is.
     pub fn packed_bytes(&self) -> usize {
         match self.panels().storage {
             Storage::Packed(lines) => size_of_val(lines),
             Storage::Borrowed(_) => 0,
         }
+    }
+
+    /// Some of packed weights' rows, counted on through the experts, as a stack of `experts` matrices
+    /// of `n` rows. `first`, `n` and the weights' own `n` are multiples of 16.
+    pub fn rows(
+        &self,
+        first: usize,
+        n: usize,
+        experts: usize,
+    ) -> Result<Weights<Borrowed<'_>>, Error> {
+        let (all, geometry) = (self.view(), &self.geometry);
+        let (Storage::Packed(lines), Some((_, 0))) = (all.memory.0, geometry.lines()) else {
+            return Err(Error::invalid(
+                "the weights",
+                "borrowed or ternary",
+                "packed ones of another format",
+            ));
+        };
+        if let Some(odd) = [first, n, self.n()].into_iter().find(|rows| !rows.is_multiple_of(LANES))
+        {
+            return Err(Error::invalid("a number of rows", odd, "a multiple of 16"));
+        }
+        let (end, rows) = (
+            n.saturating_mul(experts).saturating_add(first),
+            self.n().saturating_mul(self.experts()),
+        );
+        if end > rows {
+            return Err(Error::invalid("the end of the rows", end, format_args!("at most {rows}")));
+        }
+        let geometry = Geometry {
+            shape: Shape { experts, n, ..geometry.shape },
+            panels: n / LANES,
+            ..*geometry
+        };
+        let lines =
+            &lines[geometry.offset(0, first / LANES, 0)..geometry.offset(0, end / LANES, 0)];
+        Ok(Weights { geometry, memory: Borrowed(Storage::Packed(lines)), ..all })
     }
 
     /// The same weights without a copy, for code that takes owned and borrowed ones alike.

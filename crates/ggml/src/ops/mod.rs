@@ -1,37 +1,65 @@
-//! The ops that we take. A new one needs a variant here and in `shim/core.h`, and a row in
-//! `shim/nodes.c`.
+//! The ops that we take. A new one needs a variant here, its number in `host/layouts.rs`, and a
+//! trial in `agreement.rs`.
 
 mod attention;
-mod lookup;
 mod product;
 
+use spinpark_gemm::Dtype;
 use spinpark_pool::Executor;
 
-use crate::Result;
-use crate::tensor::Tensor;
+use crate::host::{Parameters, Tensor, host};
+use crate::{Result, log};
 
-/// `enum spinpark_op`.
-#[repr(C)]
 #[derive(Clone, Copy, PartialEq, Eq)]
-#[expect(dead_code, reason = "the shim makes them")]
 pub(crate) enum Op {
     MulMat,
     MulMatId,
-    GetRows,
     FlashAttnExt,
 }
 
-/// `struct spinpark_node`.
-#[repr(C)]
-pub(crate) struct Node<'a> {
-    op: Op,
-    /// Whether the op forbids rounding its activations to 8 bits.
-    wide_activations: bool,
-    /// The first of ggml's `op_params`.
-    parameters: [f32; 3],
-    result: Tensor<'a>,
-    inputs: [Tensor<'a>; 6],
+impl Op {
+    pub(crate) fn of(tensor: &Tensor) -> Option<Self> {
+        let ops = &host().layouts.ops;
+        let all = [
+            (ops.mul_mat, Self::MulMat),
+            (ops.mul_mat_id, Self::MulMatId),
+            (ops.flash_attn_ext, Self::FlashAttnExt),
+        ];
+        all.into_iter().find_map(|(number, op)| (number == tensor.op).then_some(op))
+    }
 }
+
+pub(crate) struct Node<'a> {
+    pub(crate) op: Op,
+    /// Its own op and parameters are a custom op's while it runs.
+    pub(crate) tensor: &'a Tensor,
+    pub(crate) parameters: &'a Parameters,
+}
+
+/// Why a node stays with ggml.
+pub(crate) struct Left {
+    /// What to call it, if users should hear of it.
+    what: Option<&'static str>,
+    pub(crate) why: &'static str,
+}
+
+impl Left {
+    pub(crate) fn named(what: &'static str, why: &'static str) -> Self {
+        Self { what: Some(what), why }
+    }
+
+    fn quietly(why: &'static str) -> Self {
+        Self { what: None, why }
+    }
+
+    pub(crate) fn say_once(&self) {
+        if let Some(what) = self.what {
+            log::leave(what, self.why);
+        }
+    }
+}
+
+pub(crate) type Verdict = std::result::Result<(), Left>;
 
 /// Memory that ops reuse from call to call.
 #[derive(Default)]
@@ -40,28 +68,50 @@ pub(crate) struct Workspace {
     attention: attention::Workspace,
 }
 
-impl Node<'_> {
-    /// Looks at types and shapes only: there may be no data yet.
-    pub(crate) fn is_supported(&self) -> bool {
-        match self.op {
-            Op::MulMat | Op::MulMatId => product::is_supported(self),
-            Op::GetRows => lookup::is_supported(self),
-            Op::FlashAttnExt => attention::is_supported(self),
+impl<'a> Node<'a> {
+    /// One that the op always has.
+    pub(crate) fn input(&self, index: usize) -> &'a Tensor {
+        self.tensor.source(index).expect("the op has this input")
+    }
+
+    /// Whether we can compute it. This reads no data, and must come before it becomes a custom op.
+    pub(crate) fn check(&self) -> Verdict {
+        let (what, needed, known_inputs, known_parameters) = match self.op {
+            Op::MulMat => ("some products", 2, 2, product::known_parameters()),
+            Op::MulMatId => ("some experts", 3, 3, product::known_parameters()),
+            Op::FlashAttnExt => ("attention", 3, 6, attention::known_parameters()),
+        };
+        let (given, unknown) = self.tensor.sources.split_at(known_inputs);
+        let mut parameters = self.parameters.iter().enumerate();
+        if given[..needed].iter().any(|source| source.is_null())
+            || unknown.iter().any(|source| !source.is_null())
+        {
+            return Err(Left::named(what, "an input that we do not know"));
         }
+        if parameters.any(|(index, &value)| value != 0 && !known_parameters.contains(&index)) {
+            return Err(Left::named(what, "a parameter that we do not know"));
+        }
+        let mut others =
+            (1..known_inputs).filter_map(|index| self.tensor.source(index)).chain([self.tensor]);
+        if !others.all(Tensor::is_plain)
+            || self.tensor.dtype() != Some(Dtype::F32)
+            || !self.tensor.is_contiguous()
+        {
+            return Err(Left::quietly("an operand that is not in plain memory"));
+        }
+        if self.op == Op::FlashAttnExt { attention::check(self) } else { product::check(self) }
     }
 
     pub(crate) fn compute(
-        &mut self,
+        &self,
         executor: &dyn Executor,
         workspace: &mut Workspace,
+        y: &mut [f32],
     ) -> Result<()> {
-        if self.result.shape.contains(&0) {
-            return Ok(());
-        }
         match self.op {
-            Op::MulMat | Op::MulMatId => product::compute(self, executor, workspace),
-            Op::GetRows => lookup::compute(self, executor),
-            Op::FlashAttnExt => attention::compute(self, executor, &mut workspace.attention),
+            Op::MulMat => product::multiply(self, executor, y),
+            Op::MulMatId => product::multiply_by_experts(self, executor, &mut workspace.ids, y),
+            Op::FlashAttnExt => attention::compute(self, executor, &mut workspace.attention, y),
         }
     }
 }

@@ -1,103 +1,178 @@
-//! `MUL_MAT` and `MUL_MAT_ID`, each as one [`Gemm`] on a stack of matrices.
+//! `MUL_MAT` and `MUL_MAT_ID`, by weights that we have packed or that lie in the host's memory.
 
-use std::iter::repeat_n;
-use std::sync::Arc;
+use std::sync::{Mutex, PoisonError};
 
-use bytemuck::{Pod, cast_slice};
-use spinpark_gemm::{Dtype, Element, Format, Gemm, Precision, Weights, with_dtype};
-use spinpark_pool::Executor;
+use bytemuck::cast_slice;
+use spinpark_gemm::{Borrowed, Format, Gemm, Precision, Weights, with_dtype};
+use spinpark_pool::{Executor, Serial, run_chunks};
 
-use super::{Node, Op, Workspace};
-use crate::Result;
-use crate::tensor::Tensor;
+use super::{Left, Node, Op, Verdict};
+use crate::host::{I32, Tensor, host};
+use crate::{Result, packed};
 
 /// The id of a slot that goes to no expert, and whose result is zero.
 const NO_EXPERT: u32 = -1i32 as u32;
 
-pub(super) fn is_supported(node: &Node) -> bool {
-    let [weights, x, ids, ..] = &node.inputs;
-    let routable = || ids.store.is_none() && [1, ids.shape[0]].contains(&x.shape[1]);
-    weights.is_packable()
-        && x.store.is_none()
-        && x.dtype().is_some_and(|dtype| x.strides[0] == dtype.bytes())
-        && node.result.dtype() == Some(Dtype::F32)
-        && node.result.contiguous
-        && (node.op == Op::MulMat || routable())
+/// The places of the parameters: the precision of sums, which ours always meet; a hint that a faster
+/// transform than a product exists; and the narrowest form that `x` may be rounded to.
+const SUMS: usize = 0;
+const HINT: usize = 1;
+const NARROWEST_X: usize = 3;
+
+/// `GGML_PREC_Q8`. Wider forms have lower numbers, and 0 allows any.
+const EIGHT_BITS: u32 = 30;
+
+/// With fewer rows, ggml's dot products along k beat transposing activations that are in cache.
+const MIN_ROWS_FOR_ACTIVATIONS: usize = 8;
+
+/// With so many matrices for each thread, sharing each of them as well gains nothing.
+const MATRICES_PER_THREAD: usize = 8;
+
+pub(super) fn known_parameters() -> &'static [usize] {
+    if host().api.prec_get_src.is_some() { &[SUMS, HINT, NARROWEST_X] } else { &[SUMS, HINT] }
 }
 
-pub(super) fn compute(
-    node: &mut Node,
-    executor: &dyn Executor,
-    workspace: &mut Workspace,
-) -> Result<()> {
-    let dtype = node.inputs[1].dtype().ok_or("activations of an unknown type")?;
-    with_dtype!(T = dtype => multiply::<T>(node, executor, &mut workspace.ids))
+pub(super) fn check(node: &Node<'_>) -> Verdict {
+    let (weights, x) = (node.input(0), node.input(1));
+    if x.dtype().is_none() || x.row_stride(2).is_none() || weights.is_empty() {
+        return Err(Left::quietly("activations that are not rows of floats"));
+    }
+    if node.op == Op::MulMatId
+        && !(node.input(2).type_id == I32 && [1, node.input(2).shape[0]].contains(&x.shape[1]))
+    {
+        return Err(Left::named("some experts", "a routing that we do not know"));
+    }
+    let stack_axes = if node.op == Op::MulMatId { 3 } else { 2 };
+    if packed::is_ours(weights) {
+        let is_whole_rows = weights.shape[0] == weights.whole().shape[0]
+            && weights.row_stride(stack_axes) == weights.row_bytes();
+        return if is_whole_rows {
+            Ok(())
+        } else {
+            Err(Left::quietly("a view that cuts its rows"))
+        };
+    }
+    match weights.kind() {
+        _ if !weights.is_plain() => {
+            Err(Left::named(weights.type_name(), "it has those weights in a form of its own"))
+        }
+        None => Err(Left::named(weights.type_name(), "we do not have the type")),
+        _ if weights.row_stride(stack_axes).is_none() => {
+            Err(Left::quietly("weights that are not in rows"))
+        }
+        _ if node.parameters[HINT] != 0 => Err(Left::quietly("it has a faster way")),
+        // A weight is taken for any number of rows, so that the batch never changes a result.
+        _ if !weights.is_weight() && x.shape[1] < MIN_ROWS_FOR_ACTIVATIONS => {
+            Err(Left::quietly("it is faster"))
+        }
+        Some(_) => Ok(()),
+    }
 }
 
-fn multiply<T: Element + Pod>(
-    node: &mut Node,
-    executor: &dyn Executor,
-    ids: &mut Vec<u32>,
-) -> Result<()> {
-    let [weights, x, routing, ..] = &node.inputs;
-    let packed = match weights.store {
-        Some(store) => store.packed(weights, executor)?,
-        None => {
-            Arc::new(Weights::pack(executor, weights.source(weights.bytes(), weights.shape[1])?)?)
-        }
+/// So many of the tensor's matrices, from the one that starts at the byte `start`.
+fn matrices(tensor: &Tensor, start: usize, count: usize) -> Result<Weights<Borrowed<'_>>> {
+    let [k, n, ..] = tensor.shape;
+    let (kind, stride) = tensor
+        .kind()
+        .zip(tensor.row_stride(if count > 1 { 3 } else { 2 }))
+        .ok_or("weights that we cannot read")?;
+    let Some(all) = packed::weights(tensor) else {
+        return Ok(Weights::borrow(kind.source(&tensor.bytes()[start..], [k, n, count], stride))?);
     };
+    let offset = start + if tensor.whole.is_null() { 0 } else { tensor.offset };
+    match (offset, n, count) {
+        whole if whole == (0, all.n(), all.experts()) => Ok(*all),
+        _ if !offset.is_multiple_of(stride) => {
+            Err("a view cuts the rows of a weight that we have packed: use --no-repack".into())
+        }
+        _ => Ok(all.rows(offset / stride, n, count)?),
+    }
+}
 
-    let (values, k, mut copy) = (cast_slice::<_, T>(x.bytes()), x.shape[0], Vec::new());
-    let mut gemm = match x.row_stride() {
-        Some(stride) => Gemm::new(values, x.rows(), &packed).x_stride(stride / size_of::<T>()),
-        None => {
-            copy.try_reserve_exact(x.rows() * k)?;
-            for start in x.row_starts() {
-                copy.extend_from_slice(&values[start / size_of::<T>()..][..k]);
-            }
-            Gemm::new(&copy, x.rows(), &packed)
-        }
-    };
-    gemm = gemm.precision(match packed.format() {
-        _ if node.wide_activations => Precision::F32,
+/// So many `rows` of `x`, which start `stride` bytes apart in `bytes`.
+fn gemm<'a>(
+    node: &Node<'_>,
+    (bytes, rows, stride): (&'a [u8], usize, usize),
+    weights: &'a Weights<Borrowed<'_>>,
+) -> Gemm<'a> {
+    let dtype = node.input(1).dtype().unwrap_or_default();
+    let gemm = with_dtype!(T = dtype => Gemm::new(cast_slice::<_, T>(bytes), rows, weights));
+    gemm.x_stride(stride / dtype.bytes()).precision(match weights.format() {
+        _ if (1..EIGHT_BITS).contains(&node.parameters[NARROWEST_X]) => Precision::F32,
         Format::Blocks(_) => Precision::Int8,
         // ggml rounds these activations too, but it pays only with the instruction.
-        Format::Bf16 if packed.kernels().ends_with("+bf16") => Precision::Bf16,
+        _ if weights.has_bf16_products() => Precision::Bf16,
         _ => Precision::F32,
-    });
+    })
+}
 
-    ids.clear();
-    let mut has_empty_slots = false;
-    if node.op == Op::MulMatId {
-        ids.extend(routing.ids());
-        has_empty_slots = ids.contains(&NO_EXPERT);
-        if has_empty_slots {
-            // An expert that is read anyway costs least.
-            let stand_in = ids.iter().copied().find(|&id| id != NO_EXPERT).unwrap_or(0);
-            ids.iter_mut().filter(|id| **id == NO_EXPERT).for_each(|id| *id = stand_in);
+/// Along both outer axes, neighbouring matrices of `x` may share one of the weights.
+pub(super) fn multiply(node: &Node<'_>, executor: &dyn Executor, y: &mut [f32]) -> Result<()> {
+    let (weights, x) = (node.input(0), node.input(1));
+    let ([_, rows, x_inner, x_outer], [_, n, inner, outer]) = (x.shape, weights.shape);
+    let (group, stride) = match (x.row_stride(4), x.row_stride(3)) {
+        (Some(stride), _) if inner * outer == 1 => (x_inner * x_outer, stride),
+        (_, Some(stride)) => (x_inner / inner, stride),
+        _ => (1, x.row_stride(2).ok_or("activations that we cannot read")?),
+    };
+    let multiply_group = |index: usize, executor: &dyn Executor, y: &mut [f32]| -> Result<()> {
+        let (i, o) = (index * group % x_inner, index * group / x_inner);
+        let start =
+            i / (x_inner / inner) * weights.strides[2] + o / (x_outer / outer) * weights.strides[3];
+        let x = (&x.bytes()[i * x.strides[2] + o * x.strides[3]..], group * rows, stride);
+        Ok(gemm(node, x, &matrices(weights, start, 1)?).run(executor, y)?)
+    };
+    let groups = x_inner * x_outer / group;
+    if groups == 1 {
+        return multiply_group(0, executor, y);
+    }
+    let (outcome, within) = (
+        Mutex::new(Ok(())),
+        if groups < MATRICES_PER_THREAD * executor.threads() { executor } else { &Serial },
+    );
+    run_chunks(executor, y, group * rows * n, |index, y| {
+        if let Err(error) = multiply_group(index, within, y) {
+            *outcome.lock().unwrap_or_else(PoisonError::into_inner) = Err(error);
         }
-    } else if packed.experts() > 1 {
-        ids.extend(broadcast_ids(weights, x));
-    }
-    if !ids.is_empty() {
-        gemm = gemm.gather(ids, ids.len() / x.rows());
-    }
+    });
+    outcome.into_inner().unwrap_or_else(PoisonError::into_inner)
+}
 
-    let y = node.result.floats_mut();
-    gemm.run(executor, y)?;
+pub(super) fn multiply_by_experts(
+    node: &Node<'_>,
+    executor: &dyn Executor,
+    ids: &mut Vec<u32>,
+    y: &mut [f32],
+) -> Result<()> {
+    let (weights, x, routing) = (node.input(0), node.input(1), node.input(2));
+    ids.clear();
+    ids.extend(routing.ids());
+    let has_empty_slots = ids.contains(&NO_EXPERT);
     if has_empty_slots {
-        let slots = y.chunks_exact_mut(packed.n()).zip(routing.ids());
+        // An expert that is read anyway costs least.
+        let stand_in = ids.iter().copied().find(|&id| id != NO_EXPERT).unwrap_or(0);
+        ids.iter_mut().filter(|id| **id == NO_EXPERT).for_each(|id| *id = stand_in);
+    }
+    let (stack, mut copy) = (matrices(weights, 0, weights.shape[2])?, Vec::<u32>::new());
+    let (bytes, stride) = match x.row_stride(4) {
+        Some(stride) => (x.bytes(), stride),
+        None => {
+            let len = x.row_bytes().ok_or("activations that we cannot read")?;
+            copy.resize((x.rows() * len).div_ceil(4), 0);
+            for (row, start) in
+                bytemuck::cast_slice_mut(&mut copy).chunks_exact_mut(len).zip(x.row_starts())
+            {
+                row.copy_from_slice(&x.bytes()[start..][..len]);
+            }
+            (cast_slice(&copy), len)
+        }
+    };
+    gemm(node, (bytes, x.rows(), stride), &stack)
+        .gather(ids, ids.len() / x.rows())
+        .run(executor, y)?;
+    if has_empty_slots {
+        let slots = y.chunks_exact_mut(stack.n()).zip(routing.ids());
         slots.filter(|(_, id)| *id == NO_EXPERT).for_each(|(row, _)| row.fill(0.0));
     }
     Ok(())
-}
-
-/// The matrix for each row of `x`. Along both outer axes, neighbours in `x` share one.
-fn broadcast_ids(weights: &Tensor, x: &Tensor) -> impl Iterator<Item = u32> {
-    let ([_, rows, x_inner, x_outer], [_, _, inner, outer]) = (x.shape, weights.shape);
-    (0..x_inner * x_outer).flat_map(move |matrix| {
-        let id =
-            matrix / x_inner / (x_outer / outer) * inner + matrix % x_inner / (x_inner / inner);
-        repeat_n(id as u32, rows)
-    })
 }

@@ -138,10 +138,10 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
 
     #[inline(always)]
     fn widen_dot(self, sum: I32) -> I32 {
-        // SAFETY: the token proves that the CPU has the instructions.
         if const { VNNI } {
             sum
         } else {
+            // SAFETY: the token proves that the CPU has the instructions.
             unsafe { multiply_pairs(sum, self.splat_word(0x0001_0001)) }
         }
     }

@@ -8,7 +8,7 @@ use bytemuck::cast_slice;
 use spinpark_gemm::half::f16;
 
 use crate::Result;
-use crate::tensor::Tensor;
+use crate::host::Tensor;
 
 /// A mask's rows, one for each query.
 #[derive(Clone, Copy)]
@@ -65,10 +65,10 @@ fn shows(entry: f16) -> bool {
     entry.to_bits() != f16::NEG_INFINITY.to_bits()
 }
 
-/// The keys that some queries see, as ranges in the order of their columns.
+/// The keys that some queries see, in the order of their columns.
 pub(super) struct Visible<'a> {
     pub(super) columns: &'a [Range<usize>],
-    pub(super) cells: &'a [Range<usize>],
+    pub(super) cells: &'a [u32],
 }
 
 /// Memory for finding what is [`Visible`].
@@ -76,7 +76,7 @@ pub(super) struct Visible<'a> {
 pub(super) struct Finder {
     shown: Vec<bool>,
     columns: Vec<Range<usize>>,
-    cells: Vec<Range<usize>>,
+    cells: Vec<u32>,
 }
 
 impl Finder {
@@ -91,24 +91,15 @@ impl Finder {
         }
         self.columns.clear();
         self.cells.clear();
-        let is_seen = |column: usize| self.shown[column] && cells[column] >= 0;
-        let mut end = 0;
-        while let Some(first) = (end..cells.len()).find(|&column| is_seen(column)) {
-            let cell = cells[first] as usize;
-            let follows = |column: usize| cells[column] as usize == cell + (column - first);
-            end = (first..cells.len())
-                .find(|&column| !(self.shown[column] && follows(column)))
-                .unwrap_or(cells.len());
-            append(&mut self.columns, first..end);
-            append(&mut self.cells, cell..cell + (end - first));
+        for (column, (&shown, &cell)) in self.shown.iter().zip(cells).enumerate() {
+            if shown && cell >= 0 {
+                self.cells.push(cell as u32);
+                match self.columns.last_mut() {
+                    Some(last) if last.end == column => last.end += 1,
+                    _ => self.columns.push(column..column + 1),
+                }
+            }
         }
         Visible { columns: &self.columns, cells: &self.cells }
-    }
-}
-
-fn append(ranges: &mut Vec<Range<usize>>, next: Range<usize>) {
-    match ranges.last_mut() {
-        Some(last) if last.end == next.start => last.end = next.end,
-        _ => ranges.push(next),
     }
 }

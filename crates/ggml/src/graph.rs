@@ -1,0 +1,181 @@
+//! One run of a graph. The nodes that we take become custom ops, which ggml's own threads then
+//! bring to us, and afterwards they are turned back.
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use spinpark_pool::{Executor, Lent, Pool, Serial};
+
+use crate::host::{Handle, Parameters, Tensor, host};
+use crate::log::guarded;
+use crate::ops::{Node, Op, Verdict, Workspace};
+use crate::{Result, packed};
+
+/// Which nodes to take, of those that we can compute.
+#[derive(Clone, Copy)]
+pub(crate) enum Taking {
+    /// Those that ggml no longer can.
+    OnlyPacked,
+    /// Those too whose op and type this function has found to agree with ggml's.
+    Agreed(fn(&Node<'_>) -> Verdict),
+    All,
+}
+
+/// What a thread that runs graphs keeps from one to the next.
+#[derive(Default)]
+struct Kept {
+    nodes: Vec<Taken>,
+    /// One for each number of threads, which differs between prompts and decoding.
+    teams: Vec<Lent>,
+    workspace: Workspace,
+}
+
+thread_local!(static KEPT: Cell<Kept> = Cell::default());
+
+/// What a custom op is given.
+struct Taken {
+    tensor: *mut Tensor,
+    op: Op,
+    /// What the tensor had before it became a custom op.
+    original: (u32, Parameters),
+    run: *const c_void,
+}
+
+/// What the threads of one run share.
+struct Run<'a> {
+    /// Only a custom op learns how many threads there are.
+    team: OnceLock<Option<Lent>>,
+    teams: Mutex<&'a mut Vec<Lent>>,
+    /// For thread 0. After a failure no more of our nodes run.
+    work: Mutex<Result<&'a mut Workspace>>,
+    has_fault: bool,
+}
+
+/// Returns the status of `original`, which must run the graph.
+///
+/// # Safety
+/// `graph` is one whose tensors have data, and no other thread is using it.
+pub(crate) unsafe fn compute(
+    graph: Handle,
+    taking: Taking,
+    original: impl FnOnce() -> c_int,
+) -> Result<c_int> {
+    let (host, mut kept) = (host(), KEPT.try_with(Cell::take).unwrap_or_default());
+    let Kept { nodes, teams, workspace } = &mut kept;
+    let has_fault = cfg!(feature = "planted-fault") && matches!(taking, Taking::Agreed(_));
+    let run = Run {
+        team: OnceLock::new(),
+        teams: Mutex::new(teams),
+        work: Mutex::new(Ok(workspace)),
+        has_fault,
+    };
+    nodes.clear();
+    // SAFETY: as the caller promises. `nodes` and `run` stay where they are until ggml has returned.
+    let status = unsafe {
+        for index in 0..(host.api.graph_n_nodes)(graph) {
+            let tensor = (host.api.graph_node)(graph, index);
+            if let Some(op) = choose(&*tensor, taking)? {
+                nodes.push(Taken {
+                    tensor,
+                    op,
+                    original: ((*tensor).op, (*tensor).parameters),
+                    run: (&raw const run).cast(),
+                });
+            }
+        }
+        for taken in &*nodes {
+            host.layouts.make_custom(
+                &mut *taken.tensor,
+                run_node,
+                std::ptr::from_ref(taken).cast_mut().cast(),
+            );
+        }
+        let status = original();
+        for &Taken { tensor, original, .. } in &*nodes {
+            ((*tensor).op, (*tensor).parameters) = original;
+        }
+        status
+    };
+    let outcome = run.work.into_inner().unwrap_or_else(PoisonError::into_inner).map(|_| status);
+    run.teams
+        .into_inner()
+        .unwrap_or_else(PoisonError::into_inner)
+        .extend(run.team.into_inner().flatten());
+    _ = KEPT.try_with(|place| place.set(kept));
+    outcome
+}
+
+fn choose(tensor: &Tensor, taking: Taking) -> Result<Option<Op>> {
+    let Some(op) = Op::of(tensor).filter(|_| !tensor.is_empty()) else { return Ok(None) };
+    let node = Node { op, tensor, parameters: &tensor.parameters };
+    if tensor.source(0).is_some_and(packed::is_ours) {
+        node.check().map_err(|left| {
+            format!("a weight that we have packed meets {}: use --no-repack", left.why)
+        })?;
+        return Ok(Some(op));
+    }
+    let verdict = match taking {
+        Taking::OnlyPacked => return Ok(None),
+        Taking::Agreed(agrees) => node.check().and_then(|()| agrees(&node)),
+        Taking::All => node.check(),
+    };
+    Ok(verdict.inspect_err(|left| left.say_once()).ok().map(|()| op))
+}
+
+unsafe extern "C" fn run_node(
+    tensor: *mut Tensor,
+    thread: c_int,
+    threads: c_int,
+    taken: *mut c_void,
+) {
+    // SAFETY: `compute` made this custom op, and is waiting for the graph.
+    let (tensor, taken, run) = unsafe {
+        let taken = &*taken.cast::<Taken>();
+        (&*tensor, taken, &*taken.run.cast::<Run<'_>>())
+    };
+    let node = Node { op: taken.op, tensor, parameters: &taken.original.1 };
+    let (thread, threads) = (thread as usize, Pool::MAX_THREADS.min(threads as usize));
+    match run.team.get_or_init(|| run.find_team(threads)) {
+        Some(team) if thread < threads => {
+            _ = team.call(thread, |executor| run.compute(&node, executor))
+        }
+        None if thread == 0 => run.compute(&node, &Serial),
+        _ => {}
+    }
+}
+
+impl Run<'_> {
+    /// `None` leaves thread 0 to work alone.
+    fn find_team(&self, threads: usize) -> Option<Lent> {
+        let mut teams = self.teams.lock().unwrap_or_else(PoisonError::into_inner);
+        match teams.iter().position(|team| team.threads() == threads) {
+            Some(index) => Some(teams.swap_remove(index)),
+            None if threads > 1 => Lent::new(threads).ok(),
+            None => None,
+        }
+    }
+
+    fn compute(&self, node: &Node<'_>, executor: &dyn Executor) {
+        let mut work = self.work.lock().unwrap_or_else(PoisonError::into_inner);
+        let Ok(workspace) = &mut *work else { return };
+        let outcome = guarded(|| {
+            // SAFETY: `check` has found a contiguous tensor of f32, which ggml keeps apart from the
+            // op's inputs. Only thread 0 gets here.
+            let y = unsafe {
+                std::slice::from_raw_parts_mut(
+                    node.tensor.data.cast(),
+                    node.tensor.shape.iter().product(),
+                )
+            };
+            node.compute(executor, workspace, y)?;
+            if self.has_fault {
+                y[0] += 1000.0;
+            }
+            Ok(())
+        });
+        if let Err(error) = outcome {
+            *work = Err(error);
+        }
+    }
+}
