@@ -21,13 +21,13 @@ impl Ahead {
         Self { next: start, row_end, row_bytes, stride }
     }
 
-    /// Stays at the start of `cached`, for a caller that has nothing to fetch.
+    /// Prefetches only the start of `cached`, for a caller that has nothing to fetch.
     #[inline(always)]
     pub fn idle(cached: &[u8]) -> Self {
         Self { next: cached.as_ptr(), row_end: cached.as_ptr().addr(), row_bytes: 0, stride: 0 }
     }
 
-    /// Asks for so many `bytes`, which should be a constant.
+    /// Prefetches the next `bytes`, which should be a constant.
     #[inline(always)]
     pub fn fetch<S: Simd>(&mut self, s: S, bytes: usize) {
         for line in 0..bytes.div_ceil(LINE_BYTES) {
@@ -35,7 +35,8 @@ impl Ahead {
         }
         self.next = self.next.wrapping_add(bytes);
         if self.next.addr() >= self.row_end {
-            // Keeps this a branch. As conditional moves it would be a long chain, in every call.
+            // Keeps this `if` a branch. Otherwise the compiler emits a chain of conditional moves,
+            // which every call would wait for.
             std::hint::black_box(());
             self.row_end = self.row_end.wrapping_add(self.stride);
             self.next = self.next.with_addr(self.row_end.wrapping_sub(self.row_bytes));

@@ -287,7 +287,8 @@ impl Float for f16 {
     }
 }
 
-// A bf16 is an f32's upper half, so plain integer loops convert it, and the compiler vectorises them.
+// A bf16 is an f32's upper half, so plain integer loops convert it, and the compiler vectorises
+// them.
 impl Float for bf16 {
     #[inline(always)]
     fn in_lines(lines: &[Line]) -> &[Self] {

@@ -17,12 +17,12 @@ pub enum Encoding {
 #[derive(Clone, Copy, Debug)]
 pub struct Coding {
     pub codes: Codes,
-    /// `Int8` multiplies `code − zero`. With biases that are floats, this is the middle of the codes.
+    /// `Int8` multiplies by `code − zero`. With float biases, `zero` is the middle code.
     pub zero: u8,
     pub scaling: Scaling,
-    /// How many k share a step of `x` in `Int8`.
+    /// In `Int8`, how many consecutive activations are quantized with one step.
     pub block: usize,
-    /// Whether the narrow codes that share a scale and a step could overflow sums of 16 bits.
+    /// Whether the dot product over one scale's codes could overflow a 16-bit accumulator.
     pub has_long_blocks: bool,
 }
 
@@ -48,7 +48,8 @@ impl Scaling {
 }
 
 impl Coding {
-    /// With the longest block, up to `max_block`, that has one scale; or else with super-blocks.
+    /// `block` becomes the run of k that shares a scale, up to `max_block`. With sub-scales it is a
+    /// super-block.
     pub const fn new(codes: Codes, zero: u8, scaling: Scaling, max_block: usize) -> Self {
         assert!(!codes.is_wide() || zero == 128);
         assert!(matches!(codes, Codes::Bits(_)) || !scaling.layout().biased);

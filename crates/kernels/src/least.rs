@@ -1,5 +1,5 @@
-//! The least magnitude among values that are not zero, or else infinity. Bits are compared, so no
-//! floating-point mode matters.
+//! Finding the least magnitude among the values that are not zero; infinity if there are none. Bits
+//! are compared, so the floating-point mode does not matter.
 
 use crate::element::Floats;
 use crate::isa::{Cpu, Simd, vectorised};

@@ -20,7 +20,7 @@ unsafe impl bytemuck::Zeroable for Line {}
 // SAFETY: as above.
 unsafe impl bytemuck::Pod for Line {}
 
-/// Runs of `T` that start `stride` apart: rows of activations, or panels of weights.
+/// Slices of `T`, called *runs*, that start `stride` apart: rows of `x`, or panels of weights.
 #[derive(Clone, Copy)]
 pub struct Strided<'a, T> {
     pub data: &'a [T],

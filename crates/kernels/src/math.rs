@@ -27,11 +27,12 @@ pub fn load<S: Simd>(s: S, line: &Line) -> S::F32 {
     s.as_float(s.words(line))
 }
 
-/// `exp` of at most 0, for a softmax, as `2ⁿ · 2ᶠ` with `|f| ≤ ½`. From about −60 down it is 0, so
-/// that its products are not subnormal.
+/// `exp(v)` for `v` of at most 0, for a softmax, as `2ⁿ · 2ᶠ` with `|f| ≤ ½`. From about −60 down
+/// it gives 0, so that products with the result are not subnormal.
 #[inline(always)]
 pub fn falling_exp<S: Simd>(s: S, v: S::F32) -> S::F32 {
-    // Moving so much of the exponent to the polynomial leaves the bits of 0 where `n` is least.
+    // The polynomial is scaled by 2⁴⁰ and the power by 2⁻⁴⁰. At the lower clamp the power's
+    // exponent field is then 0, so the result is 0 without a comparison.
     const MOVED: u32 = 40;
     const SCALED: [f32; 6] = rescaled(EXP2, (1u64 << MOVED) as f64, 1.0);
     let (v, log2_e, rounding) =
@@ -42,14 +43,15 @@ pub fn falling_exp<S: Simd>(s: S, v: S::F32) -> S::F32 {
     s.mul(polynomial(s, f, SCALED), power)
 }
 
-/// `2²⁵ · exp(v)`, for `v` of at most 0. The factor keeps the result normal for as long as `exp(v)` is
-/// not 0 in f32, which is down to about −104. Below that the result is 0.
+/// `2²⁵ · exp(v)`, for `v` of at most 0. The factor keeps the result normal for as long as `exp(v)`
+/// is not 0 in f32, which is down to about −104. Below that the result is 0.
 #[inline(always)]
 pub fn raised_exp<S: Simd>(s: S, v: S::F32) -> S::F32 {
     const TWICE: [f32; 6] = rescaled(EXP2, 2.0, std::f64::consts::LOG2_E);
     let (v, rounding) = (s.max(s.splat(-104.6), v), s.splat(TO_EXPONENT + 24.0));
     let exponent = s.mul_add(v, s.splat(LOG2_E), rounding);
-    // f32 has ln 2 five times more closely than its reciprocal, which matters for a large `v`.
+    // Reduces `v` by multiples of ln 2. In f32 that constant is five times as accurate as log₂ e,
+    // which matters for a large `|v|`.
     let r = s.mul_add(s.sub(rounding, exponent), s.splat(LN_2), v);
     s.mul(polynomial(s, r, TWICE), s.as_float(s.shift_left(s.as_words(exponent), 23)))
 }

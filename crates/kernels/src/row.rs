@@ -13,13 +13,14 @@ use crate::unroll::{always_inline, inlined, unroll};
 
 pub type Vector = [f32; LANES];
 
-/// A sum takes so many vectors plainly, which is 32 terms in each of four accumulators.
+/// How many vectors are added without compensation: 32 terms in each of four accumulators.
 const PLAIN_RUN: usize = 128;
 
-/// One large weight can hide the small ones that are added to it, so those runs are shorter.
+/// The same for a softmax's weights. It is shorter, since small weights are rounded away when they
+/// are added to a large one.
 const WEIGHTS_RUN: usize = 32;
 
-/// It reads its source until the first `map`, and from then on what that wrote.
+/// A row that reads its source until the first `map`, and from then on what `map` wrote.
 pub struct Row<'a> {
     from: *const Vector,
     to: *mut Vector,
@@ -45,7 +46,7 @@ impl<'a> Row<'a> {
     #[inline(always)]
     pub fn map<S: Simd>(&mut self, s: S, mut new: impl FnMut(usize, S::F32) -> S::F32) {
         for index in 0..self.len {
-            // The next row, so that its first pass does not wait.
+            // Prefetches the next row, so that its first pass does not wait for memory.
             s.prefetch(self.from.wrapping_add(self.len + index).cast());
             // SAFETY: both have `len` vectors.
             unsafe {
@@ -182,7 +183,7 @@ fn sum_indices<S: Simd>(s: S, len: usize, add: impl Fn(S::F32, usize) -> S::F32)
     s.total(total.sum)
 }
 
-/// Folds each fourth index into the same one of four results, which hides the latency.
+/// Folds the indices into four accumulators in turn, which hides each operation's latency.
 #[inline(always)]
 fn fold_indices<S: Simd>(
     s: S,

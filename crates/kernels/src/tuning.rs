@@ -9,33 +9,36 @@ use crate::tile::{
 };
 
 pub struct Tuning {
-    /// What one row takes against one panel over 512 k, in cycles.
+    /// The cycles to multiply one row by one panel over 512 k, in floats and in integers.
     pub float_cycles: usize,
     pub integer_cycles: usize,
     /// The bytes that a core reads in a cycle from L2, and from further away.
     pub near_bytes_per_cycle: usize,
     pub far_bytes_per_cycle: usize,
-    /// Enough float rows in a task to hide the fetching of its weights. More would push `x` out of L2.
+    /// Enough float rows in a task to hide the fetching of its weights. More would push `x` out of
+    /// L2.
     pub task_rows: usize,
     /// Up to this many rows, widening halves in each tile beats widening them once into scratch.
     pub max_widening_rows: usize,
-    /// The same for unpacking codes of two or four bits, and for the others.
+    /// Up to this many rows, each tile unpacks codes in registers; more rows unpack them once into
+    /// scratch. One limit is for codes of two or four bits, and one for the other widths.
     max_unpacking_rows: usize,
     max_other_unpacking_rows: usize,
-    /// How many tiles of rows may each make f32 of the same codes.
+    /// How many tiles, one below another, may each convert the same codes to f32. Taller tasks
+    /// convert them once into scratch.
     decoding_passes: usize,
     /// From this many rows on, all codes go to the staged tiles, where the CPU has those.
     min_staged_rows: usize,
-    /// The lines of a strip of unpacked bytes: half of L1.
+    /// The size of a strip once its codes are unpacked to bytes, in cache lines: half of L1.
     pub byte_strip_lines: usize,
-    /// How many lines ahead a tile that has all of a task's rows prefetches, by its panels. One
-    /// stream must cover memory's latency by itself; several get help from the hardware.
+    /// The prefetch distance in cache lines, for a streaming tile of 1 to 4 panels. With one panel
+    /// it must cover memory's whole latency; with several, the hardware prefetcher helps.
     pub stream_leads: [usize; 4],
     /// Up to this many rows, a large matrix of codes is read a panel at a time.
     pub max_one_panel_rows: usize,
 }
 
-/// Measured on Zen 3. Halves widen on pipes that multiplying leaves idle.
+/// Measured on Zen 3, which converts f16 and bf16 on pipes that multiplying leaves idle.
 const AVX2: Tuning = Tuning {
     float_cycles: 512,
     integer_cycles: 192,
@@ -66,8 +69,8 @@ const AVX512: Tuning = Tuning {
     ..AVX2
 };
 
-/// Measured on Zen 5, which unpacks on pipes that multiplying leaves idle. Memory gives it one
-/// stream a sixth faster than four, although a tile of one panel is a quarter slower in cache.
+/// Measured on Zen 5, which unpacks on pipes that multiplying leaves idle. It reads one panel at a
+/// time from memory a sixth faster than four side by side, but from cache a quarter slower.
 #[cfg(target_arch = "x86_64")]
 const ZEN_AVX512: Tuning = Tuning {
     max_unpacking_rows: usize::MAX,
@@ -90,29 +93,30 @@ const NEON: Tuning = Tuning {
     ..AVX2
 };
 
-/// Tiles are listed as `rows => panels`, in each width that there is. Their sums must fit in
-/// registers. Several panels read memory faster than one, and hide the multiplier's latency.
+/// The tiles that are compiled for an instruction set. `2 => 4 1` lists tiles of two rows by four
+/// panels and by one. A tile's accumulators must fit in registers. Several panels read memory
+/// faster than one, and hide the multiplier's latency.
 trait Family: Simd {
     const TUNING: &Tuning = &AVX2;
 
     fn float<K: Kernel<Self>>(self) -> TileSet;
 
-    /// For a panel and a half, where half a vector is cheaper than a whole one.
+    /// Tiles of two panels that skip the last 8 columns, where that saves whole registers.
     fn trimmed<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [])
     }
 
-    /// For `x` in f32, and codes that unpack in a step or two.
+    /// Tiles that convert codes to f32, for widths that unpack in an instruction or two.
     fn decoding<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [])
     }
 
-    /// The same for other codes.
+    /// As `decoding`, for the widths that take longer to unpack: 3, 5 and 6 bits.
     fn other_decoding<K: Kernel<Self>>(self) -> TileSet {
         self.decoding::<K>()
     }
 
-    /// For codes in a byte each.
+    /// Integer tiles for codes that have a byte each.
     fn bytes<K: Kernel<Self>>(self) -> TileSet;
 
     /// The tiles that read `codes`, whose scales are floats.
@@ -137,8 +141,8 @@ trait Family: Simd {
         }
     }
 
-    /// The same where they are sub-scales, for sub-blocks of `len`. Each layout has only the length
-    /// that a format gives it.
+    /// The tiles that read `codes` with integer sub-scales, in sub-blocks of `len`. Each width is
+    /// compiled only for the length that some format uses with it.
     fn sub_scaled(self, codes: Codes, len: usize) -> TileSet {
         match codes {
             Codes::Bits(2) => self.other_codes::<SubScaledKernel<Bits<2>, 16>>(),
@@ -167,12 +171,13 @@ trait Family: Simd {
         }
     }
 
-    /// For the codes that unpack in a step or two.
+    /// Integer tiles for codes that unpack with a shift and a mask.
     fn simple_codes<K: Kernel<Self>>(self) -> TileSet {
         self.bytes::<K>()
     }
 
-    /// For the others, which are worth unpacking in registers only while rows wait for memory.
+    /// Integer tiles for the other codes. Unpacking those in registers pays only for few rows,
+    /// which wait for memory anyway.
     fn other_codes<K: Kernel<Self>>(self) -> TileSet;
 }
 
@@ -214,7 +219,7 @@ impl<const VNNI: bool> Family for isa::Avx2<VNNI> {
 
     fn bytes<K: Kernel<Self>>(self) -> TileSet {
         if const { VNNI } {
-            // A dot product needs no register but its sum.
+            // VNNI needs no temporary register, which leaves room for taller tiles.
             tiles!(self: Self, K, [1 => 2 1, 2 => 2 1, 3 => 1, 4 => 1, 5 => 1, 6 => 1])
         } else {
             self.simple_codes::<K>()
@@ -338,7 +343,7 @@ impl Cpu {
         }
         let most = match codes {
             Codes::Bits(8) | Codes::NarrowBytes => usize::MAX,
-            // The tiles of unpacked bytes would overflow their sums of 16 bits.
+            // Never unpack these: the byte tiles' 16-bit accumulators would overflow.
             _ if quantizing.wide_sums && !codes.is_wide() => usize::MAX,
             Codes::Bits(2 | 4) | Codes::Signs => tuning.max_unpacking_rows,
             _ => tuning.max_other_unpacking_rows,

@@ -1,9 +1,10 @@
 //! Steering the compiler: loops that it must unroll, closures that it must inline, and numbers that
 //! it must not reason about.
 
-/// Repeats `$body` for each `$index` below 2, 3, 4 or 8, or only for those below a constant too.
-/// The compiler gives up on unrolling large bodies, and then keeps their arrays of registers in
-/// memory. A debug build gets a plain loop, which compiles in a fraction of the time.
+/// Repeats `$body` for each `$index` below `$most`, which is 2, 3, 4 or 8. With `below`, it stops
+/// at that constant. The compiler gives up on unrolling large bodies, and then keeps their arrays
+/// of registers in memory. A debug build gets a plain loop, which compiles in a fraction of the
+/// time.
 #[macro_export]
 macro_rules! unroll {
     ($index:ident in $most:tt $(below $count:expr)? => $body:block) => {{
@@ -27,8 +28,8 @@ macro_rules! unroll {
 }
 pub use unroll;
 
-/// `for $index in 0..$count`, for a constant that is at least 1. Tiles have thousands of these, and
-/// a range's iterator would be much of their compiling.
+/// `for $index in 0..$count`, for a constant that is at least 1. Tiles have thousands of these
+/// loops, and compiling a `Range` iterator for each would take much of the build's time.
 #[macro_export]
 macro_rules! each {
     ($index:ident in $count:ident => $body:block) => {{
@@ -60,8 +61,8 @@ pub fn inlined<F>(closure: F) -> F {
     closure
 }
 
-/// Hides where a number came from. The compiler would otherwise keep the offset of every prefetch
-/// of an unrolled loop, most of them on the stack, and unroll loops that it knows to be short.
+/// Returns `bits`, but hides the value from the optimiser. Otherwise it precomputes every prefetch
+/// offset of an unrolled loop and spills most of them, and unrolls loops that it knows to be short.
 #[inline(always)]
 pub fn opaque(#[allow(unused_mut)] mut bits: usize) -> usize {
     #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]

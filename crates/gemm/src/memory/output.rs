@@ -7,7 +7,8 @@ use half::{bf16, f16};
 use spinpark_kernels::element::{FloatsMut, typed};
 use spinpark_kernels::tile::{Distance, Sums};
 
-/// A `y` of this size that one thread writes is probably in its caches, and prefetching it costs 5%.
+/// Up to this size, a `y` that one thread writes is probably in its caches. Prefetching it would
+/// cost 5%.
 const CACHED_FLOATS: usize = 256 << 10;
 
 #[derive(Clone, Copy)]
@@ -41,7 +42,8 @@ pub(crate) struct SharedRows<'a, T> {
     borrow: PhantomData<&'a mut [T]>,
 }
 
-// SAFETY: threads reach the elements only through `part`, whose callers keep parts apart.
+// SAFETY: threads reach the elements only through `part` and `as_sums`, whose callers keep parts
+// apart.
 unsafe impl<T: Send> Sync for SharedRows<'_, T> {}
 
 impl<'a, T> SharedRows<'a, T> {

@@ -34,7 +34,8 @@ impl Pages {
         allocation.map(|allocation| Self { allocation, bytes }).ok_or(Error::OutOfMemory { bytes })
     }
 
-    /// Has room to align the start. Asked for that alignment, `std` would write all the zeros itself.
+    /// Adds room to align the start by hand. Asked for that alignment, `std` would write the zeros
+    /// itself, which makes every page resident.
     fn layout(bytes: usize) -> Option<Layout> {
         Layout::array::<u8>(bytes.checked_add(CACHE_LINE)?).ok()
     }
@@ -74,7 +75,7 @@ impl Drop for Pages {
     }
 }
 
-/// Advice cannot be taken back, so it is given only for mappings of our own, never the host's heap.
+/// `madvise` outlives an allocation, so it is used only on our own mappings, never the host's heap.
 #[cfg(target_os = "linux")]
 mod huge {
     use std::ptr::{NonNull, null_mut};

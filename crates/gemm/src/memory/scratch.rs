@@ -25,7 +25,7 @@ thread_local!(static LAST_USED: Cell<usize> = const { Cell::new(0) });
 /// Buffers of one length, for the tasks of a call.
 pub(crate) struct Scratch {
     lines: usize,
-    /// Tells the executor this call's jobs from those of larger and smaller calls.
+    /// Lets the executor tell this call's jobs from those of larger and smaller calls.
     key: usize,
     loan: Option<Loan<'static, Buffer>>,
     /// The caller's buffer if the shelf is full.
@@ -33,7 +33,7 @@ pub(crate) struct Scratch {
 }
 
 impl Scratch {
-    /// Makes sure of `lines` for each of `threads`, so that their tasks allocate nothing.
+    /// Reserves a buffer of `lines` for each of `threads`, so that their tasks allocate nothing.
     #[inline]
     pub(crate) fn reserve(threads: usize, lines: usize) -> Result<Self, Error> {
         let mut scratch = Self { lines, key: 0, loan: borrow(lines)?, own: Buffer::default() };
@@ -68,7 +68,7 @@ impl Scratch {
         tasks: usize,
         task: impl Fn(usize, &mut [Line]) + Sync,
     ) {
-        /// Keeps the lock away from the closure, which every worker reads.
+        /// Keeps the lock off the closure's cache line, which every worker reads.
         #[repr(align(128))]
         struct Apart<T>(T);
 

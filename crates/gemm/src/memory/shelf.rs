@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::thread::LocalKey;
 
-/// Any more borrowers at once allocate for themselves.
+/// How many values a shelf holds. If all are lent, a further borrower allocates its own.
 pub(super) const PLACES: usize = 512;
 
 /// The place that a thread had last, whose memory is in its caches.

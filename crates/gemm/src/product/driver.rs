@@ -25,7 +25,7 @@ use crate::weights::panels::Panels;
 pub(crate) struct Product<'a> {
     pub(crate) x: Floats<'a>,
     pub(crate) x_stride: usize,
-    /// Of `y`.
+    /// The number of rows of `y`.
     pub(crate) rows: usize,
     /// How many consecutive rows of `y` share a row of `x`.
     pub(crate) experts_per_row: usize,
@@ -91,7 +91,7 @@ impl Product<'_> {
         })
     }
 
-    /// Everything is allocated before `y` is touched, and for any ids.
+    /// Allocates everything before `y` is touched, and enough for any ids of this length.
     fn reserve(&self, problem: &Problem, workspace: &mut Workspace) -> Result<Scratch, Error> {
         let geometry = self.weights.geometry;
         if self.ids.is_some() {
@@ -150,8 +150,8 @@ impl Product<'_> {
             let by_span = self
                 .cuts_k(problem)
                 .then(|| SharedRows::new(cast_slice_mut(span_sums), problem.panels * LANES));
-            // All by value: a worker waits for the caller's cache once more for each pointer that
-            // it follows.
+            // The closure captures by value. Each pointer that a worker followed into the caller's
+            // stack would cost it one more cache miss.
             scratch.run(executor, plan.tasks(), move |index, scratch| {
                 let task = plan.task(index);
                 let x = x.skip(task.rows.start - rows.start, 0);

@@ -18,8 +18,8 @@ impl<'a> Product<'a> {
         task.panels.start * LANES..self.weights.geometry.shape.n.min(task.panels.end * LANES)
     }
 
-    /// `y`, if the sums are its values. In a shallow product, passing them through scratch takes as
-    /// long as a good part of the multiplying.
+    /// `y`, if tiles can store their sums straight into it. With a short k, passing them through
+    /// scratch would add much to the product's time.
     #[inline(always)]
     pub(super) fn y_for_sums(&self) -> Option<&SharedRows<'a, f32>> {
         let plain = self.bias.is_none()

@@ -9,18 +9,19 @@ use spinpark_kernels::tile::TileSet;
 use super::tuning::MIN_TRIMMED_ROWS;
 use crate::weights::panels::Geometry;
 
-/// A precision, for some weights.
+/// How a precision is carried out on some weights.
 #[derive(Clone, Copy)]
 pub(crate) enum Method {
     Float,
-    /// The same, on `x` rounded to bf16.
+    /// As `Float`, on `x` rounded to bf16.
     Rounded,
-    /// The same again, by an instruction that takes two k at once.
+    /// As `Rounded`, by the bf16 dot product, which takes a pair of k at once.
     Pairs,
     Integer(Quantizing),
 }
 
-/// What tiles read. Unpacking into scratch costs a pass, and saves each tile of rows doing it.
+/// The form in which tiles read the weights: as packed, or unpacked into scratch. Unpacking there
+/// costs one pass, and saves every row of tiles from doing it in registers.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reading {
     Packed,
@@ -57,7 +58,7 @@ impl Method {
         }
     }
 
-    /// The room for a row. `Pairs` has enough to turn into `Rounded`.
+    /// The lines to reserve for a row of `x`. `Pairs` gets enough to fall back to `Rounded`.
     #[inline(always)]
     pub(super) fn x_lines(&self, weights: &Geometry) -> usize {
         self.quantizing()
@@ -65,7 +66,8 @@ impl Method {
             .div_ceil(LANES)
     }
 
-    /// For a task of so many rows and panels.
+    /// The best tiles for a task of `rows` by `panels`, and the form in which they read the
+    /// weights.
     #[inline(always)]
     pub(super) fn tiles_suiting(
         &self,
@@ -97,7 +99,7 @@ impl Method {
                     None => (cpu.byte_tiles(coding.codes, quantizing), Reading::Bytes),
                 }
             }
-            // Tiles that decode read `x` as far as the padding.
+            // Decoding tiles read `x` to the padded depth, so they need a k without padding.
             (Encoding::Coded(coding), None) if weights.depth == weights.shape.k => {
                 match cpu.decoding_tiles(coding.codes, rows) {
                     Some(tiles) => (tiles, Reading::Packed),

@@ -50,8 +50,8 @@ pub enum Precision {
     /// dequantized f32 weights.
     #[default]
     F32,
-    /// Rounded to 8 bits and summed in integers: several times as fast. Each block of 32 to 256
-    /// has its own step, or each row with [`Ternary`](crate::Ternary) weights. Dense weights refuse.
+    /// Rounded to 8 bits and summed in integers: several times as fast. Each block of 32 to 256 has
+    /// its own step, or each row with [`Ternary`](crate::Ternary) weights. Dense weights refuse.
     Int8,
     /// Rounded to bf16, and then as `F32`. That is faster where [`Weights::has_bf16_products`].
     /// Only bf16 weights take it.
@@ -187,7 +187,8 @@ impl<'a> Gemm<'a> {
         }
         let in_bytes;
         let weights = match (weights.geometry, precision) {
-            // Tiles read the decoders' bytes as they are, which saves packing those tighter.
+            // Borrowed codes stay in a byte each, as the decoders give them. Packing them tighter
+            // would only make the tiles unpack them again.
             (&Geometry { cpu, shape, encoding: Encoding::Coded(coding), .. }, Precision::Int8)
                 if weights.are_borrowed() =>
             {

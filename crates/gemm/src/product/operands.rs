@@ -60,7 +60,8 @@ impl Walk<'_> {
         let (span, coded) = self.weights.span(&place, &mut Ahead::idle(&[]), &mut []);
         let header = |k: usize| geometry.encoding.span_lines(SPAN.min(geometry.depth - k)).0;
         let (tuning, rows) = (geometry.cpu.tuning(), self.task.rows.len());
-        // Codes of fewer bits would wait for the tile instead of memory.
+        // Some CPUs read a large matrix faster one panel at a time. Codes under 4 bits do not gain,
+        // since the tile limits their speed, and not memory.
         let takes_one_panel = rows <= tuning.max_one_panel_rows
             && self.method.quantizing().is_some()
             && matches!(geometry.encoding, Encoding::Coded(coding) if coding.codes.bits() >= 4)

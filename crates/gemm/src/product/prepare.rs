@@ -83,7 +83,7 @@ pub(super) struct RowsOfX<'a> {
 }
 
 impl RowsOfX<'_> {
-    /// Fills `out` with those `rows`, each in a run of so many `lines`.
+    /// Converts or quantizes the `rows` of `x` into `out`, where each takes `lines` lines.
     #[inline(always)]
     pub(super) fn prepare(
         &self,

@@ -1,5 +1,5 @@
-//! A product of about a microsecond, for which planning and borrowing memory would take as long. It
-//! is one strip on the caller's thread, with its temporaries on the stack.
+//! A product of about a microsecond, which planning tasks and taking a workspace would double. It
+//! runs as one strip on the caller's thread, with its temporaries on the stack.
 
 use std::mem::MaybeUninit;
 

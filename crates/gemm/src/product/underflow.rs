@@ -9,7 +9,8 @@ use super::Product;
 use super::tuning::{MIN_SEARCHED_ROWS, SEARCHED_PER_TASK};
 use crate::weights::panels::Storage;
 
-/// 2⁻¹¹⁰. Any larger product of two bf16 is a multiple of the least normal f32, and so are their sums.
+/// 2⁻¹¹⁰. Any larger product of two bf16 is a multiple of the least normal f32, and so are their
+/// sums.
 const LEAST_PRODUCT: f64 = f32::MIN_POSITIVE as f64 * 65_536.0;
 
 impl Product<'_> {
@@ -34,7 +35,8 @@ impl Product<'_> {
         found.into_inner()
     }
 
-    /// No weight but a zero is smaller.
+    /// A lower bound on the magnitudes of the weights that are not zero. It is 0 if they are not
+    /// scanned.
     fn least_weight(&self, executor: &dyn Executor) -> f32 {
         let geometry = self.weights.geometry;
         let Storage::Borrowed(source) = self.weights.storage else { return geometry.least_weight };

@@ -21,18 +21,19 @@ use crate::weights::panels::{Panels, Storage, spaced};
 /// The most panels in a strip of codes, whose scales may need room.
 const MAX_CODED_PANELS: usize = 16;
 
-/// The widest tile's span in f32, and half as much again for a last strip.
+/// The lines for one span of a strip in f32: the widest tile's four panels, and two more that a
+/// last strip may take on.
 pub(super) const STRIP_ROOM: usize = 6 * spaced(SPAN);
 pub(super) const SCALE_LINES: usize = 2 * MAX_CODED_PANELS * MAX_SMALL_SCALES;
 
-/// For a strip's scales, for packing it if it is borrowed, and for unpacking it.
+/// Scratch for a strip's decoded scales, for packing it if it is borrowed, and for unpacking it.
 pub(super) const SPARE_LINES: usize = SCALE_LINES + 2 * STRIP_ROOM;
 
 pub(super) struct Walk<'a> {
     pub(super) weights: Panels<'a>,
     pub(super) method: &'a Method,
     pub(super) task: &'a Task,
-    /// From k = 0.
+    /// The task's rows, from k = 0 even if the task starts later.
     pub(super) x: XRows<'a>,
     /// Where the sums go between spans, and after the last.
     pub(super) partial: Sums<'a>,
@@ -106,8 +107,9 @@ impl Walk<'_> {
         }
     }
 
-    /// Borrowed rows that tiles should prefetch, since they take longer than packing does. Tiles can
-    /// follow only rows that are read whole, and have no gaps between them.
+    /// The borrowed weights, if the tiles should prefetch them instead of the packing loop. That
+    /// needs enough rows of `x` for the tiles to take longer, and weights that are read without
+    /// gaps.
     #[inline(always)]
     fn rows_for_tiles(&self, stretch: &Range<usize>) -> Option<&SourceRows<'_>> {
         let Storage::Borrowed(source) = &self.weights.storage else { return None };
@@ -116,7 +118,7 @@ impl Walk<'_> {
             .then_some(source)
     }
 
-    /// What to prefetch while a stretch of a borrowed strip is packed: the next that is.
+    /// What to prefetch while a borrowed strip is packed: the weights that will be packed next.
     #[inline(always)]
     fn ahead(&self, strip: &Range<usize>, stretch: &Range<usize>) -> Ahead {
         let (geometry, Task { expert, panels, ks, .. }) = (self.weights.geometry, self.task);
@@ -172,7 +174,7 @@ impl Walk<'_> {
         }
     }
 
-    /// How many of `lines` are worth prefetching.
+    /// `lines`, or 0 if the weights are borrowed, or so small that they are probably in L2.
     #[inline(always)]
     pub(super) fn unless_cached(&self, lines: usize) -> usize {
         match self.weights.storage {
@@ -181,14 +183,15 @@ impl Walk<'_> {
         }
     }
 
-    /// What to prefetch during one span of a strip: the next that is multiplied. A short span
-    /// leaves no time to fetch what follows it, so the one before it does.
+    /// What to prefetch during one span of a strip: the span that is multiplied next. If that is
+    /// short, it would leave no time to fetch its own successor, so this fetches the successor
+    /// instead.
     #[inline(always)]
     fn upcoming(&self, strip: Range<usize>, span: &Range<usize>, stretch: &Range<usize>) -> Fetch {
         let (Panels { geometry, storage }, Task { expert, panels, ks, .. }) =
             (self.weights, self.task);
         if let Some(source) = self.rows_for_tiles(stretch) {
-            // The next strip's panels are each one run of bytes, of which every span takes its share.
+            // Each panel of the next strip is one run of bytes. Every span prefetches its share.
             let next = source.panel_address(
                 geometry,
                 *expert,

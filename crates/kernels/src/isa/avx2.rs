@@ -29,7 +29,7 @@ impl<const VNNI: bool> Avx2<VNNI> {
 
 #[inline]
 pub fn is_amd() -> bool {
-    // A virtual machine takes microseconds to answer, and every product asks.
+    // Cached, because `cpuid` takes microseconds in a virtual machine, and every product asks.
     static IS_AMD: OnceByte = OnceByte::new();
     let ask = || IS_AMD.set((__cpuid(0).ebx.to_le_bytes() == *b"Auth").into());
     IS_AMD.get().unwrap_or_else(ask) != 0
@@ -285,14 +285,15 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
     }
 }
 
-/// Makes the function that it is inlined into align its stack. Otherwise spilled vectors may straddle
-/// cache lines, which costs up to a fifth, by the luck of where the thread's stack starts.
+/// Makes the function that it is inlined into align its stack. Otherwise spilled vectors may
+/// straddle cache lines, which costs up to a fifth, by the luck of where the thread's stack starts.
 #[inline(always)]
 pub(super) fn align_stack() {
     black_box(&mut MaybeUninit::<Line>::uninit());
 }
 
-/// The intrinsic needs a feature that is not stable. A CPU with AVX2 that lacks it does nothing.
+/// In assembly, because the intrinsic needs an unstable feature. On an AVX2 CPU without
+/// `prefetchw`, the instruction does nothing.
 #[inline(always)]
 pub(super) fn prefetch_to_write(address: *const u8) {
     // SAFETY: a prefetch never faults.
@@ -340,7 +341,7 @@ fn add_pairs_vnni(sum: I32, a: I32, b: I32) -> I32 {
 /// For [`Simd::sub_scale`]: the byte shuffle, and the word to subtract.
 #[inline(always)]
 pub(super) fn sub_scale_operands<const IN_HALVES: bool>(byte: u32, zero: u8) -> (__m128i, i32) {
-    // A place with its top bit set gives a zero.
+    // A shuffle index with its top bit set gives a zero byte.
     let (copies, empty) = if IN_HALVES { (0x0001_0001, 0x8000_8000) } else { (1, 0x8080_8000) };
     let place = |lane: u32| ((4 * lane + byte) * copies) | empty;
     // SAFETY: both types are plain data.
@@ -349,8 +350,9 @@ pub(super) fn sub_scale_operands<const IN_HALVES: bool>(byte: u32, zero: u8) -> 
     (places, i32::from(zero) * copies as i32)
 }
 
-/// Two products of wide bytes could saturate `maddubs`. Moving their signs to `x` would prevent
-/// that in as many instructions, but on AMD's cores more of those share the multiplier's pipes.
+/// Multiplies even and odd bytes as 16-bit numbers, since two products of wide bytes could saturate
+/// `maddubs`. Moving their signs to `x` would take as many instructions, but on AMD's cores more of
+/// those compete with the multiplications.
 #[inline]
 #[target_feature(enable = "avx2")]
 fn dot_wide(sum: I32, bytes: I32, [even_x, odd_x]: [u32; 2]) -> I32 {

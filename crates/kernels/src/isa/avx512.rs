@@ -210,7 +210,7 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
         unsafe { transmute(_mm512_permutexvar_epi16(_mm512_loadu_epi16(ORDER.as_ptr().cast()), a)) }
     }
 
-    /// With half as many loads as the default, since loads are what it waits for.
+    /// Uses half as many loads as the default, because loads limit its speed.
     #[inline(always)]
     unsafe fn transpose(self, rows: *const u8, stride: usize) -> [I32; 8] {
         let (mut words, rows) = ([self.splat_word(0); 8], SixteenRows::new(rows, stride));

@@ -29,7 +29,8 @@ pub enum Extensions {
     All,
 }
 
-/// Any one token. BF16 and i8mm only add tiles, so their proofs stand beside another's token.
+/// The token of whichever instruction set was chosen. BF16 and i8mm only add tiles, so each has a
+/// proof of its own beside the base token.
 #[derive(Clone, Copy)]
 pub enum Cpu {
     Portable(Portable),

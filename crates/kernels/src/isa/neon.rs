@@ -69,7 +69,8 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
         prefetch::<0>(address);
     }
 
-    /// The compiler cannot move an offset into assembly, and would spend an instruction on it.
+    /// Writes the offset into the instruction. The compiler cannot fold one into inline assembly,
+    /// and would spend an addition on it.
     #[inline(always)]
     fn prefetch_after(self, address: *const u8, line: usize) {
         macro_rules! at_offsets {

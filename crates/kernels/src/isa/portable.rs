@@ -17,7 +17,7 @@ macro_rules! lanewise {
             -> $result:ident $body:block
     )*) => {$(
         #[allow(unused_variables)]
-        // Where there are vector paths this one is seldom used, and inlining would be most of its cost.
+        // x86-64 and Arm64 seldom run this path, so it is not inlined there, to save build time.
         #[cfg_attr(any(target_arch = "x86_64", target_arch = "aarch64"), inline(never))]
         fn $name(self, $($vector: Self::$type,)* $($scalar: $scalar_type)?) -> Self::$result {
             from_fn(|lane| {

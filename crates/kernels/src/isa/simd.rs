@@ -7,11 +7,13 @@ use half::f16;
 use crate::line::{LANES, LINE_BYTES, Line};
 use crate::unroll::{opaque, unroll};
 
-/// The most that a dot product's length, times its narrow bytes' distance from zero, may be.
+/// The limit on a dot product's length times its codes' largest distance from zero. Beyond it,
+/// 16-bit accumulators could overflow.
 pub const MAX_NARROW_REACH: usize = 2 * i16::MAX as usize / 127;
 
-/// Floats near this one are whole numbers, in the order of their bits. So a sum that starts from its
-/// bits becomes a float by a subtraction, which some CPUs do on more pipes than a conversion.
+/// 1.5 · 2²³. Adding an integer to its bits adds the same to its value. So an integer sum that
+/// starts from its bits becomes a float by one subtraction, which some CPUs do on more pipes than a
+/// conversion.
 pub const WHOLE: f32 = 12_582_912.0;
 
 /// A token that exists only if the CPU has an instruction set. Every operation gives the same
@@ -34,8 +36,9 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
     /// Whether `store_short` is as fast as a plain store.
     const MASKS_STORES: bool = false;
 
-    /// Whether `dot` is short of an instruction. It then sums narrow bytes' products in 16 bits,
-    /// and multiplies wide bytes as 16-bit numbers, taking `x` in that form.
+    /// Whether the CPU lacks a byte dot product, as x86 without VNNI does. `dot` then sums narrow
+    /// bytes' products in 16 bits. It multiplies wide bytes as 16-bit numbers, and takes `x` in
+    /// that form.
     const WIDENS_BYTES: bool = false;
 
     /// Whether `dot` treats wide and narrow bytes alike, so that one kernel serves both.
@@ -73,8 +76,8 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
     /// and hoists later loads until the sums no longer fit in registers.
     fn pin(self, sum: Self::I32) -> Self::I32;
 
-    /// Emits nothing, but hides how `a` was made, so that the compiler does not merge that with what
-    /// follows. Unlike `pin`, it is left out if the result is not used.
+    /// Emits nothing, but hides how `a` was computed, so that the compiler cannot merge those
+    /// instructions with later ones. Unlike `pin`, it disappears if the result is unused.
     #[inline(always)]
     fn settle(self, a: Self::I32) -> Self::I32 {
         a
@@ -135,7 +138,8 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
     fn shift_left(self, a: Self::I32, bits: u32) -> Self::I32;
     /// Shifts zeros in.
     fn shift_right(self, a: Self::I32, bits: u32) -> Self::I32;
-    /// Shifts each byte right, and keeps the bits of `mask`, none of which this has emptied.
+    /// Shifts each byte right, and keeps the bits of `mask`. The mask must exclude each byte's top
+    /// `bits` bits, which the shift may fill from the next byte.
     #[inline(always)]
     fn byte_fields(self, a: Self::I32, bits: u32, mask: u32) -> Self::I32 {
         self.and(self.shift_right(a, bits), self.splat_word(mask))
@@ -195,18 +199,18 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
     /// Adds four products to each lane: its four `bytes` by the four signed bytes of `x[0]`. If
     /// they are widened, `x` has the first and third as 16-bit numbers, and then the other two.
     fn dot<const WIDE: bool>(self, sum: Self::I32, bytes: Self::I32, x: [u32; 2]) -> Self::I32;
-    /// Turns wide bytes into the form in which they are stored, or back. Where `dot` needs them
-    /// signed that form is signed, so that the two changes cancel.
+    /// Turns wide bytes into their stored form, or back. Where `dot` needs signed bytes they are
+    /// stored signed, so the flip on reading and the flip in `dot` cancel.
     #[inline(always)]
     fn flip_wide(self, bytes: Self::I32) -> Self::I32 {
         bytes
     }
-    /// Gives sums of narrow bytes the form that sums of wide ones have.
+    /// Widens sums of narrow bytes to 32 bits, where `dot` keeps them in two 16-bit halves.
     #[inline(always)]
     fn widen_dot(self, sum: Self::I32) -> Self::I32 {
         sum
     }
-    /// The finished dot products, from that form, as floats. They are below 2²².
+    /// Converts finished 32-bit dot products to floats. They must be below 2²².
     #[inline(always)]
     fn dot_total(self, sum: Self::I32) -> Self::F32 {
         self.to_float(sum)
@@ -241,7 +245,8 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
     /// Stores the first `lanes` of each vector, in rows that are `stride` apart.
     ///
     /// # Safety
-    /// `lanes` is from 1 to 15, or 16 if `MASKS_STORES`, and so many floats can be written in each row.
+    /// `lanes` is from 1 to 15, or 16 if `MASKS_STORES`, and so many floats can be written in each
+    /// row.
     #[inline(always)]
     unsafe fn store_short<const R: usize>(
         self,
@@ -313,7 +318,8 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
     }
 }
 
-/// Addresses in six registers. Left alone, the compiler keeps one for each row, most on the stack.
+/// The addresses of 16 rows, as four bases and two offsets. Left alone, the compiler keeps a
+/// pointer for each row, and spills most of them.
 pub(super) struct SixteenRows {
     quarters: [*const u8; 4],
     offsets: [usize; 4],

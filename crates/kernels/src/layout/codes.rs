@@ -39,7 +39,7 @@ impl Codes {
         }
     }
 
-    /// Whether the values are wide bytes, as [`Simd::dot_seed`] defines them.
+    /// Whether the values are *wide*: they can reach 128 or more. Others are *narrow*.
     #[inline(always)]
     pub const fn is_wide(self) -> bool {
         match self {
@@ -139,7 +139,7 @@ macro_rules! with_codes {
 pub use with_codes;
 
 pub struct Bits<const BITS: usize>;
-/// The same, in blocks that are too long for sums of 16 bits.
+/// As [`Bits`], in blocks whose dot products could overflow a 16-bit accumulator.
 pub struct InLongBlocks<const BITS: usize>;
 pub struct Signs;
 pub struct WideBytes;
@@ -189,7 +189,7 @@ impl<const WIDE: bool> CodeLayout for Looked<WIDE> {
     const LOOKS_UP: bool = true;
     const BLOCKS: RangeInclusive<usize> = 32..=32;
 
-    /// Keeps `zero` apart, since MXFP4's largest scales would overflow if they were multiplied by it.
+    /// Does not fold `zero` into a bias: MXFP4's largest scales times `zero` would overflow.
     #[inline(always)]
     fn factors<S: Simd>(s: S, scale: S::F32, zero: u8) -> [S::F32; 2] {
         [scale, s.splat(zero.into())]

@@ -11,7 +11,7 @@ use crate::line::{LANES, Line, SPAN};
 use crate::ranges::ranges;
 use crate::unroll::always_inline;
 
-/// As BitNet b1.58 was trained.
+/// The least range of a row that has one step, as in BitNet b1.58's training.
 const LEAST_ROW_RANGE: f32 = 1e-5;
 
 /// Room for a span of `x` in f32, made when one is first needed.
@@ -24,7 +24,7 @@ pub struct XHeader {
     /// See [`Simd::dot_seed`].
     pub seed: u32,
     pub step: f32,
-    /// Of the activations before they were quantized.
+    /// The sum of the activations before they were quantized.
     pub sum: f32,
 }
 
@@ -35,10 +35,11 @@ impl XHeader {
     const SUM: usize = 2;
 }
 
-/// How rows are quantized for some weights. A block is an [`XHeader`] and then its k.
+/// How rows of `x` are quantized for some weights. A block is an [`XHeader`] and then its codes.
 ///
-/// For weights with [`SubScales`], it is its step; then the sums of each group's codes, in 16 bits
-/// and paired as the biases are, if there are any; and then each sub-block's seed and k.
+/// For weights with [`SubScales`], a block has three parts. First is its step. If the weights have
+/// biases, the sum of each group's codes follows, in 16 bits and paired as the biases are. Last
+/// come each sub-block's seed and codes.
 #[derive(Clone, Copy, Debug)]
 pub struct Quantizing {
     /// A power of two from 32 to 256.
@@ -46,13 +47,13 @@ pub struct Quantizing {
     pub sub_blocks: Option<SubBlocks>,
     /// Whether a whole row has one step, as BitNet b1.58 is trained.
     pub by_row: bool,
-    /// Of the weights' codes.
+    /// The weights' code that means zero.
     pub zero: u8,
-    /// Whether dot products are summed as those of wide bytes are.
+    /// Whether dot products reach 32-bit accumulators before a block ends, as wide bytes' do.
     pub wide_sums: bool,
     /// Whether each k takes 16 bits instead of 8.
     pub widened: bool,
-    /// A block's words that are not its k.
+    /// The words of a block that hold no codes.
     header_words: usize,
 }
 
@@ -172,8 +173,8 @@ impl Quantizing {
         let blocks = x.len() / lines;
         let words =
             XHeader::WORDS + ((lines * LANES / 4) << u32::from(S::WIDENS_BYTES && self.widened));
-        // The steps come first, so that no block waits for its own. Meanwhile the multiplier is kept
-        // in the place of the sum.
+        // A first pass computes every step, so that no block waits for its own division. Until the
+        // second pass, the header's `sum` holds the multiplier.
         for block in 0..blocks {
             let x = &x[block * lines..][..lines];
             let (step, multiplier) = step_and_multiplier(
@@ -311,7 +312,7 @@ fn span_as_f32<'a>(
     }
 }
 
-/// As a bit pattern, among which a NaN is the largest and so is never lost.
+/// The largest magnitude's bits. Compared as integers, a NaN is the largest, so it is never lost.
 #[inline(always)]
 fn largest_magnitude<S: Simd>(s: S, x: &[[f32; LANES]]) -> u32 {
     let mut largest = s.splat_word(0);

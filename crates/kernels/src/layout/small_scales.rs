@@ -16,7 +16,7 @@ pub const MAX_SMALL_SCALES: usize = 2 * SPAN / 16;
 /// How many k share the factors of [`SubScales`].
 pub const SUPER_BLOCK: usize = 256;
 
-/// Scales of an even number of bits fill whole lines so many at a time.
+/// This many scales of 4, 6 or 8 bits fill a whole number of lines.
 const RUN: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,13 +57,13 @@ impl SubScales {
         SUPER_BLOCK >> self.group.trailing_zeros()
     }
 
-    /// Of a super-block's biases.
+    /// How many pairs a super-block's biases make.
     #[inline(always)]
     pub const fn pairs(self) -> usize {
         if self.biased { self.groups() / 2 } else { 0 }
     }
 
-    /// Of a super-block, in [`ScaleForm::Integers`].
+    /// The lines that a super-block's scales take in [`ScaleForm::Integers`].
     #[inline(always)]
     pub const fn integer_lines(self) -> usize {
         2 + self.groups() + self.pairs()
@@ -76,7 +76,7 @@ impl SubScales {
 }
 
 impl SmallScales {
-    /// As floats.
+    /// The scales' layout once they are decoded to floats.
     #[inline(always)]
     pub const fn decoded(self) -> ScaleLayout {
         match self {

@@ -40,7 +40,7 @@ impl<'a> Unpacked<'a> {
 }
 
 /// Fills a panel from `columns` rows of `from`, each with one column's `depth` weights. It
-/// fetches as much `ahead` as it reads.
+/// prefetches as many bytes from `ahead` as it reads.
 pub fn pack_rows(
     cpu: Cpu,
     from: Unpacked<'_>,
@@ -116,7 +116,7 @@ pub fn pack_columns(
     });
 }
 
-/// Returns how many k it has done.
+/// Copies the k that fill whole lines of a 16-column panel, and returns how many those are.
 #[inline(always)]
 fn gather<S: Simd, T: DenseLayout>(
     s: S,

@@ -47,7 +47,7 @@ impl Coded<'_> {
         }
     }
 
-    /// Writes the values of `depth` codes of each panel as bytes, to runs of `stride` lines.
+    /// Writes the values of `depth` codes of each panel as bytes, to runs of `stride` lines. With
     /// [`in_eights`](crate::tile::Reads::in_eights), a column has eight k side by side.
     pub fn write_bytes(
         &self,

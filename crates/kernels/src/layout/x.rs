@@ -11,7 +11,8 @@ use crate::ranges::ranges;
 #[derive(Clone, Copy)]
 pub struct XRows<'a> {
     pub words: Strided<'a, u32>,
-    /// Each row's run of `words`, where several share one. Only integer tiles take that.
+    /// Each row's index among the runs of `words`, where several experts share a row of `x`. Only
+    /// integer tiles support that.
     pub runs: Option<&'a [usize]>,
 }
 
@@ -39,7 +40,7 @@ pub fn widen_row(cpu: Cpu, x: Floats<'_>, out: &mut [Line]) {
     }));
 }
 
-/// As `widen_row`, rounded to bf16. `in_pairs`, two k share a word as they do in bf16 weights.
+/// As `widen_row`, rounded to bf16. With `in_pairs`, two k share a word, as in bf16 weights.
 pub fn round_row(cpu: Cpu, x: Floats<'_>, in_pairs: bool, out: &mut [Line]) {
     vectorised!(s = cpu => for (index, ks) in ranges(0..x.len(), LANES).enumerate() {
         let mut rounded = bf16::store(s, x.load(s, ks.start, ks.len()));

@@ -15,15 +15,15 @@ struct Band {
     first_row: usize,
     height: usize,
     down: usize,
-    /// The bytes of each panel that the tiles above prefetch, those that each of these does, and
-    /// those of one turn of its loop.
+    /// Bytes of each panel to prefetch: by all the tiles above this band, by each of its tiles, and
+    /// in one turn of a tile's loop.
     ahead_above: usize,
     ahead_per_tile: usize,
     ahead_per_turn: usize,
 }
 
 impl Band {
-    /// Becomes the next `down` rows of tiles, which are one row shorter.
+    /// Moves on to the band below: `down` rows of tiles, each one row shorter than this band's.
     #[inline(always)]
     fn lower(&mut self, down: usize) {
         self.first_row += self.down * self.height;
@@ -51,7 +51,7 @@ impl Strip<'_> {
         self.multiply_inline(set);
     }
 
-    /// The same, for a caller whose strip is so plain that most of the checks fall away.
+    /// The same, inlined. A tiny product's strip has constant fields, which remove most checks.
     #[inline(always)]
     pub fn multiply_inline(&self, set: &TileSet) {
         assert!(self.holds(set.reads));
@@ -96,7 +96,8 @@ impl Strip<'_> {
             let left = self.panels - first_panel;
             if tile.panels <= left.min(widest) {
                 let across = if left < 2 * tile.panels { 1 } else { left / tile.panels };
-                // A stream's panels lie far apart, so that each goes on into the next tile's.
+                // A streaming tile takes panels that lie far apart. Each of its reads then runs on
+                // into the next tile's panel, so prefetches past a panel's end are not wasted.
                 let is_spread = self.stream.is_some();
                 let (spacing, step) = if is_spread { (across, 1) } else { (1, tile.panels) };
                 let is_last = across * tile.panels == left;
@@ -120,11 +121,13 @@ impl Strip<'_> {
                 first_panel += across * tile.panels;
             }
         }
-        // Copies, so that the strip and the band themselves need no place in memory.
+        // Passed by value. References would force the strip and the band into memory on the hot
+        // path.
         Self::cover_with_halves(*self, set, *band, first_panel);
     }
 
-    /// For panels that no tile of the band's height is narrow enough for.
+    /// Covers the remaining panels with tiles of half the height, where no tile of the band's own
+    /// height is narrow enough.
     #[cold]
     #[inline(never)]
     fn cover_with_halves(self, set: &TileSet, band: Band, first_panel: usize) {
@@ -211,7 +214,8 @@ impl Strip<'_> {
                     let lines = coded.scales.panels.data;
                     let data = &lines[(scales.addr() - lines.as_ptr().addr()) / LINE_BYTES..];
                     let headers = Strided { data, stride: all.scales.panel / LINE_BYTES };
-                    // SAFETY: cells can be written, and nothing else uses these until the tile has run.
+                    // SAFETY: cells can be written, and nothing else uses these until the tile has
+                    // run.
                     let room = unsafe {
                         std::slice::from_raw_parts_mut(room.as_ptr().cast_mut().cast(), room.len())
                     };

@@ -1,4 +1,4 @@
-//! The float kernel for codes, which few rows turn into weights in registers.
+//! The float kernel for few rows against codes. It converts them to f32 weights in registers.
 
 use std::marker::PhantomData;
 
@@ -32,7 +32,7 @@ impl<S: Simd, C: CodeLayout> Kernel<S> for DecodingKernel<C> {
     }
 }
 
-/// Where a tile is in each row and each panel, and what makes each panel's weights there.
+/// Where a tile is in each row and each panel, and each panel's current scale and bias.
 type Position<'a, F, const P: usize> = (&'a [*const u32], &'a [*const Line], &'a [[F; 2]; P]);
 
 impl<C: CodeLayout> DecodingKernel<C> {

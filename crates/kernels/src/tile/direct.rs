@@ -10,7 +10,7 @@ use crate::layout::{Quantizing, SubBlocks, XHeader, XRows, bias_pair, power_of_t
 use crate::line::{LANES, Line};
 use crate::unroll::{each, unroll};
 
-/// The rows of the taller of the two tiles. The other has one.
+/// Direct tiles are compiled for one row, and for this many.
 pub const MAX_DIRECT_ROWS: usize = 4;
 
 /// Takes a block of 16 columns from a decoder: its scales first, and then its codes.
@@ -24,7 +24,7 @@ pub trait Sink<S: Simd> {
     fn power(&mut self, byte: S::I32);
     /// Its sub-scales. Where there are biases, their quads alternate with the scales'.
     fn scales(&mut self, quad: usize, scales: S::I32);
-    /// As a layout of bytes stores them.
+    /// A quad of its codes, in the form that a panel of bytes stores.
     ///
     /// # Safety
     /// The block has that quad, and the sink was made for enough blocks.
@@ -34,11 +34,11 @@ pub trait Sink<S: Simd> {
     unsafe fn end_block(&mut self);
 }
 
-/// For a super-block's sub-scales, and its pairs of biases.
+/// Scratch for a super-block's decoded sub-scales, and its pairs of biases.
 #[derive(Default)]
 pub struct SubScaleRoom([Line; 16], [Line; 8]);
 
-/// The coding should be a constant, which leaves none of the branches here.
+/// A sink that multiplies. `coding` should be a constant, so that the branches on it compile away.
 pub struct DirectTile<'a, S: Simd, const R: usize> {
     s: S,
     coding: &'a Coding,
@@ -49,7 +49,7 @@ pub struct DirectTile<'a, S: Simd, const R: usize> {
     x: [*const u32; R],
     dots: [S::I32; R],
     scaled: [S::I32; R],
-    /// Of this span, and of those before it.
+    /// The sums of this span, and the totals of the spans before it.
     sums: [S::F32; R],
     totals: [S::F32; R],
     floats: [S::F32; 2],
@@ -193,7 +193,7 @@ impl<S: Simd, const R: usize> Sink<S> for DirectTile<'_, S, R> {
         };
         let (place, wide) = (quad % quads, self.coding.codes.is_wide());
         let seed = skipped + quad / quads * (header + (quads << u32::from(widened)));
-        // Widened, each 16 k have four words of even ones, and then four of odd ones.
+        // Where `x` is widened, each 16 k take four words for the even k, then four for the odd.
         let (word, odd) = if widened {
             (seed + header + place / 4 * 8 + place % 4, 4)
         } else {

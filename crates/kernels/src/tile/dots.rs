@@ -13,13 +13,14 @@ use crate::unroll::{always_inline, each, inlined, opaque, unroll};
 pub(super) const HALF: usize = CODE_RUN / 2;
 const HALF_QUADS: usize = HALF / 4;
 
-/// Whether there are registers for tiles of four panels, whose instructions go best in another order.
+/// Whether tiles of four panels fit in registers. They are fastest with their instructions in
+/// another order than small tiles'.
 pub(super) const fn has_many_registers<S: Simd>() -> bool {
     S::VECTORS >= 32
 }
 
-/// Whether two sets of a tile's sums would leave too few registers. The set that changes less often
-/// must then be kept in memory, or the compiler moves both in and out.
+/// Whether two sets of a tile's accumulators would leave too few registers. The set that changes
+/// less often must then be kept in memory, or the compiler spills both.
 pub(super) const fn is_crowded<S: Simd>(rows: usize, panels: usize) -> bool {
     2 * rows * panels + 2 > S::VECTORS
 }
@@ -46,7 +47,7 @@ impl<const R: usize> XCursor<R> {
         Self { starts, word: 0 }
     }
 
-    /// Dot products that start from each row's next word, which is a seed. It passes `words` words.
+    /// Starts each row's dot products from its next word, the seed, and then skips `words` words.
     ///
     /// # Safety
     /// The rows have that word.
@@ -68,7 +69,7 @@ impl<const R: usize> XCursor<R> {
 pub(super) struct Dots<C>(PhantomData<C>);
 
 impl<C: CodeLayout> Dots<C> {
-    /// A turn's codes, and one more line for the scales.
+    /// The cache lines to prefetch in a turn: its codes, and one more for the scales.
     const TURN_LINES: usize = C::BITS + 1;
 
     /// How many quads of codes can be summed in 16 bits without being centred.
@@ -89,8 +90,9 @@ impl<C: CodeLayout> Dots<C> {
         rows == 1 && C::BITS < 8 && !Self::widens_early::<S>() && !has_many_registers::<S>()
     }
 
-    /// Whether to spread a turn's prefetches among its quads. Bytes under more than three rows are
-    /// mostly part of a taller strip, where a tile has one line to ask for and all nine would be waste.
+    /// Whether to prefetch all of a turn's lines, spread among its quads. Byte tiles of over three
+    /// rows do not: they usually share a strip's prefetching with other tiles, and need one line of
+    /// the nine.
     const fn spreads_prefetches<S: Simd>(rows: usize) -> bool {
         has_many_registers::<S>() && (C::BITS < 8 || rows <= 3)
     }
@@ -162,7 +164,7 @@ impl<C: CodeLayout> Dots<C> {
             }
         }
         rows.word += HALF_QUADS + odd;
-        // Hiding the index once a turn keeps the compiler from making a second pointer for each row.
+        // Hides the index once a turn. Otherwise the compiler keeps a second pointer for each row.
         if line + first_quad > 0 {
             rows.word = opaque(rows.word);
         }

@@ -34,8 +34,8 @@ impl<S: Simd, C: CodeLayout> Kernel<S> for IntegerKernel<C> {
                 unsafe { Self::sum::<S, R, P>(s, &coded, quantizing.block, pass) }
             },
         );
-        // With 16 registers, a tile of one row is bound by the number of its instructions. So it gets
-        // a loop for each type of scale, in place of a branch in each block.
+        // With 16 registers, a tile of one row is limited by its instruction count. So its loop is
+        // compiled for each type of scale, which saves a branch in each block.
         // SAFETY: as above.
         unsafe {
             tiles.for_each::<S, true, R, P>(
@@ -77,7 +77,8 @@ impl<C: CodeLayout> IntegerKernel<C> {
                     let at = panels.all();
                     Dots::<C>::add_half(s, &mut dots, &mut rows, &at, 0, &table, &mut prefetch);
                     if const { R == 1 && S::BYTES_ALIKE && has_many_registers::<S>() } {
-                        // One row has too few sums to hide the dot product's latency, so each is two.
+                        // Gives the second half its own accumulators. One row has too few to hide
+                        // the dot product's latency.
                         let mut second = zeros::<S, R, P>(s);
                         Dots::<C>::add_half(
                             s,

@@ -30,10 +30,10 @@ use crate::isa::Simd;
 use crate::unroll::always_inline;
 use rectangle::Rectangle;
 
-/// A tile of more rows is *tall*. It has two panels.
+/// A tile with more rows than this is *tall*. It has at most two panels.
 const MAX_SHORT_ROWS: usize = 6;
 
-/// Tall tiles take a last, odd panel slowly. With this many panels they still gain overall.
+/// Tall tiles are slow on a last, unpaired panel. From this many panels on they still gain overall.
 const MIN_ODD_PANELS: usize = 9;
 
 /// A loop over one operand layout, for any size of tile.
@@ -47,12 +47,12 @@ pub trait Kernel<S: Simd>: 'static {
     unsafe fn multiply<const R: usize, const P: usize>(s: S, tiles: &mut Rectangle<'_>);
 }
 
-/// What a kernel takes.
+/// The operands that a kernel expects. A strip is checked against this before any tile runs.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Reads {
-    /// Of one weight.
+    /// The width of one weight.
     bits: usize,
-    /// The k in one turn of the inner loop.
+    /// The k in one *turn*, which is one iteration of the inner loop.
     turn: usize,
     operands: Operands,
     /// Whether a column has eight bytes side by side, and not four, as i8mm takes them.
@@ -141,8 +141,8 @@ impl TileSet {
         Self { by_rows: &self.by_rows[..MAX_SHORT_ROWS.min(self.max_rows())], ..self }
     }
 
-    /// Keeps the tall tiles only where they pay, since they load more for each multiplication: where
-    /// they save a second pass over the weights, or widening halves twice, or where there are too
+    /// Drops the tall tiles, which load more for each multiplication, unless they pay. They do if
+    /// they save a second pass over the weights or a second conversion of them, or if there are too
     /// few panels for a tile of four.
     #[inline(always)]
     pub fn suiting(self, rows: usize, panels: usize, widens: bool) -> Self {
@@ -153,7 +153,7 @@ impl TileSet {
         if is_narrow || saves && fits { self } else { self.short() }
     }
 
-    /// The panels to walk side by side under `rows` rows: those of their shortest tile.
+    /// How many panels to multiply side by side for `rows` rows: the width of their shortest tile.
     #[inline(always)]
     pub fn width(&self, rows: usize) -> usize {
         let height = match self.max_rows() {

@@ -1,6 +1,7 @@
 //! What a kernel is given: a rectangle of equal tiles over one span, as addresses and increments.
 //!
-//! It is filled once, by code that is not generic. From tile to tile, a kernel only adds.
+//! Code that is not generic fills it once. To move from tile to tile, a kernel only adds
+//! increments.
 
 use super::step::{Prefetch, Runs};
 use super::sums::{TileSums, add_earlier, prefetch_out, store};
@@ -9,7 +10,8 @@ use crate::layout::{Coded, Quantizing};
 use crate::line::{LANES, Line};
 use crate::unroll::opaque;
 
-/// A kernel takes all of these tiles in one call, because a call costs as much as several k.
+/// `down` by `across` tiles. A kernel takes all in one call, since a call costs as much as several
+/// k.
 #[derive(Clone, Copy)]
 pub struct Rectangle<'a> {
     pub(super) down: usize,
@@ -25,9 +27,9 @@ pub struct Rectangle<'a> {
     pub(super) adds_earlier: bool,
     pub(super) earlier: TileSums,
     pub(super) out: TileSums,
-    /// Of the last tile's last panel.
+    /// How many columns the last tile's last panel has.
     pub(super) last_lanes: usize,
-    /// Whether the lines of `out` may be in memory or with another core.
+    /// Whether to prefetch `out`, whose cache lines may be in memory or with another core.
     pub(super) is_far: bool,
     pub(super) coded: Option<&'a Coded<'a>>,
     pub(super) quantizing: Option<&'a Quantizing>,
@@ -93,8 +95,9 @@ impl Rectangle<'_> {
                     bytes_per_turn: ahead_per_turn,
                 },
             });
-            // SAFETY: the address is the same. Hiding it makes the compiler read each field where it
-            // is needed. Otherwise it copies them all to the stack first, in a hundred instructions.
+            // SAFETY: the address is the same. Hiding it makes the compiler load each field where
+            // it is needed. Otherwise it first copies them all to the stack, in a hundred
+            // instructions.
             tiles = unsafe { &mut *std::ptr::from_mut(tiles).map_addr(opaque) };
             // SAFETY: as the caller promises.
             unsafe {

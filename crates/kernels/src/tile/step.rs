@@ -1,4 +1,4 @@
-//! What one step of a kernel is made of. Much here only steers the register allocator.
+//! The pieces of a kernel's inner loop. Many exist only to prevent register spills.
 
 use crate::isa::Simd;
 use crate::line::LINE_BYTES;
@@ -38,7 +38,8 @@ pub(super) fn accumulate<S: Simd, const TRIMMED: bool, const R: usize, const P: 
         each!(p in P => {
             let panel = weights(p);
             each!(r in R => { sums[r][p] = add(sums[r][p], panel, r); });
-            // Pinning makes the next panel load the activations again. No register is free to keep them.
+            // Pinning makes the next panel reload the activations. Otherwise the compiler keeps
+            // them, and spills, since no register is free.
             if const { R > P } {
                 each!(r in R => { sums[r][p] = s.pin(sums[r][p]); });
             }
@@ -65,8 +66,9 @@ pub(super) fn as_floats<S: Simd, const R: usize, const P: usize>(
     unsafe { std::mem::transmute_copy(&words) }
 }
 
-/// The same k in each of up to six rows or panels. An x86 address can double or quadruple an
-/// offset, so three registers hold the distances; left alone, the compiler takes five.
+/// Pointers to the same k in up to six rows or panels, as a base and offsets. An x86 address can
+/// double or quadruple an offset, so three registers hold them; left alone, the compiler takes
+/// five.
 #[derive(Clone, Copy)]
 pub(super) struct Runs<T> {
     first: *const T,
@@ -98,7 +100,7 @@ impl<T> Runs<T> {
         ]
     }
 
-    /// The address is opaque. Otherwise the compiler keeps a pointer for each run, and spills some.
+    /// Hides the new address. Otherwise the compiler keeps a pointer for each run, and spills some.
     #[inline(always)]
     pub(super) fn advance(&mut self, count: usize) {
         self.first = self.first.wrapping_add(count).map_addr(opaque);
@@ -114,8 +116,8 @@ pub(super) struct Prefetch {
 }
 
 impl Prefetch {
-    /// Call once in each turn of a loop. It asks for `lines` of each panel, or for only one where
-    /// many tiles share the prefetching, since needless requests slow a core that runs two threads.
+    /// Call once in each turn of a loop. It prefetches `lines` of each panel, or one line if this
+    /// tile's share is no larger. Needless prefetches slow a core that runs two threads.
     #[inline(always)]
     pub(super) fn turn<S: Simd, const P: usize>(&mut self, s: S, lines: usize) {
         let next = Runs::new(self.next, self.panel_bytes).all();
@@ -132,8 +134,8 @@ impl Prefetch {
         }
     }
 
-    /// A `turn` in eight calls, one for each `step`. The requests of four panels at once would fill
-    /// the queue that the loads need.
+    /// Spreads one `turn`'s prefetches over eight calls, one for each `step`. Prefetching four
+    /// panels at once would fill the queue of cache misses, and stall the loads.
     #[inline(always)]
     pub(super) fn eighth<S: Simd, const P: usize>(&mut self, s: S, lines: usize, step: usize) {
         let next = Runs::new(self.next, self.panel_bytes).all();

@@ -29,7 +29,8 @@ pub struct Strip<'a> {
     pub fetch: Fetch,
 }
 
-/// For rows that fit one tile, and so wait for memory. Each tile takes all spans of its panels.
+/// A strip over many spans, for rows that fit one tile and so wait for memory. Each tile takes all
+/// spans of its panels before the next starts, so memory is read in long runs.
 pub struct Stream<'a> {
     pub cpu: Cpu,
     /// The most panels that a tile may have.
@@ -55,7 +56,7 @@ pub struct Fetch {
 }
 
 impl Strip<'_> {
-    /// Whether tiles that read such operands stay within the operands.
+    /// The bounds check that the kernels rely on: whether all that they will read and write exists.
     #[inline(always)]
     pub(super) fn holds(&self, &Reads { bits, operands, .. }: &Reads) -> bool {
         let Self { x, rows, panels, depth, stream, .. } = *self;

@@ -51,7 +51,7 @@ impl<C: CodeLayout, const LEN: usize> SubScaledKernel<C, LEN> {
     ) -> [[S::F32; P]; R] {
         let Pass { depth, x, mut panels, scales: mut lines, mut prefetch } = pass;
         let (table, pairs) = (C::table(s, codes), scales.pairs());
-        // Both halves of a turn have the same scale if it is one group.
+        // The second half of a turn has its own scale only if groups are 16 long.
         let half_step = if scales.group == HALF { LINE_BYTES } else { 0 };
         let mut totals = &mut as_floats(s, zeros::<S, R, P>(s));
         if const { is_crowded::<S>(2 * R, P) } {
@@ -126,8 +126,8 @@ impl<C: CodeLayout, const LEN: usize> SubScaledKernel<C, LEN> {
     }
 }
 
-/// Adds a super-block's `sums` to the totals, and then its biases, of which `lines` is at the first
-/// of so many `pairs`. It leaves `lines` at the next super-block.
+/// Adds a super-block's `sums` to the totals, and then its biases. `lines` starts at the first of
+/// the `pairs` lines of biases, and is left at the next super-block.
 ///
 /// # Safety
 /// The rows have the super-block at the word `header`, and each panel has such lines.

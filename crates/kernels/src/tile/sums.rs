@@ -8,7 +8,8 @@ use crate::isa::Simd;
 use crate::line::{LANES, Line};
 use crate::unroll::{each, opaque};
 
-/// It fills a word, because copying a struct with padding stalls on the stores that made it.
+/// Where the sums' cache lines probably are. It fills a word so that `Sums` has no padding: a copy
+/// of a padded struct stalls on the narrower stores that wrote it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(usize)]
 pub enum Distance {
@@ -55,7 +56,8 @@ impl<'a> Sums<'a> {
     }
 
     /// # Safety
-    /// For `'a`, nothing else uses `columns` floats in each of `rows` rows that are `row_stride` apart.
+    /// For `'a`, nothing else uses `columns` floats in each of `rows` rows that are `row_stride`
+    /// apart.
     #[inline(always)]
     pub unsafe fn in_rows(
         start: *mut f32,
@@ -108,15 +110,16 @@ impl TileSums {
         self.grid.start.wrapping_add(index * self.grid.panel).cast_mut().cast()
     }
 
-    /// The address is opaque. Otherwise the compiler works out every row's ahead of the tile, and
-    /// keeps them on the stack.
+    /// Hides the new address. Otherwise the compiler computes every row's address before the tile
+    /// runs, and keeps them on the stack.
     #[inline(always)]
     fn next_row(&mut self) {
         self.grid.start = self.grid.start.wrapping_add(self.row_stride).map_addr(opaque);
     }
 }
 
-/// Asks for the line in which each of a tile's vectors ends. Stores wait for their lines one by one.
+/// Prefetches, for writing, the cache line in which each of a tile's output vectors ends. Otherwise
+/// the stores would miss one after another.
 #[inline(always)]
 pub(super) fn prefetch_out<S: Simd, const R: usize, const P: usize>(s: S, &(mut out): &TileSums) {
     for _ in 0..opaque(R) {

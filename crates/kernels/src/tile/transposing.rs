@@ -9,11 +9,11 @@ use crate::line::{LANES, LINE_BYTES, SPAN, Strided};
 use crate::ranges::ranges;
 use crate::unroll::{each, unroll};
 
-/// Each row's sum is one chain of multiply-adds, so this many rows take about as long as one.
+/// One row waits for the latency of its chain of multiply-adds, so this many take about as long.
 pub const MAX_TRANSPOSING_ROWS: usize = 4;
 
-/// The products of `R` rows with 16 rows of weights, which start `stride` bytes apart. It fetches
-/// as much `ahead` as it reads.
+/// The products of `R` rows with 16 rows of weights, which start `stride` bytes apart. It
+/// prefetches as many bytes from `ahead` as it reads.
 ///
 /// # Safety
 /// All rows have `depth` elements, which is a multiple of 16.

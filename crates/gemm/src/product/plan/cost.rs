@@ -22,9 +22,9 @@ pub(crate) struct Problem {
     pub(crate) prepared_rows: usize,
     pub(super) k: usize,
     pub(super) rows: usize,
-    /// The most that any rows can go to.
+    /// The most experts that the rows can go to.
     pub(super) experts: usize,
-    /// Without the tall ones, so that few rows can still be shared among threads.
+    /// The tiles, less the tall ones, so that few rows can still be shared among threads.
     pub(super) tiles: TileSet,
     pub(super) max_task_rows: usize,
     /// The size of a prepared row.
@@ -37,7 +37,7 @@ pub(crate) struct Problem {
 }
 
 impl Problem {
-    /// On one thread.
+    /// Starts with one thread. The driver raises `threads` if the product is worth sharing.
     #[inline(always)]
     pub(crate) fn new(
         weights: &Panels<'_>,
@@ -81,7 +81,7 @@ impl Problem {
     }
 
     pub(crate) fn is_worth_sharing(&self) -> bool {
-        // One thread prepares each row, so the first is never shared.
+        // A row is prepared by one thread, so more threads cannot save the first row's time.
         let preparing = self.preparing_cycles(self.prepared_rows.saturating_sub(1));
         let multiplying = self.rows.saturating_mul(self.row_cycles + EPILOGUE_CYCLES);
         let unpacking = self.experts.saturating_mul(self.row_cycles + self.unpacking_cycles);
@@ -109,7 +109,7 @@ impl Problem {
         (MIN_TASK_CYCLES / self.preparing_cycles(1)).max(1)
     }
 
-    /// In lines. An odd one spreads the rows over all of a cache's sets.
+    /// The lines from one prepared row to the next. An odd number spreads them over a cache's sets.
     pub(crate) fn prepared_stride(&self) -> usize {
         self.row_lines | 1
     }
@@ -185,7 +185,7 @@ impl Problem {
             parts if wanted == 1 || parts <= threads => parts,
             parts => (parts / threads * threads).max(fewest.next_multiple_of(threads)),
         };
-        // Whole tiles are a little faster, but a few of them cannot be shared evenly.
+        // Bands of whole tiles are a little faster, but with few tiles they would be uneven.
         let unit = if threads == 1 || rows >= TASKS_PER_THREAD * threads * tile { tile } else { 1 };
         Cut { len: rows, unit, parts }
     }
@@ -205,7 +205,7 @@ impl Problem {
         Cut { len: self.panels, unit: width, parts: count.min(most).max(fewest) }
     }
 
-    /// What one expert takes with so many rows.
+    /// The cycles that one expert takes for `rows` rows.
     pub(super) fn cycles(&self, rows: usize) -> usize {
         let multiplying = rows.saturating_mul(self.row_cycles + EPILOGUE_CYCLES);
         multiplying

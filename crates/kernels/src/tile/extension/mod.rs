@@ -20,7 +20,8 @@ impl Cpu {
         }
     }
 
-    /// The tiles for many rows against codes of a byte each, if those are not the integer kernel's.
+    /// Arm's tiles for many rows against codes of a byte each. `None` where the generic tiles
+    /// serve.
     #[inline(never)]
     pub fn staged_tiles(self, #[allow(unused)] quantizing: &Quantizing) -> Option<TileSet> {
         match self {

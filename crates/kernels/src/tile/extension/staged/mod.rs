@@ -1,4 +1,5 @@
-//! Many rows of `Int8` on Arm, by `sdot` or by i8mm's `smmla`, with the integer kernel's arithmetic.
+//! Many rows of `Int8` on Arm, by `sdot` or by i8mm's `smmla`, with the integer kernel's
+//! arithmetic.
 //!
 //! A tile takes half a panel at a time, so that its totals fit in registers beside its sums. Its
 //! rows are first *staged*: copied in the form that the instruction takes, once for all panels.
@@ -88,8 +89,8 @@ struct Span<'a> {
 }
 
 impl<const MATRICES: bool> StagedKernel<MATRICES> {
-    /// `smmla` takes two rows in a register. So of each two, this puts the first halves in one
-    /// register and the second halves in the next. It is its own inverse.
+    /// `smmla` takes two rows in one register. So for each pair of rows, this puts their first
+    /// halves in one register and their second halves in the next. It is its own inverse.
     #[inline(always)]
     fn arrange(rows: Four) -> Four {
         if !MATRICES {
@@ -99,8 +100,8 @@ impl<const MATRICES: bool> StagedKernel<MATRICES> {
         [a, b, c, d]
     }
 
-    /// For a `Four` that has one number for each row: `smmla`'s two registers are then equal, and
-    /// one serves for both.
+    /// For a `Four` with one number for each row. `arrange` makes each pair of its registers equal,
+    /// so this uses the first of the pair twice, and frees the second.
     #[inline(always)]
     fn without_twins(four @ [first, _, second, _]: Four) -> Four {
         if MATRICES { [first, first, second, second] } else { four }
@@ -124,7 +125,8 @@ impl<const MATRICES: bool> StagedKernel<MATRICES> {
         });
     }
 
-    /// One of a panel's quarters, beside each of a `Four`'s sums.
+    /// Repeats a value for each of four columns, such as their scales, to match the accumulators'
+    /// order.
     #[inline(always)]
     fn by_column(panel: Four, quarter: usize) -> Four {
         Self::arrange([panel[quarter]; 4])
@@ -156,8 +158,8 @@ impl<const MATRICES: bool> StagedKernel<MATRICES> {
         MaybeUninit::new(Self::arrange(four))
     }
 
-    /// Dot products that start from `seeds`. Copying a register would take a vector pipe, which
-    /// loading it again does not.
+    /// Starts the dot products from `seeds`. Each is loaded twice, because copying a register would
+    /// take a vector pipe, and a load does not.
     #[inline(always)]
     fn seeded<const R: usize>(s: S, seeds: &Four) -> [Four; 2] {
         let mut sums = [s.splat_word(0); 2];
