@@ -58,6 +58,29 @@ fn products(pool: &Pool) {
     }
 }
 
+fn borrowed_products(pool: &Pool) {
+    let (mut rng, n, k) = (fastrand::Rng::with_seed(4), 72, 512);
+    for (format, precision) in methods() {
+        for (experts, m) in [(1, 1), (1, 50), (3, 4)] {
+            let layer = Layer::random(&mut rng, format, experts, n, k);
+            let Some(bytes) = layer.bytes() else { continue };
+            let (x, mut y) = (uniform(&mut rng, m * k), vec![0.0; m * n]);
+            let ids = Vec::from_iter((0..m).map(|row| (row % experts) as u32));
+            release_workspace();
+
+            let before = allocations();
+            assert_eq!(Weights::borrow(layer.source(&bytes, 0)).unwrap().n(), n);
+            assert_eq!(allocations(), before, "{format:?}");
+
+            assert_only_the_first_call_allocates(|_| {
+                let weights = Weights::borrow(layer.source(&bytes, 0)).unwrap();
+                let gemm = Gemm::new(&x, m, &weights).precision(precision);
+                if experts > 1 { gemm.gather(&ids, 1) } else { gemm }.run(pool, &mut y).unwrap();
+            });
+        }
+    }
+}
+
 fn refills(pool: &Pool) {
     let data = vec![1.0; 100 * 300];
     let mut weights = Weights::dense(pool, &data, 100, 300).unwrap();
@@ -181,6 +204,7 @@ fn main() {
     for pool in [crowded(4), Pool::new(2)] {
         jobs(&pool);
         products(&pool);
+        borrowed_products(&pool);
         refills(&pool);
         attention(&pool);
         row_operations(&pool);
