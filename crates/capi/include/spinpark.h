@@ -177,7 +177,8 @@ typedef struct spinpark_scratch spinpark_scratch;
 typedef struct spinpark_weights spinpark_weights;
 
 // Elements to be read, aligned for their type. Weights, scales, biases and sinks may lie at any
-// address, as in a mapped file: if they are not aligned, the call takes room for a copy.
+// address, as in a mapped file. Dense weights and blocks are then read in place, and for the
+// others the call takes room for a copy.
 typedef struct spinpark_array {
   // May be null if `len` is 0.
   const void *data;
@@ -250,9 +251,43 @@ typedef struct spinpark_kv_cache_options {
   size_t capacity;
 } spinpark_kv_cache_options;
 
+// A stack of matrices, each with `n` outputs and `k` inputs.
+typedef struct spinpark_shape {
+  size_t n;
+  size_t k;
+  // In a source, 0 means 1.
+  size_t experts;
+} spinpark_shape;
+
+// Float weights, which keep their type.
+typedef struct spinpark_dense {
+  size_t size;
+  struct spinpark_shape shape;
+  // Row-major [experts, n, k].
+  struct spinpark_array data;
+  // If not 0, the data is [experts, k, n].
+  uint32_t transposed;
+  // If not 0, rows start this many elements apart.
+  size_t stride;
+} spinpark_dense;
+
+// Weights in one of ggml's quantized types, as a GGUF file or a ggml_tensor holds them.
+typedef struct spinpark_blocks {
+  size_t size;
+  // k is a whole number of blocks.
+  struct spinpark_shape shape;
+  // ggml's number for the type, such as 12 for Q4_K. One that we lack is SPINPARK_UNSUPPORTED.
+  uint32_t ggml_type;
+  // U8: experts * n rows of blocks.
+  struct spinpark_array data;
+  // If not 0, rows start this many bytes apart.
+  size_t stride;
+} spinpark_blocks;
+
 // y = activation(x * transpose(W) + bias). x, y and the bias may each have any float type.
 typedef struct spinpark_gemm {
   size_t size;
+  // Packed weights, or null if `dense` or `blocks` is set.
   const struct spinpark_weights *weights;
   // The rows of x.
   size_t m;
@@ -277,7 +312,46 @@ typedef struct spinpark_gemm {
   uint32_t accumulate;
   // If not 0, the most threads to use.
   size_t max_threads;
+  // In place of `weights`, one of these is borrowed: read where it lies, with no copy and no
+  // allocation. The result has the same bits as if it were packed.
+  const struct spinpark_dense *dense;
+  const struct spinpark_blocks *blocks;
 } spinpark_gemm;
+
+// Weights `scale * code + bias`, with a scale and a bias for each group along k.
+typedef struct spinpark_affine {
+  size_t size;
+  struct spinpark_shape shape;
+  // U32: MLX's bit streams. U8: one code in each. Floats: weights to quantize, as MLX does.
+  struct spinpark_array data;
+  // For codes: [experts, n, ceil(k / group)], both of one float type. Otherwise empty.
+  struct spinpark_array scales;
+  struct spinpark_array biases;
+  // 2 to 6, or 8. 0 means 4.
+  uint32_t bits;
+  // 32, 64 or 128. 0 means 64.
+  uint32_t group;
+} spinpark_affine;
+
+// Weights that are -1, 0 or +1, times a scale for each matrix.
+typedef struct spinpark_ternary {
+  size_t size;
+  struct spinpark_shape shape;
+  // A spinpark_ternary_layout.
+  uint32_t layout;
+  struct spinpark_array data;
+  // For bytes: one for each expert. Otherwise empty.
+  struct spinpark_array scales;
+} spinpark_ternary;
+
+// Weights of any format. Set one pointer, and leave the others null.
+typedef struct spinpark_source {
+  size_t size;
+  const struct spinpark_dense *dense;
+  const struct spinpark_affine *affine;
+  const struct spinpark_ternary *ternary;
+  const struct spinpark_blocks *blocks;
+} spinpark_source;
 
 typedef struct spinpark_pool_options {
   size_t size;
@@ -338,63 +412,6 @@ typedef struct spinpark_row_op {
   struct spinpark_array up;
 } spinpark_row_op;
 
-// A stack of matrices, each with `n` outputs and `k` inputs.
-typedef struct spinpark_shape {
-  size_t n;
-  size_t k;
-  // In a source, 0 means 1.
-  size_t experts;
-} spinpark_shape;
-
-// Float weights, packed in their own type.
-typedef struct spinpark_dense {
-  size_t size;
-  struct spinpark_shape shape;
-  // Row-major [experts, n, k].
-  struct spinpark_array data;
-  // If not 0, the data is [experts, k, n].
-  uint32_t transposed;
-  // If not 0, rows start this many elements apart.
-  size_t stride;
-} spinpark_dense;
-
-// Weights `scale * code + bias`, with a scale and a bias for each group along k.
-typedef struct spinpark_affine {
-  size_t size;
-  struct spinpark_shape shape;
-  // U32: MLX's bit streams. U8: one code in each. Floats: weights to quantize, as MLX does.
-  struct spinpark_array data;
-  // For codes: [experts, n, ceil(k / group)], both of one float type. Otherwise empty.
-  struct spinpark_array scales;
-  struct spinpark_array biases;
-  // 2 to 6, or 8. 0 means 4.
-  uint32_t bits;
-  // 32, 64 or 128. 0 means 64.
-  uint32_t group;
-} spinpark_affine;
-
-// Weights that are -1, 0 or +1, times a scale for each matrix.
-typedef struct spinpark_ternary {
-  size_t size;
-  struct spinpark_shape shape;
-  // A spinpark_ternary_layout.
-  uint32_t layout;
-  struct spinpark_array data;
-  // For bytes: one for each expert. Otherwise empty.
-  struct spinpark_array scales;
-} spinpark_ternary;
-
-// Weights in one of ggml's quantized types, as a GGUF file or a ggml_tensor holds them.
-typedef struct spinpark_blocks {
-  size_t size;
-  // k is a whole number of blocks.
-  struct spinpark_shape shape;
-  // ggml's number for the type, such as 12 for Q4_K. One that we lack is SPINPARK_UNSUPPORTED.
-  uint32_t ggml_type;
-  // U8: experts * n rows of blocks.
-  struct spinpark_array data;
-} spinpark_blocks;
-
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -435,6 +452,38 @@ void spinpark_release_workspace(void);
 
 // Why this thread's last failed call failed. Never null; valid until its next failure.
 const char *spinpark_last_error(void);
+
+// Packs float weights.
+spinpark_status spinpark_pack_dense(const struct spinpark_pool *pool,
+                                    const struct spinpark_dense *source,
+                                    struct spinpark_weights **out);
+
+// Packs group-affine weights.
+spinpark_status spinpark_pack_affine(const struct spinpark_pool *pool,
+                                     const struct spinpark_affine *source,
+                                     struct spinpark_weights **out);
+
+// Packs ternary weights.
+spinpark_status spinpark_pack_ternary(const struct spinpark_pool *pool,
+                                      const struct spinpark_ternary *source,
+                                      struct spinpark_weights **out);
+
+// Packs ggml's blocks. Every weight keeps its value.
+spinpark_status spinpark_pack_blocks(const struct spinpark_pool *pool,
+                                     const struct spinpark_blocks *source,
+                                     struct spinpark_weights **out);
+
+// Gives the bytes that spinpark_pack_into needs on this CPU. Only the source's shape, options and
+// types count, so its arrays may be empty.
+spinpark_status spinpark_packed_bytes(const struct spinpark_source *source, size_t *out);
+
+// Packs into the `bytes` at `memory`, which need no alignment and must not overlap the source.
+// They must stay in place and unchanged for as long as calls use the weights.
+spinpark_status spinpark_pack_into(const struct spinpark_pool *pool,
+                                   const struct spinpark_source *source,
+                                   void *memory,
+                                   size_t bytes,
+                                   struct spinpark_weights **out);
 
 // Starts a pool.
 spinpark_status spinpark_pool_create(const struct spinpark_pool_options *options,
@@ -484,27 +533,7 @@ spinpark_status spinpark_scratch_run(const struct spinpark_scratch *scratch,
 spinpark_status spinpark_row_op_run(const struct spinpark_pool *pool,
                                     const struct spinpark_row_op *op);
 
-// Packs float weights.
-spinpark_status spinpark_pack_dense(const struct spinpark_pool *pool,
-                                    const struct spinpark_dense *source,
-                                    struct spinpark_weights **out);
-
-// Packs group-affine weights.
-spinpark_status spinpark_pack_affine(const struct spinpark_pool *pool,
-                                     const struct spinpark_affine *source,
-                                     struct spinpark_weights **out);
-
-// Packs ternary weights.
-spinpark_status spinpark_pack_ternary(const struct spinpark_pool *pool,
-                                      const struct spinpark_ternary *source,
-                                      struct spinpark_weights **out);
-
-// Packs ggml's blocks. Every weight keeps its value.
-spinpark_status spinpark_pack_blocks(const struct spinpark_pool *pool,
-                                     const struct spinpark_blocks *source,
-                                     struct spinpark_weights **out);
-
-// Frees weights.
+// Frees weights. Memory that was given to spinpark_pack_into stays the caller's.
 spinpark_status spinpark_weights_destroy(struct spinpark_weights *weights);
 
 // Gives the weights' shape.

@@ -40,7 +40,8 @@ checked!(spinpark_dtype:
 );
 
 /// Elements to be read, aligned for their type. Weights, scales, biases and sinks may lie at any
-/// address, as in a mapped file: if they are not aligned, the call takes room for a copy.
+/// address, as in a mapped file. Dense weights and blocks are then read in place, and for the
+/// others the call takes room for a copy.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct spinpark_array {
@@ -150,6 +151,17 @@ impl spinpark_array {
             Failure::invalid(format_args!("{name}.dtype"), self.dtype, format_args!("{dtype:?}"))
         };
         if self.dtype == dtype as u32 { Ok(self) } else { Err(wrong()) }
+    }
+
+    /// The addresses that it says it occupies.
+    pub(crate) fn extent(self) -> Range<usize> {
+        use spinpark_dtype::*;
+        let size = match self.dtype {
+            dtype if dtype == SPINPARK_DTYPE_U8 as u32 => 1,
+            dtype if dtype == SPINPARK_DTYPE_F16 as u32 || dtype == SPINPARK_DTYPE_BF16 as u32 => 2,
+            _ => 4,
+        };
+        self.data.addr()..self.data.addr().saturating_add(self.len.saturating_mul(size))
     }
 
     pub(crate) fn is_given(self) -> bool {

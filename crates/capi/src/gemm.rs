@@ -1,9 +1,12 @@
 //! Products.
 
-use ::spinpark_gemm::{Activation, Gemm, Precision, with_dtype};
+use std::ops::Range;
+
+use ::spinpark_gemm::{Activation, Borrowed, Gemm, Precision, Weights, with_dtype};
 
 use crate::arguments::spinpark_dtype::SPINPARK_DTYPE_U32;
 use crate::arguments::{addresses, checked, float_type, handle, spinpark_array, spinpark_output};
+use crate::formats::{Located, spinpark_blocks, spinpark_dense};
 use crate::options::{first_ended_with, sized};
 use crate::pool::spinpark_pool;
 use crate::status::{Failure, Result, guard, spinpark_status};
@@ -56,6 +59,7 @@ checked!(spinpark_precision:
 #[repr(C)]
 pub struct spinpark_gemm {
     pub size: usize,
+    /// Packed weights, or null if `dense` or `blocks` is set.
     pub weights: *const spinpark_weights,
     /// The rows of x.
     pub m: usize,
@@ -80,10 +84,39 @@ pub struct spinpark_gemm {
     pub accumulate: u32,
     /// If not 0, the most threads to use.
     pub max_threads: usize,
+    /// In place of `weights`, one of these is borrowed: read where it lies, with no copy and no
+    /// allocation. The result has the same bits as if it were packed.
+    pub dense: *const spinpark_dense,
+    pub blocks: *const spinpark_blocks,
 }
 first_ended_with!(spinpark_gemm, max_threads: usize);
 
 impl spinpark_gemm {
+    /// The weights, and any addresses of the caller's that they occupy.
+    ///
+    /// # Safety
+    /// The pointers to weights are null or valid, and what they reach does not change.
+    unsafe fn weights<'a>(&self) -> Result<(Weights<Borrowed<'a>>, Range<usize>)> {
+        let nulls = [self.weights.is_null(), self.dense.is_null(), self.blocks.is_null()];
+        // SAFETY: as the caller promises.
+        let Located { source, inputs: [extent, ..] } = unsafe {
+            match nulls {
+                [_, true, true] => return Ok(handle("weights", self.weights)?.view()),
+                [true, false, true] => sized("dense", self.dense)?.locate()?,
+                [true, true, false] => sized("blocks", self.blocks)?.locate()?,
+                _ => {
+                    let count = nulls.iter().filter(|&&null| !null).count();
+                    return Err(Failure::invalid(
+                        "the number of weights, dense and blocks",
+                        count,
+                        1,
+                    ));
+                }
+            }
+        };
+        Ok((Weights::borrow(source)?, extent))
+    }
+
     fn with_options<'a>(&self, gemm: Gemm<'a>) -> Result<Gemm<'a>> {
         let gemm = if self.x_stride == 0 { gemm } else { gemm.x_stride(self.x_stride) };
         let gemm = if self.y_stride == 0 { gemm } else { gemm.y_stride(self.y_stride) };
@@ -107,12 +140,14 @@ pub unsafe extern "C" fn spinpark_gemm_run(
     // SAFETY: the caller's pointers are null or valid, and each slice has its array's type.
     guard(|| unsafe {
         let (pool, product) = (handle("pool", pool)?.executor(), sized("product", product)?);
-        let (spinpark_gemm { x, y, bias, ids, .. }, mut inputs) = (product, [0..0, 0..0, 0..0]);
+        let spinpark_gemm { x, y, bias, ids, .. } = product;
+        let (weights, extent) = product.weights()?;
+        let mut inputs = [0..0, 0..0, 0..0, extent];
         let bias = bias.aligned("bias")?;
         let mut gemm = with_dtype!(T = float_type("x", x.dtype)? => {
             let x = x.slice::<T>("x")?;
             inputs[0] = addresses(x);
-            Gemm::new(x, product.m, &handle("weights", product.weights)?.0)
+            Gemm::new(x, product.m, &weights)
         });
         if bias.is_given() {
             with_dtype!(T = float_type("bias", bias.dtype)? => {

@@ -6,13 +6,16 @@
 mod arguments;
 mod attention;
 mod cache;
+mod formats;
 mod gemm;
 mod heads;
 mod host;
 mod message;
 mod options;
+mod pack;
 mod pool;
 mod rowwise;
+mod source;
 mod status;
 mod task;
 mod weights;

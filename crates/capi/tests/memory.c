@@ -127,6 +127,37 @@ static spinpark_status without_allocating(const spinpark_gemm *product) {
     return status;
 }
 
+static void borrowing_allocates_nothing(void) {
+    enum { Q8_0 = 8 };
+    static uint8_t bytes[N * K / 32 * 34];
+    // One byte in, where an aligned copy would need memory.
+    static float moved[N * K + 1];
+    spinpark_dense dense = {sizeof dense, {N, K}, {(char *)moved + 1, N * K, SPINPARK_DTYPE_F32}};
+    spinpark_blocks blocks = {sizeof blocks, {N, K}, Q8_0, {bytes, sizeof bytes, SPINPARK_DTYPE_U8}};
+    spinpark_gemm products[] = {
+        {sizeof *products, NULL, M, F32(x), F32(y), .dense = &dense},
+        {sizeof *products, NULL, M, F32(x), F32(y), .blocks = &blocks, .precision = SPINPARK_PRECISION_INT8},
+    };
+    for (size_t i = 0; i < LEN(products); i++) {
+        OK(spinpark_gemm_run(pool, &products[i]));
+        OK(without_allocating(&products[i]));
+    }
+}
+
+static void the_callers_memory_stays_as_it_was(void) {
+    static uint8_t memory[2 * sizeof w], zeros[sizeof memory];
+    spinpark_affine affine = {sizeof affine, {N, K, EXPERTS}, F32(w)};
+    spinpark_source source = {sizeof source, .affine = &affine};
+    spinpark_weights *weights = NULL;
+    size_t bytes;
+    allow(0);
+    spinpark_status asked = spinpark_packed_bytes(&source, &bytes);
+    allow(PLENTY);
+    assert(asked == SPINPARK_OK && bytes <= sizeof memory);
+    STARVED(spinpark_pack_into(pool, &source, memory, bytes, &weights), !weights && !memcmp(memory, zeros, bytes));
+    products_leave_y_alone(weights, SPINPARK_PRECISION_F32);
+}
+
 static void the_workspace_lasts_as_long_as_any_pool(void) {
     spinpark_weights *weights;
     OK(spinpark_pack_dense(pool, &(spinpark_dense){sizeof(spinpark_dense), {N, K, EXPERTS}, F32(w)}, &weights));
@@ -146,6 +177,8 @@ int main(void) {
     a_pool_or_a_message_needs_no_memory_to_fail();
     every_format_packs_and_multiplies_or_fails();
     attention_and_rows_leave_y_and_the_cache_alone();
+    borrowing_allocates_nothing();
+    the_callers_memory_stays_as_it_was();
     the_workspace_lasts_as_long_as_any_pool();
     OK(spinpark_pool_destroy(pool));
     puts("running out of memory is an error");
