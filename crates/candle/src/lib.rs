@@ -19,6 +19,7 @@ mod attention;
 mod cache;
 mod embedding;
 mod linear;
+mod matmul;
 mod norm;
 mod operand;
 pub mod ops;

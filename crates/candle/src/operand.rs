@@ -44,10 +44,24 @@ impl<'a> Operand<'a> {
 
     /// All that is stored from one index of the first axis on.
     pub(crate) fn starting_at<T: WithDType>(&self, index: usize) -> Result<&[T]> {
+        self.after(index * self.layout.stride().first().unwrap_or(&0))
+    }
+
+    /// All that is stored from one matrix on. `index` counts through all axes but the last two.
+    pub(crate) fn matrix<T: WithDType>(&self, mut index: usize) -> Result<&[T]> {
+        let mut offset = 0;
+        for (size, stride) in self.layout.dims().iter().zip(self.layout.stride()).rev().skip(2) {
+            offset += index % size * stride;
+            index /= size;
+        }
+        self.after(offset)
+    }
+
+    fn after<T: WithDType>(&self, offset: usize) -> Result<&[T]> {
         let Storage::Cpu(storage) = &*self.storage else {
             bail!("{} is on {:?}, expected the CPU", self.name, self.storage.device().location())
         };
-        let start = self.layout.start_offset() + index * self.layout.stride().first().unwrap_or(&0);
+        let start = self.layout.start_offset() + offset;
         // An empty tensor may start past the end.
         Ok(storage.as_slice()?.get(start..).unwrap_or_default())
     }

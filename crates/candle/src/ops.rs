@@ -1,4 +1,4 @@
-//! The operations between products, with the names and layouts of `candle_nn`'s.
+//! [`matmul`] and the operations between products, with the names and layouts of candle's.
 //!
 //! Tensors are f32, f16 or bf16, and need not be contiguous. A result is computed in f32, and has
 //! the type of `x`.
@@ -17,6 +17,7 @@ use candle_core::{D, DType, Device, Error, Result, Tensor, bail};
 use spinpark_gemm::{Activation, Pairing, RowOp, with_dtype};
 use spinpark_pool::Executor;
 
+pub use crate::matmul::matmul;
 use crate::operand::{Operand, float_type, sizes_by_head};
 
 /// `exp(x) / Σ exp(x)` along the last axis. A row that is all −∞ gives zeros.
