@@ -1,7 +1,6 @@
 //! What to do with a problem.
 
-use spinpark_gemm::{Dense, Error, Isa, Packer};
-use spinpark_pool::Serial;
+use spinpark_gemm::{Error, Isa, Packer};
 use spinpark_timing::machine::last_cache_size;
 
 use crate::Timer;
@@ -26,7 +25,7 @@ impl Method {
 
     /// The name of the kernels that would run, or why none can.
     pub(in crate::cli) fn kernels(&self) -> Result<&'static str, Error> {
-        Ok(self.packer().pack(&Serial, Dense::new::<f32>(&[], 0, 0))?.kernels())
+        self.packer().kernels()
     }
 
     /// Whether the one run that verifies is all.
