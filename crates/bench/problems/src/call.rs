@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use spinpark_gemm::{Error, Gemm, Precision, Weights, with_dtype};
+use spinpark_gemm::{Error, Gemm, Memory, Precision, Weights, with_dtype};
 use spinpark_pool::{Executor, Serial};
 
 use crate::array::Array;
@@ -148,7 +148,7 @@ impl Call {
         executor: &dyn Executor,
         problem: &Problem,
         operands: &mut Operands,
-        weights: &Weights,
+        weights: &Weights<impl Memory>,
     ) -> Result<(), Error> {
         let (epilogue, ids, experts_per_row) =
             (&problem.epilogue, operands.ids.as_deref(), problem.experts_per_row());

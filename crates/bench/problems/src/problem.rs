@@ -36,6 +36,9 @@ pub struct Problem {
     pub epilogue: Epilogue,
     #[doc(hidden)]
     pub layouts: Layouts,
+    /// Whether a trial that makes its own weights borrows them in every run, and packs none.
+    #[doc(hidden)]
+    pub borrowed: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -70,6 +73,7 @@ impl Problem {
             y_dtype: Dtype::default(),
             epilogue: Epilogue::default(),
             layouts: Layouts::default(),
+            borrowed: false,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use spinpark_gemm::{Dense, Error, Packer, Weights};
+use spinpark_gemm::{Borrowed, Dense, Error, Memory, Packer, Weights};
 use spinpark_pool::Executor;
 
 use crate::Problem;
@@ -37,8 +37,14 @@ pub struct Trial<'w> {
 }
 
 enum Held<'w> {
-    Borrowed(&'w Weights),
+    Given(Weights<Borrowed<'w>>),
     Packed(Vec<Weights>),
+    /// Borrowed anew in every run.
+    Borrowed {
+        copies: Vec<Stored>,
+        spare: Reordered,
+        packer: Packer,
+    },
     /// Packed anew in every run.
     Unpacked {
         copies: Vec<Stored>,
@@ -58,9 +64,10 @@ pub(crate) struct Outcome<'a> {
 }
 
 impl Problem {
-    /// Makes `x` and `y`, to be run with the `weights` that [`pack`](crate::Matrix::pack) gave.
-    pub fn trial<'w>(&self, weights: &'w Weights) -> Trial<'w> {
-        Trial::holding(self, Held::Borrowed(weights))
+    /// Makes `x` and `y`, to be run with the `weights` that [`pack`](crate::Matrix::pack) gave,
+    /// or with the same values borrowed.
+    pub fn trial<'w>(&self, weights: &'w Weights<impl Memory>) -> Trial<'w> {
+        Trial::holding(self, Held::Given(weights.view()))
     }
 }
 
@@ -83,7 +90,10 @@ impl<'w> Trial<'w> {
         let turns = Self::copies(problem.bytes(), rotated);
         let stacks = (turns * used).div_ceil(experts.max(1)).max(1);
         let stored = Stored::new(executor, &problem.matrix, problem.layouts.weights.as_ref())?;
-        let weights = if problem.layouts.weights.is_some() {
+        let weights = if problem.borrowed {
+            let (spare, packer) = (Reordered::default(), packer.clone());
+            Held::Borrowed { copies: vec![stored; stacks], spare, packer }
+        } else if problem.layouts.weights.is_some() {
             let packed = Box::new(packer.pack(executor, Dense::new::<f32>(&[], 0, 0))?);
             Held::Unpacked { copies: vec![stored; stacks], spare: Reordered::default(), packed }
         } else {
@@ -121,15 +131,21 @@ impl<'w> Trial<'w> {
     pub fn try_run(&mut self, executor: &dyn Executor) -> Result<(), Error> {
         let turn = if self.operands.len() == 1 { 0 } else { self.runs % self.operands.len() };
         self.runs += 1;
-        let weights = match &mut self.weights {
-            Held::Borrowed(weights) => *weights,
-            Held::Packed(copies) => &copies[turn % copies.len()],
+        let (call, problem, operands) = (&mut self.call, &self.problem, &mut self.operands[turn]);
+        match &mut self.weights {
+            Held::Given(weights) => call.run(executor, problem, operands, weights),
+            Held::Packed(copies) => {
+                call.run(executor, problem, operands, &copies[turn % copies.len()])
+            }
+            Held::Borrowed { copies, spare, packer } => {
+                let weights = packer.borrow(copies[turn % copies.len()].source(executor, spare))?;
+                call.run(executor, problem, operands, &weights)
+            }
             Held::Unpacked { copies, spare, packed } => {
                 packed.refill(executor, copies[turn % copies.len()].source(executor, spare))?;
-                packed
+                call.run(executor, problem, operands, packed)
             }
-        };
-        self.call.run(executor, &self.problem, &mut self.operands[turn], weights)
+        }
     }
 
     /// Runs the first operands, on a `y` that shows what was read and what was written.
@@ -160,5 +176,23 @@ impl<'w> Trial<'w> {
 impl fmt::Debug for Trial<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Trial").field("problem", &self.problem).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use spinpark_pool::Serial;
+
+    use super::*;
+    use crate::{Format, Matrix};
+
+    /// Borrowed and packed weights give the same bits, so only a refusal tells which ran.
+    #[test]
+    fn a_borrowed_problem_is_never_packed() {
+        for (format, runs) in [(Format::F16, true), (Format::Ternary, false)] {
+            let problem = Problem { borrowed: true, ..Problem::new(Matrix::new(format, 4, 64), 1) };
+            let mut trial = Trial::new(&Serial, &problem, &Packer::new(), 2000).unwrap();
+            assert_eq!((0..5).all(|_| trial.try_run(&Serial).is_ok()), runs, "{format:?}");
+        }
     }
 }

@@ -48,6 +48,9 @@ pub(super) struct Settings {
     /// Steps after the sum, in this order and joined by +: bias; relu, gelu, gelu-tanh or silu; accumulate
     #[arg(long, default_value = "none")]
     epilogue: Steps,
+    /// Packed beforehand, or borrowed in every call, which needs dense weights or one of ggml's types
+    #[arg(long, default_value = "packed", ignore_case = true)]
+    weights: Holding,
     #[command(flatten)]
     method: MethodOptions,
 }
@@ -210,6 +213,12 @@ impl FromStr for Steps {
 }
 
 #[derive(ValueEnum, Clone, Copy, Debug, PartialEq)]
+enum Holding {
+    Packed,
+    Borrowed,
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq)]
 enum Cache {
     Warm,
     Cold,
@@ -263,6 +272,10 @@ impl Settings {
         if let Some(need) = self.precision.misses(self.format()) {
             bail!("precision {need}, not {}", format_name(self.format()));
         }
+        if problem.borrowed && matches!(self.dtype, Format::Affine { .. } | Format::Ternary) {
+            let format = format_name(self.dtype);
+            bail!("{format} cannot be borrowed, expected f32, f16, bf16 or one of ggml's types");
+        }
         if let Format::Blocks(block_type) = self.dtype {
             let (k, len) = (self.shape.k, block_type.block_len());
             ensure!(
@@ -279,6 +292,7 @@ impl Settings {
         let Steps { bias, activation, accumulate } = self.epilogue;
         let mut problem = Problem::new(matrix, m).dtype(self.io_dtype());
         problem.epilogue = Epilogue { bias: bias.then(|| self.io_dtype()), activation, accumulate };
+        problem.borrowed = self.weights == Holding::Borrowed;
         problem.precision(self.precision.into())
     }
 

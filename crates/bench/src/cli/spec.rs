@@ -42,6 +42,7 @@ pub(super) fn spec(problem: &Problem, top_k: usize, method: &Method) -> String {
         ("experts", matrix.experts > 1, matrix.experts.to_string()),
         ("top-k", matrix.experts > 1, top_k.to_string()),
         ("epilogue", !steps.is_empty(), steps),
+        ("weights", problem.borrowed, "borrowed".into()),
     ];
     join_with_method(&options, method)
 }

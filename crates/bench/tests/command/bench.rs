@@ -39,6 +39,19 @@ fn a_sweep_verifies_each_of_ggmls_types_and_skips_broken_blocks() {
 }
 
 #[test]
+fn borrowed_weights_are_verified_and_timed() {
+    let folder = Folder::new();
+    for format in ["f32", "f16", "bf16 --precision bf16", "q4_k --precision int8", "q8_0"] {
+        let options = "--experts 3 --top-k 2 --epilogue bias+relu --weights borrowed --mode verify";
+        let out = folder.run(&format!("bench --shape 5x70x1536 --dtype {format} {options}"));
+        assert!(out.ends_with("/weights=borrowed: PASSED\n"), "{out}");
+    }
+    folder.run("bench --shape 1x16x64 --weights borrowed --max-iters 3 --max-secs 60 -o out.csv");
+    assert_eq!(folder.column("out.csv", "spec"), ["shape=1x16x64/dtype=f32/weights=borrowed"]);
+    assert_eq!(folder.column("out.csv", "iters"), ["3"]);
+}
+
+#[test]
 fn the_csv_begins_as_kbenchs_and_agrees_with_itself() {
     let folder = Folder::new();
     folder.run("bench --shape 4x50x1000 --dtype f16 --mode verify+benchmark --max-iters 18 --max-secs 60 --name==A1 -o out.csv");
@@ -63,6 +76,7 @@ fn a_failed_start_leaves_the_output_as_it_was() {
         ("--shape 9999999x9999999x9999999", "over the limit of"),
         ("--shape 1x1x1 --precision int8", "needs quantized weights"),
         ("--shape 1x1x96 --dtype Q4_k", "k is 96, expected a multiple of 256 for Q4_K"),
+        ("--shape 1x1x64 --dtype affine4 --weights borrowed", "affine4 cannot be borrowed"),
         ("--shape 1x1x1 --epilogue relu+bias", "in that order"),
         ("--shape 1x1x1 --threads 5000", "--threads"),
     ] {

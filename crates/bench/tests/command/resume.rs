@@ -105,3 +105,23 @@ fn a_problem_that_is_skipped_again_keeps_its_one_row() {
         assert_eq!(folder.column("out.csv", "status"), ["PASSED", "SKIPPED", "PASSED", "SKIPPED"]);
     }
 }
+
+#[test]
+fn a_stored_sweep_counts_as_packed_and_gains_borrowed_rows() {
+    let folder = Folder::new();
+    folder.write("s.yaml", include_str!("../data/sweep.yaml"));
+    // A row that names no machine counts as done on any.
+    let stored = include_str!("../data/sweep.csv").replace("avx2,2,AMD EPYC", ",,");
+    folder.write("out.csv", &stored);
+    assert!(folder.run(RESUME).starts_with("resuming: 6 of 6"));
+
+    let both = format!("{RESUME} --param weights=packed,borrowed --param mode=run");
+    assert!(folder.run(&both).starts_with("resuming: 6 of 12"));
+    assert!(folder.read("out.csv").starts_with(&stored));
+    let [specs, verdicts, reasons] =
+        ["spec", "status", "reason"].map(|column| folder.column("out.csv", column));
+    assert_eq!(specs[6], "shape=1x256x512/dtype=f16/weights=borrowed");
+    assert_eq!(verdicts[6..], ["RAN", "SKIPPED"].repeat(3));
+    assert!(reasons[7].starts_with("affine4 cannot be borrowed"), "{reasons:?}");
+    assert!(folder.run(&both).starts_with("resuming: 9 of 12"));
+}
