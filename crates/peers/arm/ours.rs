@@ -1,6 +1,7 @@
 //! Our side of `estimate`: makes each call warm, between two calls of `trace_mark`.
 //!
-//! Each argument is a call: `TYPE ROWS N K`, or `attention QUERIES KEYS HEAD_SIZE HEADS`.
+//! Each argument is a call: `TYPE ROWS N K packed|borrowed`, or
+//! `attention QUERIES KEYS HEAD_SIZE HEADS`.
 
 use spinpark_gemm::half::f16;
 use spinpark_gemm::{Attention, BlockType, Blocks, Error, Gemm, Heads, Precision, Weights};
@@ -29,14 +30,23 @@ fn noise(len: usize, mut state: u32) -> Vec<f32> {
     (0..len).map(next).collect()
 }
 
-fn product(name: &str, m: usize, n: usize, k: usize) -> Result<(), Error> {
+fn product(name: &str, m: usize, n: usize, k: usize, holding: &str) -> Result<(), Error> {
     let block_type = (0..256)
         .filter_map(BlockType::from_id)
         .find(|known| known.name().eq_ignore_ascii_case(name))
         .expect("a type of ggml's");
     // No kernel branches on a weight, and these bytes make ordinary scales.
     let bytes = vec![0x21; n * k / block_type.block_len() * block_type.block_bytes()];
-    let weights = Weights::pack(&Serial, Blocks::new(block_type, &bytes, n, k))?;
+    let source = Blocks::new(block_type, &bytes, n, k);
+    let packed;
+    let weights = match holding {
+        "packed" => {
+            packed = Weights::pack(&Serial, source)?;
+            packed.view()
+        }
+        "borrowed" => Weights::borrow(source)?,
+        _ => panic!("the weights are {holding}, expected packed or borrowed"),
+    };
     let (x, mut y) = (noise(m * k, 1), vec![0.0f32; m * n]);
     trace(|| Gemm::new(&x, m, &weights).precision(Precision::Int8).run(&Serial, &mut y))
 }
@@ -56,7 +66,7 @@ fn main() -> Result<(), Error> {
         let number = |index: usize| words[index].parse().expect("a number");
         match words[0] {
             "attention" => attention(number(1), number(2), number(3), number(4)),
-            name => product(name, number(1), number(2), number(3)),
+            name => product(name, number(1), number(2), number(3), words[4]),
         }
     })
 }
