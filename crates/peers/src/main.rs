@@ -31,6 +31,8 @@ enum Suite {
     Formats,
     /// Each of ggml's quantized types in Int8, beside ggml on the same blocks
     Gguf,
+    /// Those types and the dense ones, borrowed from a mapped file and cold, beside packed and ggml
+    Borrowed,
     /// The CPU's optional dot products, beside the same instruction set without them
     Extensions,
     /// Random shapes in f32, bf16 and 4 bits, beside the fastest peer and our own single thread
@@ -60,7 +62,7 @@ struct Options {
     /// Only the cases whose names contain this, in any letter case
     #[arg(long, default_value = "")]
     filter: String,
-    /// The row counts of `formats`, `gguf` and `extensions`
+    /// The row counts of `formats`, `gguf`, `borrowed` and `extensions`
     #[arg(long, value_delimiter = ',', default_value = "1,2,4,16,128")]
     rows: Vec<std::num::NonZero<usize>>,
     /// In `formats` and `gguf`, rotate through copies of the weights, so that none is in cache
@@ -105,6 +107,7 @@ fn main() -> Result<()> {
             Suite::F32 => products::compare_f32(&options, &pool)?,
             Suite::Shapes => products::compare_shapes(&options, &pool)?,
             Suite::Gguf => products::compare_gguf(&options, &pool)?,
+            Suite::Borrowed => products::compare_borrowed(&options, &pool)?,
             Suite::Extensions => products::compare_extensions(&options, &pool)?,
             Suite::Formats => products::compare_formats(&options, &pool)?,
             Suite::Attention => attention::compare_decoder(&options, &pool)?,

@@ -1,44 +1,20 @@
 //! Racing layers against their peers, at each number of rows, warm or cold.
 
 use anyhow::Result;
-use spinpark_bench::{Dtype, Limit, Matrix, Problem};
-use spinpark_gemm::{Precision, Weights};
+use spinpark_bench::Limit;
+use spinpark_gemm::Weights;
 use spinpark_pool::Pool;
 
-use super::routing::{EXPERTS_PER_TOKEN, Routing};
-use super::{Peer, check};
+use super::layer::Layer;
+use super::peer::Peer;
+use super::turns;
 use crate::Options;
 use crate::limits::at_limit;
-use crate::race::{COLD_BYTES, Contender, fastest, geometric_mean, least, race};
+use crate::race::{COLD_BYTES, fastest, geometric_mean, least, race};
 use crate::table::{self, micros, percent, times};
 
 /// Warm weights of this size are read mostly from memory too.
 const UNCACHED_BYTES: f64 = 40e6;
-
-pub struct Layer {
-    /// Its row in the summary.
-    pub class: &'static str,
-    pub shape: &'static str,
-    pub matrix: Matrix,
-    pub precision: Precision,
-    /// Of our `x` and `y`. The peers get f32, their fastest.
-    pub dtype: Dtype,
-    pub routing: Routing,
-}
-
-impl Layer {
-    /// `turn` moves on through the sequence of ids, so that cold runs reach other experts.
-    fn problem(&self, tokens: usize, turn: usize) -> Problem {
-        let problem = self.routing.problem(self.matrix, turn * tokens, tokens);
-        problem.precision(self.precision).dtype(self.dtype)
-    }
-}
-
-/// Calls `run` on each of `items` in turn.
-fn rotating<'a, T: 'a>(name: &str, mut items: Vec<T>, run: impl Fn(&mut T) + 'a) -> Contender<'a> {
-    let mut turns = (0..items.len()).cycle();
-    Contender::new(name, move || run(&mut items[turns.next().expect("at least one item")]))
-}
 
 pub struct Arena<'a> {
     options: &'a Options,
@@ -147,22 +123,10 @@ impl<'a> Arena<'a> {
         ours: &[Weights],
         peers: &[Peer],
     ) -> Result<Outcome> {
-        let experts = layer.matrix.experts;
-        let turns = if cold { experts.div_ceil(tokens * EXPERTS_PER_TOKEN) } else { 1 };
-        let problems: Vec<_> = (0..turns).map(|turn| layer.problem(tokens, turn)).collect();
-        let mut trials: Vec<_> =
-            problems.iter().flat_map(|p| ours.iter().map(|weights| p.trial(weights))).collect();
-        trials[0].verify(self.pool)?;
-        let (x, y) = (trials[0].x(), trials[0].y());
-
-        let mut contenders = vec![rotating("spinpark", trials, |trial| trial.run(self.pool))];
-        for (name, copies) in peers {
-            let products =
-                problems.iter().flat_map(|p| copies.iter().map(|packed| packed.product(p, &x)));
-            let mut products = products.collect::<Result<Vec<_>>>()?;
-            check(name, layer.matrix.format, &mut *products[0], &y)?;
-            contenders.push(rotating(name, products, |product| product.run()));
-        }
+        let problems = layer.problems(tokens, cold);
+        let (ours, reference) = turns::ours("spinpark", self.pool, &problems, ours)?;
+        let mut contenders = vec![ours];
+        contenders.extend(turns::theirs(peers, &problems, &reference)?);
         let bytes = problems[0].bytes();
         if cold || bytes > UNCACHED_BYTES {
             contenders.push(at_limit("bandwidth", &self.memory, self.pool, bytes));

@@ -6,7 +6,7 @@ use cortex_rust::kernels::cpu::BitLinearCpu;
 use cortex_rust::kernels::packing::PackedTensor;
 use spinpark_bench::{Matrix, Problem};
 
-use super::Packed;
+use super::peer::Packed;
 use crate::call::Call;
 
 pub struct Cortex(PackedTensor);

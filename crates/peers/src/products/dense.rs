@@ -9,7 +9,8 @@ use rten_gemm::{GemmExecutor, GemmInputA, GemmInputB, PackedBMatrix};
 use rten_tensor::NdTensorView;
 use spinpark_bench::{Matrix, Problem};
 
-use super::{Packed, floats, onnx};
+use super::onnx;
+use super::peer::{Packed, floats, transpose};
 use crate::Options;
 use crate::call::{Call, Writes};
 use crate::native::Native;
@@ -35,11 +36,6 @@ pub fn peers(options: &Options, matrix: &Matrix) -> Result<Vec<(&'static str, Bo
         ("OpenBLAS [k, n]", Box::new(OpenBlas::new(options, unpacked(&columns, true))?)),
         ("ONNX Runtime", Box::new(Onnx::new(options, &onnx::mat_mul(&rows, n, k))?)),
     ])
-}
-
-pub fn transpose(rows: &[f32], n: usize, k: usize) -> Vec<f32> {
-    use rayon::prelude::*;
-    (0..n * k).into_par_iter().map(|index| rows[index % n * k + index / n]).collect()
 }
 
 fn writes<'a>(problem: &Problem, run: impl FnMut(&mut [f32]) + 'a) -> Result<Box<dyn Call + 'a>> {

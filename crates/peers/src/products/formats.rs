@@ -7,10 +7,12 @@ use spinpark_bench::{Dtype, Format, Matrix};
 use spinpark_gemm::Precision;
 use spinpark_pool::Pool;
 
-use super::arena::{Arena, Layer};
+use super::arena::Arena;
 use super::cortex::Cortex;
+use super::layer::Layer;
+use super::peer::{Packed, Peer, floats};
 use super::routing::{Routing, of_64, of_128};
-use super::{Packed, Peer, floats, ggml, onnx};
+use super::{ggml, onnx};
 use crate::Options;
 use crate::onnx::Onnx;
 

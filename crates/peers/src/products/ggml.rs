@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use rayon::prelude::*;
 use spinpark_bench::{Matrix, Problem};
 
-use super::{Packed, Peer};
+use super::peer::{Packed, Peer};
 use crate::Options;
 use crate::call::Call;
 use crate::ggml::{Graph, Owned, Shim};

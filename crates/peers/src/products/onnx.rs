@@ -4,8 +4,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 use spinpark_bench::{Format, Matrix, Problem};
 
-use super::Packed;
-use super::dense::transpose;
+use super::peer::{Packed, transpose};
 use crate::call::Call;
 use crate::onnx::Onnx;
 use crate::onnx::model::{Node, byte_tensor, float_tensor, model};

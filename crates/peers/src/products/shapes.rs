@@ -9,7 +9,8 @@ use spinpark_bench::{Format, Limit, Matrix, Problem, Timer, mean_seconds};
 use spinpark_gemm::{Gemm, Precision};
 use spinpark_pool::{Executor, Pool, Serial};
 
-use super::{Packed, Peer, check, dense, floats, ggml, onnx};
+use super::peer::{Packed, Peer, check, floats};
+use super::{dense, ggml, onnx};
 use crate::Options;
 use crate::onnx::Onnx;
 use crate::race::{Contender, Laps, fastest, geometric_mean, least, let_workers_sleep, race_until};
