@@ -76,7 +76,7 @@ SETS: dict[str, list[tuple[str, Model, list[str]]]] = {
         ("tiny-moe", replace(TINY, experts=4, experts_used=2), ["F16"]),
         ("tiny-window", replace(TINY, window=40), ["Q8_0"]),
     ],
-    "big": [("llama-1b", LLAMA_1B, ["Q4_0", "Q8_0", "Q4_K_M"]), ("moe-3b", MOE_3B, ["Q4_K_M"])],
+    "big": [("llama-1b", LLAMA_1B, ["Q4_0", "Q8_0", "Q4_K_M", "F16"]), ("moe-3b", MOE_3B, ["Q4_K_M"])],
 }
 LORA_RANK: int = 8
 # Low enough to change the scores of random weights.

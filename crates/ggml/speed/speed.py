@@ -18,6 +18,8 @@ from statistics import median
 COLUMNS: list[str] = ["Prompt, tokens/s", "Decoding, tokens/s", "Private memory, MB", "First token, s"]
 # Long enough for the threads of the program before to stop spinning.
 REST_SECONDS: float = 0.03
+# The first may wait for the disk.
+LOADS: int = 3
 
 
 class Program:
@@ -47,6 +49,12 @@ class Program:
         return int(re.findall(r"RssAnon:\s+(\d+)", status)[0]) * 1024 / 1e6
 
 
+def first_token_seconds(command: list[str], library: Path | None) -> float:
+    program = Program(command, library)
+    program.process.communicate()
+    return program.first_token_seconds
+
+
 def cell(stock: float, ours: float, ratio: float, digits: int) -> str:
     return f"{stock:.{digits}f} → {ours:.{digits}f} ({ratio:.2f}×)"
 
@@ -64,14 +72,14 @@ def race(ours: Program, stocks: list[Program], burst: str, rounds: int) -> str:
 def row(turns: Path, model: Path, arguments: argparse.Namespace) -> str:
     settings = [arguments.threads, arguments.prompt, arguments.sequences, arguments.cache]
     command = [str(part) for part in [turns, model, *settings]]
-    # Brings the file into memory, so that no program's first token waits for the disk.
-    Program([*command, "on"], None).process.communicate()
+    loads = [[first_token_seconds([*command, "on"], side) for side in (None, arguments.library)] for _ in range(LOADS)]
+    stock_load, our_load = (median(side) for side in zip(*loads))
     stocks = [Program([*command, fused], None) for fused in (["on", "off"] if arguments.cache == "f16" else ["on"])]
     stock, ours = stocks[0], Program([*command, "on"], arguments.library)
     cells = [race(ours, stocks, "prompt", arguments.prompts), race(ours, stocks, "decode", arguments.rounds)]
     for before, after, digits in [
         (stock.private_megabytes(), ours.private_megabytes(), 0),
-        (stock.first_token_seconds, ours.first_token_seconds, 2),
+        (stock_load, our_load, 2),
     ]:
         cells.append(cell(before, after, after / before, digits))
     for program in [ours, *stocks]:

@@ -25,6 +25,7 @@ const TYPES: usize = 64;
 const DISAGREES: &str = "its results differ from ours";
 
 struct Agreed {
+    scaling: bool,
     experts: bool,
     attention: bool,
     sinks: bool,
@@ -40,6 +41,7 @@ pub(crate) fn check_ops() -> Result<&'static str> {
         return Err("ggml's products differ from ours".into());
     }
     let agreed = AGREED.get_or_init(|| Agreed {
+        scaling: agrees(|trial| trial.scaling()),
         experts: agrees(|trial| trial.experts()),
         attention: agrees(|trial| trial.attention(false, false)),
         sinks: api.flash_attn_ext_add_sinks.is_some()
@@ -71,6 +73,7 @@ pub(crate) fn check(node: &Node<'_>) -> Verdict {
         node.tensor.source(index).is_some()
     });
     let (what, op_agrees, typed_inputs) = match node.op {
+        Op::Mul => ("multiplications", agreed.scaling, 0..0),
         Op::MulMat => ("products", true, 0..1),
         Op::MulMatId => ("experts", agreed.experts, 0..1),
         Op::FlashAttnExt => (
@@ -166,6 +169,12 @@ impl Trial<'_> {
         let (weights, x) = (self.random(type_id, [256, 5, 2, 1]), self.random(F32, [256, 3, 4, 1]));
         // SAFETY: the shapes suit the op.
         unsafe { (host().api.mul_mat)(self.context.handle, weights, x) }
+    }
+
+    fn scaling(&mut self) -> *mut Tensor {
+        let (x, factors) = (self.random(F32, [5, 3, 2, 1]), self.random(F32, [1, 3, 2, 1]));
+        // SAFETY: the shapes suit the op.
+        unsafe { (host().api.mul)(self.context.handle, x, factors) }
     }
 
     fn experts(&mut self) -> *mut Tensor {

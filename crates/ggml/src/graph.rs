@@ -109,7 +109,7 @@ pub(crate) unsafe fn compute(
 fn choose(tensor: &Tensor, taking: Taking) -> Result<Option<Op>> {
     let Some(op) = Op::of(tensor).filter(|_| !tensor.is_empty()) else { return Ok(None) };
     let node = Node { op, tensor, parameters: &tensor.parameters };
-    if tensor.source(0).is_some_and(packed::is_ours) {
+    if matches!(op, Op::MulMat | Op::MulMatId) && tensor.source(0).is_some_and(packed::is_ours) {
         node.check().map_err(|left| {
             format!("a weight that we have packed meets {}: use --no-repack", left.why)
         })?;
@@ -160,8 +160,8 @@ impl Run<'_> {
         let mut work = self.work.lock().unwrap_or_else(PoisonError::into_inner);
         let Ok(workspace) = &mut *work else { return };
         let outcome = guarded(|| {
-            // SAFETY: `check` has found a contiguous tensor of f32, which ggml keeps apart from the
-            // op's inputs. Only thread 0 gets here.
+            // SAFETY: `check` has found a contiguous tensor of f32, and only thread 0 gets here. No op
+            // borrows an input that shares its memory.
             let y = unsafe {
                 std::slice::from_raw_parts_mut(
                     node.tensor.data.cast(),

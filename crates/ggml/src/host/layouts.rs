@@ -104,6 +104,7 @@ fn find_slot<F>(name: &str, call: impl FnOnce(Handle)) -> Result<Slot<F>> {
 /// The numbers of the ops, which move when one is inserted.
 pub(crate) struct Ops {
     pub(crate) none: u32,
+    pub(crate) mul: u32,
     pub(crate) mul_mat: u32,
     pub(crate) mul_mat_id: u32,
     pub(crate) flash_attn_ext: u32,
@@ -217,6 +218,7 @@ unsafe fn find_ops(api: &Api, context: &Context<'_>) -> Result<Ops> {
         }
         Ok(Ops {
             none: number(x, c"NONE")?,
+            mul: number((api.mul)(handle, x, x), c"MUL")?,
             mul_mat: number((api.mul_mat)(handle, x, x), c"MUL_MAT")?,
             mul_mat_id: number((api.mul_mat_id)(handle, x, x, ids), c"MUL_MAT_ID")?,
             flash_attn_ext: number(

@@ -3,6 +3,7 @@
 
 mod attention;
 mod product;
+mod scale;
 
 use spinpark_gemm::Dtype;
 use spinpark_pool::Executor;
@@ -12,6 +13,7 @@ use crate::{Result, log};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Op {
+    Mul,
     MulMat,
     MulMatId,
     FlashAttnExt,
@@ -21,6 +23,7 @@ impl Op {
     pub(crate) fn of(tensor: &Tensor) -> Option<Self> {
         let ops = &host().layouts.ops;
         let all = [
+            (ops.mul, Self::Mul),
             (ops.mul_mat, Self::MulMat),
             (ops.mul_mat_id, Self::MulMatId),
             (ops.flash_attn_ext, Self::FlashAttnExt),
@@ -77,6 +80,7 @@ impl<'a> Node<'a> {
     /// Whether we can compute it. This reads no data, and must come before it becomes a custom op.
     pub(crate) fn check(&self) -> Verdict {
         let (what, needed, known_inputs, known_parameters) = match self.op {
+            Op::Mul => ("some multiplications", 2, 2, &[][..]),
             Op::MulMat => ("some products", 2, 2, product::known_parameters()),
             Op::MulMatId => ("some experts", 3, 3, product::known_parameters()),
             Op::FlashAttnExt => ("attention", 3, 6, attention::known_parameters()),
@@ -99,7 +103,11 @@ impl<'a> Node<'a> {
         {
             return Err(Left::quietly("an operand that is not in plain memory"));
         }
-        if self.op == Op::FlashAttnExt { attention::check(self) } else { product::check(self) }
+        match self.op {
+            Op::Mul => scale::check(self),
+            Op::MulMat | Op::MulMatId => product::check(self),
+            Op::FlashAttnExt => attention::check(self),
+        }
     }
 
     pub(crate) fn compute(
@@ -109,6 +117,7 @@ impl<'a> Node<'a> {
         y: &mut [f32],
     ) -> Result<()> {
         match self.op {
+            Op::Mul => scale::compute(self, executor, y),
             Op::MulMat => product::multiply(self, executor, y),
             Op::MulMatId => product::multiply_by_experts(self, executor, &mut workspace.ids, y),
             Op::FlashAttnExt => attention::compute(self, executor, &mut workspace.attention, y),
