@@ -10,7 +10,7 @@ use spinpark_gemm::{Isa, Packer};
 
 use crate::host::{Api, Entry, HOST, Handle, Host, Layouts, Library};
 use crate::log::{guarded, say};
-use crate::{Result, agreement, backend, packed};
+use crate::{Result, agreement, backend, blas, packed};
 
 /// Exports a function of no arguments that calls `$inner` with its return address. That tells us
 /// which library to look for ggml in.
@@ -99,6 +99,7 @@ fn install(library: Library) -> Result<String> {
     backend::remember_originals(cpu)?;
     let ops = agreement::check_ops()?;
     backend::wrap(cpu, agreement::check);
+    blas::wrap();
     let weights = if packed::wrap(cpu, agreement::type_agrees) {
         "packing what ggml would repack"
     } else {

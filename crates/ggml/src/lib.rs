@@ -5,6 +5,7 @@
 //! - `backend`: puts our `graph_compute` in front of each CPU back end's.
 //! - `graph`: turns the nodes that we take into custom ops for the length of a graph.
 //! - `packed`: stores our form of a weight where ggml would have stored its own.
+//! - `blas`: keeps a BLAS back end from taking our products.
 //! - `agreement`: compares each op with the host's own before we take it.
 //! - `ops`: the ops themselves.
 
@@ -12,6 +13,7 @@
 
 mod agreement;
 mod backend;
+mod blas;
 mod entry;
 mod graph;
 mod host;

@@ -119,6 +119,9 @@ trait Family: Simd {
     /// Integer tiles for codes that have a byte each.
     fn bytes<K: Kernel<Self>>(self) -> TileSet;
 
+    /// The same for bytes that are only ever in scratch, where few rows need no wide tile.
+    fn unpacked_bytes<K: Kernel<Self>>(self) -> TileSet;
+
     /// The tiles that read `codes`, whose scales are floats.
     fn integer(self, codes: Codes, has_long_blocks: bool) -> TileSet {
         match codes {
@@ -133,7 +136,12 @@ trait Family: Simd {
             Codes::Bits(_) if const { !Self::BYTES_ALIKE } => {
                 self.bytes::<IntegerKernel<WideBytes>>()
             }
-            Codes::Bits(_) | Codes::NarrowBytes => self.bytes::<IntegerKernel<NarrowBytes>>(),
+            Codes::Bits(_) | Codes::NarrowBytes if const { Self::BYTES_ALIKE } => {
+                self.bytes::<IntegerKernel<NarrowBytes>>()
+            }
+            Codes::Bits(_) | Codes::NarrowBytes => {
+                self.unpacked_bytes::<IntegerKernel<NarrowBytes>>()
+            }
             Codes::Table(_) if const { !Self::BYTES_ALIKE } && codes.is_wide() => {
                 self.other_codes::<IntegerKernel<Looked<true>>>()
             }
@@ -164,10 +172,10 @@ trait Family: Simd {
                 }
             }
             _ if const { !Self::BYTES_ALIKE } && codes.is_wide() => {
-                self.bytes::<SubScaledKernel<WideBytes, 32>>()
+                self.unpacked_bytes::<SubScaledKernel<WideBytes, 32>>()
             }
-            _ if len == 16 => self.bytes::<SubScaledKernel<NarrowBytes, 16>>(),
-            _ => self.bytes::<SubScaledKernel<NarrowBytes, 32>>(),
+            _ if len == 16 => self.unpacked_bytes::<SubScaledKernel<NarrowBytes, 16>>(),
+            _ => self.unpacked_bytes::<SubScaledKernel<NarrowBytes, 32>>(),
         }
     }
 
@@ -184,6 +192,10 @@ trait Family: Simd {
 impl Family for isa::Portable {
     fn float<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [1 => 1, 2 => 1])
+    }
+
+    fn unpacked_bytes<K: Kernel<Self>>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 1])
     }
 
     fn bytes<K: Kernel<Self>>(self) -> TileSet {
@@ -215,6 +227,14 @@ impl<const VNNI: bool> Family for isa::Avx2<VNNI> {
 
     fn other_decoding<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [1 => 2 1, 2 => 1, 3 => 1, 4 => 1])
+    }
+
+    fn unpacked_bytes<K: Kernel<Self>>(self) -> TileSet {
+        if const { VNNI } {
+            tiles!(self: Self, K, [1 => 1, 2 => 2 1, 3 => 1, 4 => 1, 5 => 1, 6 => 1])
+        } else {
+            tiles!(self: Self, K, [1 => 1, 2 => 2 1, 3 => 1, 4 => 1])
+        }
     }
 
     fn bytes<K: Kernel<Self>>(self) -> TileSet {
@@ -254,6 +274,10 @@ impl<const VNNI: bool> Family for isa::Avx512<VNNI> {
         tiles!(self: Self, K, [1 => 2 1, 2 => 2, 3 => 2, 4 => 2, 5 => 2, 6 => 2])
     }
 
+    fn unpacked_bytes<K: Kernel<Self>>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 1, 2 => 1, 3 => 2 1, 4 => 2, 5 => 2, 6 => 2])
+    }
+
     fn bytes<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [1 => 4 1, 2 => 4 1, 3 => 4 1, 4 => 2, 5 => 2, 6 => 2])
     }
@@ -277,6 +301,10 @@ impl<const DOT: bool> Family for isa::Neon<DOT> {
 
     fn decoding<K: Kernel<Self>>(self) -> TileSet {
         tiles!(self: Self, K, [1 => 2 1, 2 => 1])
+    }
+
+    fn unpacked_bytes<K: Kernel<Self>>(self) -> TileSet {
+        tiles!(self: Self, K, [1 => 1, 2 => 1, 3 => 1, 4 => 1])
     }
 
     fn bytes<K: Kernel<Self>>(self) -> TileSet {

@@ -104,6 +104,7 @@ api! {
         backend_dev_backend_reg: fn(Handle) -> Handle,
         backend_dev_buffer_type: fn(Handle) -> Handle,
         backend_dev_init: fn(Handle, *const c_char) -> Handle,
+        backend_dev_supports_op: fn(Handle, *const Tensor) -> bool,
         backend_reg_name: fn(Handle) -> *const c_char,
         backend_reg_dev_count: fn(Handle) -> usize,
         backend_reg_get_proc_address: fn(Handle, *const c_char) -> *mut c_void,

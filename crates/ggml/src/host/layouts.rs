@@ -115,6 +115,7 @@ pub(crate) struct Layouts {
     pub(crate) ops: Ops,
     /// Of a device.
     pub(crate) init_backend: Slot<unsafe extern "C" fn(Handle, *const c_char) -> Handle>,
+    pub(crate) supports_op: Slot<unsafe extern "C" fn(Handle, *const Tensor) -> bool>,
     /// Of a back end.
     pub(crate) graph_compute: Slot<unsafe extern "C" fn(Handle, Handle) -> c_int>,
     /// Of a registry's entry.
@@ -143,6 +144,9 @@ impl Layouts {
                 ops: find_ops(api, &context)?,
                 init_backend: find_slot("init_backend", |device| {
                     _ = (api.backend_dev_init)(device, null())
+                })?,
+                supports_op: find_slot("supports_op", |device| {
+                    _ = (api.backend_dev_supports_op)(device, empty)
                 })?,
                 graph_compute: find_slot("graph_compute", |backend| {
                     _ = (api.backend_graph_compute_async)(backend, null_mut())
