@@ -3,6 +3,8 @@
 use crate::isa::Simd;
 use crate::line::LINE_BYTES;
 
+const PARTS: usize = 8;
+
 /// The next byte to ask for. It may run past the last row, since a prefetch never faults.
 #[derive(Clone, Copy)]
 pub struct Ahead {
@@ -30,8 +32,21 @@ impl Ahead {
     /// Prefetches the next `bytes`, which should be a constant.
     #[inline(always)]
     pub fn fetch<S: Simd>(&mut self, s: S, bytes: usize) {
-        for line in 0..bytes.div_ceil(LINE_BYTES) {
+        for part in 0..PARTS {
+            self.fetch_part(s, bytes, part);
+        }
+    }
+
+    /// A `fetch` in eight calls, one for each `part`. A burst of requests would stall the loads
+    /// that follow it.
+    #[inline(always)]
+    pub fn fetch_part<S: Simd>(&mut self, s: S, bytes: usize, part: usize) {
+        let lines = bytes.div_ceil(LINE_BYTES);
+        for line in (part * lines).div_ceil(PARTS)..((part + 1) * lines).div_ceil(PARTS) {
             s.prefetch_after(self.next, line);
+        }
+        if part + 1 < PARTS {
+            return;
         }
         self.next = self.next.wrapping_add(bytes);
         if self.next.addr() >= self.row_end {

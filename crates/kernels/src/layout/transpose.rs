@@ -84,9 +84,7 @@ fn transpose(cpu: Cpu, from: Unpacked<'_>, ahead: &mut Ahead, out: &mut [[Line; 
             // SAFETY: as checked.
             let words = unsafe { s.transpose(rows.add(step * TRANSPOSED_BYTES), stride) };
             unroll!(word in 8 => {
-                if word % 2 == 0 {
-                    next.fetch(s, 2 * LINE_BYTES);
-                }
+                next.fetch_part(s, 8 * LINE_BYTES, word);
                 out[word] = T::pack_words(s, words[word]);
             });
         }

@@ -31,9 +31,7 @@ pub unsafe fn sum_unpacked<S: Simd, T: DenseLayout, const R: usize>(
         unsafe {
             let words = s.transpose(weights.add(step * TRANSPOSED_BYTES), stride);
             unroll!(word in 8 => {
-                if word % 2 == 0 {
-                    ahead.fetch(s, 2 * LINE_BYTES);
-                }
+                ahead.fetch_part(s, 8 * LINE_BYTES, word);
                 unroll!(half in 2 below T::PER_LINE => {
                     let (k, weights) = ((8 * step + word) * T::PER_LINE + half, T::read_words(s, words[word], half));
                     each!(r in R => { sums[r] = s.mul_add(s.splat(*x[r].add(k).cast()), weights, sums[r]); });

@@ -103,9 +103,11 @@ impl<'a, S: Simd, K: Sink<S>> Decoder<'a, S, K> {
     pub(super) fn write_codes(&mut self, quad: usize, codes: S::I32) {
         let (s, quads) = (self.s, self.about.len / 4);
         assert!(quad < quads);
-        if quad.is_multiple_of(QUADS_PER_FETCH) {
-            self.ahead.fetch(s, LANES * self.about.bytes * QUADS_PER_FETCH / quads);
-        }
+        self.ahead.fetch_part(
+            s,
+            LANES * self.about.bytes * QUADS_PER_FETCH / quads,
+            quad % QUADS_PER_FETCH,
+        );
         let bytes = if let Codes::Table(_) = self.about.coding.codes {
             s.look_up(codes, self.table)
         } else {
