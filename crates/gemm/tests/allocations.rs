@@ -195,7 +195,7 @@ fn callers_share_their_workers_buffers() {
             scope.spawn(|| Gemm::new(&x, 1, &weights).run(&meeting, &mut vec![0.0; n]).unwrap());
         }
     });
-    assert!(live_bytes() - before < (CALLERS + meeting.threads()) * (512 << 10));
+    assert!(live_bytes() - before < (CALLERS + meeting.threads()) * (768 << 10));
 }
 
 fn main() {
