@@ -3,12 +3,22 @@
 mod common;
 
 use common::{
-    ACTIVATIONS, Float, Layer, bits, crowded, fit, formats, methods, packers, reference, round,
-    uniform,
+    ACTIVATIONS, Float, Layer, bits, crowded, fit, formats, packers, reference, round, uniform,
 };
 use fastrand::Rng;
-use spinpark_gemm::{Dtype, Format, Gemm, Packer, Precision, Weights, with_dtype};
+use spinpark_gemm::{BlockType, Dtype, Format, Gemm, Packer, Precision, Weights, with_dtype};
 use spinpark_pool::{Executor, Pool, Serial};
+
+/// Unoptimised, as under the sanitizer, all would take half an hour. One of each kernel stands in.
+fn methods() -> Vec<(Format, Precision)> {
+    let some = vec![
+        (Format::F16, Precision::F32),
+        (Format::Affine { bits: 3, group: 128 }, Precision::F32),
+        (Format::Ternary, Precision::Int8),
+        (Format::Blocks(BlockType::Q4_K), Precision::Int8),
+    ];
+    if cfg!(debug_assertions) { some } else { common::methods() }
+}
 
 /// Mostly small, sometimes up to `max`.
 fn size(rng: &mut Rng, max: usize) -> usize {
