@@ -1,6 +1,7 @@
-//! Softmax, norms and gating, on one row in f32.
+//! Softmax, norms and gating, on rows in f32.
 
 use spinpark_kernels::isa::Simd;
+use spinpark_kernels::line::LANES;
 use spinpark_kernels::math::raised_exp;
 use spinpark_kernels::row::{Row, Vector};
 use spinpark_kernels::unroll::{always_inline, inlined};
@@ -29,24 +30,33 @@ pub(super) struct Norm<'a> {
     pub(super) bias: Option<&'a [Vector]>,
 }
 
-/// A norm first sums a row's values, or their squares if it does not centre them. Where it can, it
-/// does so while it writes the row before.
-#[derive(Default)]
-pub(super) struct LookAhead<'a> {
-    /// Empty if it cannot be read where it lies.
-    pub(super) next_row: &'a [Vector],
-    first_sum: Option<f32>,
-}
-
 impl Norm<'_> {
-    /// Any padding is zeros.
+    /// Normalises the rows of `x`, or else of `y`. Any padding is zeros.
     #[inline(always)]
     pub(super) fn apply<S: Simd, const CENTRED: bool>(
         &self,
         s: S,
-        (x, y): (Option<&[Vector]>, &mut [Vector]),
-        ahead: &mut LookAhead<'_>,
+        mut x: Option<&[Vector]>,
+        mut y: &mut [Vector],
     ) {
+        let (len, mut first_sum) = (self.columns.div_ceil(LANES), None);
+        while let Some(row) = y.split_off_mut(..len) {
+            let source = x.as_mut().and_then(|x| x.split_off(..len));
+            first_sum =
+                self.apply_to_row::<S, CENTRED>(s, (source, row), first_sum, x.unwrap_or(y));
+        }
+    }
+
+    /// A norm first sums a row's values, or their squares if it does not centre them. This returns
+    /// that sum for the first of the `later` rows, which it reads while it writes its own.
+    #[inline(always)]
+    fn apply_to_row<S: Simd, const CENTRED: bool>(
+        &self,
+        s: S,
+        (x, y): (Option<&[Vector]>, &mut [Vector]),
+        first_sum: Option<f32>,
+        later: &[Vector],
+    ) -> Option<f32> {
         let &Self { columns, epsilon, weight, bias } = self;
         let add_first = inlined(
             #[inline(always)]
@@ -54,7 +64,7 @@ impl Norm<'_> {
                 if CENTRED { s.add(sum, v) } else { s.mul_add(v, v, sum) }
             },
         );
-        let first_sum = match ahead.first_sum.take() {
+        let first_sum = match first_sum {
             Some(sum) => sum,
             None => Row::new(x, y).sum(s, add_first),
         };
@@ -74,7 +84,8 @@ impl Norm<'_> {
         let suits_f32 = (MIN_VARIANCE..=f32::MAX).contains(&(variance + epsilon))
             && (!CENTRED || mean.abs() <= MAX_MEAN_IN_DEVIATIONS * variance.sqrt());
         if !suits_f32 {
-            return self.apply_in_f64(CENTRED, x, y);
+            self.apply_in_f64(CENTRED, x, y);
+            return None;
         }
         let (row, factor) = (Row::new(x, y), s.splat((variance + epsilon).sqrt().recip()));
         let normalise = inlined(
@@ -87,8 +98,7 @@ impl Norm<'_> {
                 }
             },
         );
-        let sum = row.map_and_sum_next(s, normalise, ahead.next_row, add_first);
-        ahead.first_sum = (!ahead.next_row.is_empty()).then_some(sum);
+        Some(row.map_and_sum_next(s, normalise, later, add_first))
     }
 
     /// For a row that is nearly constant, or whose squares are too large or too small for f32.

@@ -1,15 +1,18 @@
 //! Sharing rows among threads. A row of whole vectors in f32 is used where it lies, and any other
 //! goes through scratch.
 
+use std::ops::Range;
+
 use bytemuck::{cast_slice, cast_slice_mut};
 use spinpark_kernels::element::{Float, Floats, typed};
 use spinpark_kernels::isa::{Cpu, Simd, vectorised};
 use spinpark_kernels::layout::widen_row;
 use spinpark_kernels::line::{LANES, Line};
+use spinpark_kernels::ranges::ranges;
 use spinpark_kernels::row::{Row, Vector};
 use spinpark_pool::{Executor, Serial};
 
-use super::arithmetic::{LookAhead, Norm, gate, softmax};
+use super::arithmetic::{Norm, gate, softmax};
 use super::rotary::Rotary;
 use super::{Kind, RowOp};
 use crate::activation::Activation;
@@ -33,47 +36,45 @@ impl RowOp<'_> {
         let tasks = rows.div_ceil(task_rows);
         let executor: &dyn Executor = if tasks == 1 { &Serial } else { executor };
         let mut scratch = Scratch::reserve(executor.concurrency().min(tasks), 3 * lines)?;
+        // A call for each row would take a fifth longer on rows as short as an attention head's.
+        let are_together = matches!((self.kind, y), (Kind::Norm { .. }, Output::F32(_)))
+            && matches!(x, None | Some(Floats::F32(_)))
+            && columns.is_multiple_of(LANES);
         scratch.run(executor, tasks, |task, scratch| {
             let (lines, spare) = scratch.split_at_mut(lines);
-            let (end, mut ahead) = (rows.min((task + 1) * task_rows), LookAhead::default());
-            let x_row = |row: usize| x.map(|x| x.slice(row * columns..(row + 1) * columns));
-            for row in task * task_rows..end {
-                let next = if row + 1 < end { x_row(row + 1).and_then(as_vectors) } else { None };
-                ahead.next_row = next.unwrap_or_default();
+            let own_rows = task * task_rows..rows.min((task + 1) * task_rows);
+            for rows in ranges(own_rows, if are_together { task_rows } else { 1 }) {
+                let x = x.map(|x| x.slice(rows.start * columns..rows.end * columns));
                 // SAFETY: each row is in one task.
-                unsafe { self.run_row(cpu, (row, x_row(row)), y, (lines, spare), &mut ahead) };
+                unsafe { self.run_rows(cpu, (rows, x), y, (lines, spare)) };
             }
         });
         Ok(())
     }
 
+    /// Only a norm that needs no scratch for them takes several `rows`.
+    ///
     /// # Safety
-    /// Nothing else is using this row of `y`.
-    unsafe fn run_row(
+    /// Nothing else is using these rows of `y`.
+    unsafe fn run_rows(
         &self,
         cpu: Cpu,
-        (row, x): (usize, Option<Floats<'_>>),
+        (rows, x): (Range<usize>, Option<Floats<'_>>),
         y: Output<'_>,
         (lines, spare): (&mut [Line], &mut [Line]),
-        ahead: &mut LookAhead<'_>,
     ) {
+        let row = rows.start;
         if let (Output::F32(y), 0) = (&y, self.columns % LANES) {
             // SAFETY: as the caller promises.
-            let y = unsafe { y.part(row, 0..self.columns) };
-            return self.apply(
-                cpu,
-                row,
-                x.map(|x| vectors(cpu, x, lines)),
-                y.as_chunks_mut().0,
-                spare,
-                ahead,
-            );
+            let y = unsafe { y.part(row, 0..rows.len() * self.columns) };
+            let x = x.map(|x| vectors(cpu, x, lines));
+            return self.apply(cpu, row, x, y.as_chunks_mut().0, spare);
         }
         typed!(Output(y) = &y => {
             // SAFETY: as the caller promises.
             let y = unsafe { y.part(row, 0..self.columns) };
             widen_row(cpu, x.unwrap_or(Float::erased(y)), lines);
-            self.apply(cpu, row, None, cast_slice_mut(lines).as_chunks_mut().0, spare, ahead);
+            self.apply(cpu, row, None, cast_slice_mut(lines).as_chunks_mut().0, spare);
             Float::narrow_row(cpu, lines, y);
         });
     }
@@ -86,7 +87,6 @@ impl RowOp<'_> {
         x: Option<&[Vector]>,
         y: &mut [Vector],
         spare: &mut [Line],
-        ahead: &mut LookAhead<'_>,
     ) {
         let columns = self.columns;
         match self.kind {
@@ -95,13 +95,13 @@ impl RowOp<'_> {
                 vectorised!(s = cpu => softmax(s, Row::new(x, y)));
             }
             Kind::Norm { weight, centred, bias, epsilon } => {
-                let (spare, more) = spare.split_at_mut(y.len());
+                let (spare, more) = spare.split_at_mut(columns.div_ceil(LANES));
                 let (weight, bias) =
                     (vectors(cpu, weight, spare), bias.map(|bias| vectors(cpu, bias, more)));
                 let norm = Norm { columns, epsilon, weight, bias };
                 match centred {
-                    true => vectorised!(s = cpu => norm.apply::<_, true>(s, (x, y), ahead)),
-                    false => vectorised!(s = cpu => norm.apply::<_, false>(s, (x, y), ahead)),
+                    true => vectorised!(s = cpu => norm.apply::<_, true>(s, x, y)),
+                    false => vectorised!(s = cpu => norm.apply::<_, false>(s, x, y)),
                 }
             }
             Kind::Rotary { cos, sin, pairs, head_size, pairing } => {
@@ -124,15 +124,11 @@ impl RowOp<'_> {
 
 /// `values` as they are, or else widened and padded in `spare`.
 fn vectors<'a>(cpu: Cpu, values: Floats<'a>, spare: &'a mut [Line]) -> &'a [Vector] {
-    as_vectors(values).unwrap_or_else(|| {
-        widen_row(cpu, values, spare);
-        cast_slice(spare).as_chunks().0
-    })
-}
-
-fn as_vectors(values: Floats<'_>) -> Option<&[Vector]> {
     match values {
-        Floats::F32(values) if values.len().is_multiple_of(LANES) => Some(values.as_chunks().0),
-        _ => None,
+        Floats::F32(values) if values.len().is_multiple_of(LANES) => values.as_chunks().0,
+        _ => {
+            widen_row(cpu, values, spare);
+            cast_slice(spare).as_chunks().0
+        }
     }
 }
