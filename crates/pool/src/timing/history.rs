@@ -62,6 +62,8 @@ pub(crate) enum Choice {
 pub(crate) struct Sample {
     pub(crate) choice: Choice,
     pub(crate) is_cold: bool,
+    /// Whether another thread ran any of its tasks.
+    pub(crate) is_helped: bool,
     pub(crate) elapsed: Nanos,
     /// What it would have taken alone, at most.
     pub(crate) work: Nanos,
@@ -169,18 +171,21 @@ impl Record {
         }
     }
 
-    fn learn(&mut self, Sample { choice, is_cold, elapsed, work }: Sample) {
+    fn learn(&mut self, Sample { choice, is_cold, is_helped, elapsed, work }: Sample) {
         // Timed runs are far apart while workers spin, so each counts for more.
         let faded = if is_cold { self.longest - self.longest / 8 } else { self.longest / 2 };
         self.longest = faded.max(work.clamp(1, LONGEST) as u32);
         let is_large = match choice {
-            Choice::Keep => elapsed >= SURELY_SHARED_IF_ALONE,
-            Choice::Share => elapsed >= SURELY_SHARED && !is_cold || elapsed >= LONGEST / 8,
+            Choice::Share if is_cold => elapsed >= LONGEST / 8,
+            Choice::Share if is_helped => elapsed >= SURELY_SHARED,
+            _ => elapsed >= SURELY_SHARED_IF_ALONE,
         };
         if is_large {
             self.settle(Choice::Share, work / NEEDLESS_SHARING);
         } else if !is_cold {
-            self.count_trial_run(choice, elapsed as u16);
+            // An offer that nobody took up cannot have won, whatever the clock says.
+            let is_futile = choice == Choice::Share && !is_helped;
+            self.count_trial_run(choice, if is_futile { u16::MAX } else { elapsed as u16 });
         }
     }
 
@@ -220,7 +225,8 @@ mod tests {
             let choice = settled.unwrap_or_else(|| kind.on_trial());
             let elapsed = if choice == Choice::Keep { work } else { work / 2 + trip };
             if settled.is_none() || choice == Choice::Keep && work >= 16_000 {
-                kind.learn(Sample { choice, is_cold: false, elapsed, work });
+                let is_helped = choice == Choice::Share;
+                kind.learn(Sample { choice, is_cold: false, is_helped, elapsed, work });
             }
             choice
         };
@@ -259,7 +265,7 @@ mod tests {
         let (kind, worth_waking_for) = (Kind(fastrand::u64(..)), 60_000);
         let run = |work| {
             let choice = kind.when_cold(worth_waking_for);
-            kind.learn(Sample { choice, is_cold: true, elapsed: work, work });
+            kind.learn(Sample { choice, is_cold: true, is_helped: false, elapsed: work, work });
             choice
         };
         let choices = [20_000, 20_000, 500_000, 20_000, 20_000].map(run);
