@@ -3,7 +3,7 @@
 
 #include "check.h"
 
-enum { Q4_0 = 2, Q8_0 = 8, Q4_K = 12, IQ2_XXS = 16 };
+enum { Q4_0 = 2, Q8_0 = 8, Q4_K = 12, Q8_K = 15 };
 // The high byte of each in f16.
 enum { HALF = 0x38, ONE = 0x3c, TWO = 0x40 };
 
@@ -40,8 +40,8 @@ static void a_k_type_reads_back(void) {
 static void wrong_sources_are_named(void) {
     uint8_t block[18] = {0};
     spinpark_weights *weights = NULL;
-    spinpark_blocks source = {sizeof source, {1, 32}, IQ2_XXS, U8(block)};
-    FAILS(spinpark_pack_blocks(pool, &source, &weights), SPINPARK_UNSUPPORTED, "ggml_type is 16");
+    spinpark_blocks source = {sizeof source, {1, 32}, Q8_K, U8(block)};
+    FAILS(spinpark_pack_blocks(pool, &source, &weights), SPINPARK_UNSUPPORTED, "ggml_type is 15");
     source.ggml_type = Q4_K;
     INVALID(spinpark_pack_blocks(pool, &source, &weights), "a multiple of 256");
     source.ggml_type = Q8_0;

@@ -321,3 +321,19 @@ fn integer_sums_never_saturate() {
         }
     }
 }
+
+#[test]
+fn a_last_half_panel_takes_any_rows_over_several_spans() {
+    let mut rng = Rng::with_seed(9);
+    let (layer, x) = (Layer::random(&mut rng, Format::F32, 1, 24, 520), uniform(&mut rng, 7 * 520));
+    let expected = Vec::from_iter((0..7 * 24).map(|at| {
+        reference::as_defined(&layer, at % 24, &x[at / 24 * 520..][..520], Precision::F32)
+    }));
+    for weights in packers().iter().map(|packer| layer.pack(packer)) {
+        for m in 1..=7 {
+            let mut y = vec![0.0; m * 24];
+            Gemm::new(&x[..m * 520], m, &weights).run(&Serial, &mut y).unwrap();
+            assert_eq!(y, expected[..m * 24], "{m} rows: {weights:?}");
+        }
+    }
+}

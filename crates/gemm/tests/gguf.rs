@@ -32,8 +32,7 @@ fn all_rows(weights: &Weights) -> Vec<f32> {
 #[test]
 fn random_blocks_have_the_weights_that_ggml_gives() {
     let (lines, pool) = (include_str!("data/gguf.txt").lines(), crowded(3));
-    // The package cannot read Q2_0.
-    assert_eq!(lines.clone().count(), BlockType::ALL.len() - 1);
+    assert_eq!(lines.clone().count(), BlockType::ALL.len());
     for line in lines {
         let (name, numbers) = line.split_once(' ').unwrap();
         let numbers: Vec<u64> = numbers.split(' ').map(|number| number.parse().unwrap()).collect();
@@ -109,6 +108,6 @@ fn blocks_that_do_not_fit_their_shape_are_refused() {
         error(Blocks::new(BlockType::Q8_0, &[], 1, usize::MAX - 31)),
         "the size of weights overflows"
     );
-    assert_eq!(BlockType::from_id(16), None);
-    assert!("iq2_xxs".parse::<BlockType>().unwrap_err().to_string().contains("one of [Q4_0, "));
+    assert_eq!(BlockType::from_id(15), None);
+    assert!("q8_k".parse::<BlockType>().unwrap_err().to_string().contains("one of [Q4_0, "));
 }

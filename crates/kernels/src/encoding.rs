@@ -4,7 +4,9 @@
 
 use crate::element::Dtype;
 use crate::isa::MAX_NARROW_REACH;
-use crate::layout::{CODE_RUN, Codes, SUPER_BLOCK, ScaleLayout, Scales, SmallScales, SubScales};
+use crate::layout::{
+    CODE_RUN, Codes, MIN_SUB_BLOCK, SUPER_BLOCK, ScaleLayout, Scales, SmallScales, SubScales,
+};
 use crate::line::SPAN;
 
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +26,9 @@ pub struct Coding {
     pub block: usize,
     /// Whether the dot product over one scale's codes could overflow a 16-bit accumulator.
     pub has_long_blocks: bool,
+    /// Activations within ± this code cannot overflow a 16-bit accumulator in the shortest
+    /// sub-block. It is 127 but for codes that reach far from their zero.
+    pub safe_x: u8,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -56,13 +61,17 @@ impl Coding {
         let group = scaling.layout().group;
         let summed = if group < max_block { group } else { max_block };
         let has_long_blocks = !codes.is_wide() && summed * codes.reach(zero) > MAX_NARROW_REACH;
-        assert!(!has_long_blocks || matches!(codes, Codes::Bits(5 | 6)));
-        let block = if let Scaling::Small(SmallScales::Multiples(_)) = scaling {
-            SUPER_BLOCK
+        let mut coding = Self { codes, zero, scaling, block: summed, has_long_blocks, safe_x: 127 };
+        if let Scaling::Small(SmallScales::Multiples(_)) = scaling {
+            coding.block = SUPER_BLOCK;
+            let reach = MIN_SUB_BLOCK * codes.reach(zero);
+            if has_long_blocks && reach > MAX_NARROW_REACH {
+                coding.safe_x = (2 * i16::MAX as usize / reach) as u8;
+            }
         } else {
-            summed
-        };
-        Self { codes, zero, scaling, block, has_long_blocks }
+            assert!(!has_long_blocks || matches!(codes, Codes::Bits(5 | 6)));
+        }
+        coding
     }
 
     #[inline(always)]

@@ -91,7 +91,13 @@ impl Dispatcher {
     ) {
         let elapsed = self.crew.pulse.time_since(start);
         let work = elapsed.saturating_mul(rest.end as u64) / rest.start as u64;
-        kind.learn(Sample { choice: Choice::Keep, is_cold: false, is_helped: false, elapsed, work });
+        kind.learn(Sample {
+            choice: Choice::Keep,
+            is_cold: false,
+            is_helped: false,
+            elapsed,
+            work,
+        });
         self.share(kind, rest, task, place);
     }
 
@@ -120,7 +126,13 @@ impl Dispatcher {
             if done < tasks { done + self.share(kind, done..tasks, task, place) } else { done };
         let end = pulse.now();
         let work = (end - start).saturating_mul(tasks as u64) / own_tasks as u64;
-        kind.learn(Sample { choice, is_cold, is_helped: own_tasks < tasks, elapsed: end - start, work });
+        kind.learn(Sample {
+            choice,
+            is_cold,
+            is_helped: own_tasks < tasks,
+            elapsed: end - start,
+            work,
+        });
         if is_cold && done == tasks && pulse.ends_cold_streak(start, end) {
             self.crew.rouse();
         }

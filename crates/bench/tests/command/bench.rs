@@ -27,14 +27,15 @@ fn every_format_verifies_with_experts_and_an_epilogue() {
 fn a_sweep_verifies_each_of_ggmls_types_and_skips_broken_blocks() {
     let (folder, types) = (Folder::new(), spinpark_gemm::BlockType::ALL);
     let params =
-        format!("- shape: [3x40x512, 1x8x48]\n  dtype: {types:?}\n  precision: [f32, int8]");
+        format!("- shape: [3x40x512, 1x8x40]\n  dtype: {types:?}\n  precision: [f32, int8]");
     folder.write("types.yaml", format!("name: types\nparams:\n{params}\n  mode: verify\n"));
     folder.run("sweep types.yaml -o out.csv");
     let (specs, verdicts) = (folder.column("out.csv", "spec"), folder.column("out.csv", "status"));
     assert_eq!(specs.len(), 4 * types.len());
     assert!(specs.contains(&"shape=3x40x512/dtype=q4_k/precision=int8".into()), "{specs:?}");
     for (spec, verdict) in specs.iter().zip(verdicts) {
-        assert_eq!(verdict, if spec.contains("x512") { "PASSED" } else { "SKIPPED" }, "{spec}");
+        let is_whole = spec.contains("x512") || spec.contains("f8_e4m3");
+        assert_eq!(verdict, if is_whole { "PASSED" } else { "SKIPPED" }, "{spec}");
     }
 }
 

@@ -85,7 +85,7 @@ fn the_embedding_serves_for_a_missing_head() {
 #[test]
 fn a_type_that_we_lack_fails_alone_and_is_named() {
     let file = Gguf::default()
-        .tensor("lattice.weight", 16, &[256, 2], &[7; 132])
+        .tensor("bytes.weight", 24, &[66, 2], &[7; 132])
         .tensor("new.weight", 99, &[8, 2], &[0; 50])
         .counting("plain.weight", &[2, 2])
         .tensor("last.weight", 36, &[8, 2], &[0; 9]);
@@ -94,12 +94,11 @@ fn a_type_that_we_lack_fails_alone_and_is_named() {
     assert_eq!(checkpoint.layers().count(), 4);
     assert_eq!(row(&checkpoint.weights(&Serial, "plain").unwrap(), 1), [3.0, 4.0]);
     let tensor = |layer| checkpoint.tensor(&format!("{layer}.weight")).unwrap();
-    for (layer, name) in [("lattice", "IQ2_XXS"), ("new", "ggml type 99"), ("last", "ggml type 36")]
-    {
+    for (layer, name) in [("bytes", "I8"), ("new", "ggml type 99"), ("last", "ggml type 36")] {
         assert_error(checkpoint.weights(&Serial, layer), name);
         assert_error(tensor(layer).to_f32(), name);
     }
-    assert_eq!(tensor("lattice").bytes().unwrap(), [7; 132]);
+    assert_eq!(tensor("bytes").bytes().unwrap(), [7; 132]);
     assert_error(tensor("new").bytes(), "ggml type 99");
 }
 

@@ -50,11 +50,11 @@ pub enum Precision {
     /// dequantized f32 weights.
     #[default]
     F32,
-    /// Rounded to 8 bits and summed in integers: several times as fast. Each block of 32 to 256 has
+    /// Rounded to 8 bits and summed in integers: several times as fast. Each block of 16 to 256 has
     /// its own step, or each row with [`Ternary`](crate::Ternary) weights. Dense weights refuse.
     Int8,
     /// Rounded to bf16, and then as `F32`. That is faster where [`Weights::has_bf16_products`].
-    /// Only bf16 weights take it.
+    /// Only bf16 and `F8_E4M3` weights take it. On the latter, `Int8` means this too.
     Bf16,
 }
 
@@ -199,9 +199,11 @@ impl<'a> Gemm<'a> {
         };
         let method = match precision {
             Precision::F32 => Method::Float,
-            Precision::Int8 => Method::integer(weights.geometry).ok_or_else(|| {
-                Error::invalid("precision", "Int8", "F32, as the weights are dense")
-            })?,
+            Precision::Int8 => Method::integer(weights.geometry)
+                .or_else(|| Method::bf16(weights.geometry).filter(|_| weights.are_e4m3()))
+                .ok_or_else(|| {
+                    Error::invalid("precision", "Int8", "F32, as the weights are dense")
+                })?,
             Precision::Bf16 => Method::bf16(weights.geometry).ok_or_else(|| {
                 Error::invalid("precision", "Bf16", "F32, as the weights are not in bf16")
             })?,

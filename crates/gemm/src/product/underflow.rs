@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
+use spinpark_kernels::layout::LEAST_E4M3;
 use spinpark_kernels::least::{least_bf16, least_magnitude};
 use spinpark_pool::Executor;
 
@@ -40,6 +41,9 @@ impl Product<'_> {
     fn least_weight(&self, executor: &dyn Executor) -> f32 {
         let geometry = self.weights.geometry;
         let Storage::Borrowed(source) = self.weights.storage else { return geometry.least_weight };
+        if self.weights.are_e4m3() {
+            return LEAST_E4M3;
+        }
         if self.rows / geometry.shape.experts < MIN_SEARCHED_ROWS || geometry.shape.k == 0 {
             return 0.0;
         }

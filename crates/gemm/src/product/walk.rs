@@ -93,7 +93,8 @@ impl Walk<'_> {
                     _ => (width, &tiles),
                 };
                 let strip = start..start + len;
-                if streams {
+                // Trimmed tiles are shorter than the others.
+                if streams && rows.len() <= tiles.max_rows() {
                     self.stream(strip, stretch.clone(), tiles, spare);
                 } else {
                     let ahead = &mut self.ahead(&strip, &stretch);

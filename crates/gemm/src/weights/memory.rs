@@ -1,5 +1,9 @@
 //! Whose memory the weights are in.
 
+use bytemuck::cast_slice;
+use spinpark_kernels::line::Line;
+
+use super::format::{BlockType, Order, SourceRows};
 use super::panels::Storage;
 use crate::memory::Buffer;
 
@@ -12,6 +16,30 @@ pub struct Owned {
     pub(super) buffer: Buffer,
     /// How many of its lines are in use.
     pub(super) len: usize,
+    pub(super) form: Form,
+}
+
+/// What packed lines hold.
+#[derive(Clone, Copy, Default)]
+pub(super) enum Form {
+    #[default]
+    Panels,
+    /// A copy of the source's rows, each of so many bytes.
+    Rows(BlockType, usize),
+}
+
+impl Form {
+    #[inline(always)]
+    pub(super) fn storage(self, lines: &[Line]) -> Storage<'_> {
+        match self {
+            Self::Panels => Storage::Packed(lines),
+            Self::Rows(block_type, stride) => Storage::Borrowed(SourceRows {
+                bytes: cast_slice(lines),
+                stride,
+                order: Order::Blocks(block_type),
+            }),
+        }
+    }
 }
 
 /// Marks [`Weights`](crate::Weights) that lie in someone else's memory, packed or not.
@@ -22,7 +50,7 @@ impl Memory for Owned {}
 impl Memory for Borrowed<'_> {}
 
 mod sealed {
-    use super::{Borrowed, Owned, Storage};
+    use super::{Borrowed, Owned};
 
     pub trait Sealed {
         #[doc(hidden)]
@@ -32,7 +60,7 @@ mod sealed {
     impl Sealed for Owned {
         #[inline]
         fn borrowed(&self) -> Borrowed<'_> {
-            Borrowed(Storage::Packed(&self.buffer[..self.len]))
+            Borrowed(self.form.storage(&self.buffer[..self.len]))
         }
     }
 

@@ -10,7 +10,8 @@ mod read;
 
 use std::fmt;
 
-use spinpark_kernels::element::Element;
+use spinpark_kernels::element::{Dtype, Element};
+use spinpark_kernels::encoding::Encoding;
 use spinpark_kernels::line::LANES;
 use spinpark_pool::Executor;
 
@@ -21,7 +22,7 @@ use crate::error::Error;
 use crate::isa::Isa;
 use crate::memory::Buffer;
 use crate::shape::Shape;
-use format::{Dense, Format, Source};
+use format::{Dense, Format, Source, SourceRows};
 use packing::Packing;
 use panels::{Geometry, Panels, Storage};
 
@@ -46,6 +47,7 @@ pub struct Weights<M = Owned> {
     isa: Isa,
     format: Format,
     geometry: Geometry,
+    is_packed: bool,
     memory: M,
 }
 
@@ -76,7 +78,7 @@ impl Weights {
     }
 
     fn fill(&mut self, executor: &dyn Executor, source: Source<'_>) -> Result<(), Error> {
-        let packing = Packing::checked(self.geometry.cpu, source.packer())?;
+        let packing = Packing::checked(self.geometry.cpu, &source)?;
         if packing.lines > self.memory.buffer.len() {
             self.memory.buffer = Buffer::new(packing.lines)?;
         }
@@ -84,7 +86,8 @@ impl Weights {
         self.geometry = Geometry::new(self.geometry.cpu, Shape::default(), self.geometry.encoding);
         self.memory.len = 0;
         self.geometry = packing.fill(executor, &mut self.memory.buffer);
-        (self.format, self.memory.len) = (packing.format, packing.lines);
+        (self.format, self.memory.len, self.memory.form) =
+            (packing.format, packing.lines, packing.form);
         Ok(())
     }
 }
@@ -141,13 +144,15 @@ impl<M: Memory> Weights<M> {
 
     /// Whether [`Precision::Bf16`](crate::Precision::Bf16) is faster than `F32` on these weights.
     pub fn has_bf16_products(&self) -> bool {
-        self.format == Format::Bf16 && self.geometry.cpu.pair_tiles().is_some()
+        matches!(self.geometry.encoding, Encoding::Dense(Dtype::Bf16))
+            && self.geometry.cpu.pair_tiles().is_some()
     }
 
     /// The size of the packed data, or 0 for a source that is borrowed as it is.
     pub fn packed_bytes(&self) -> usize {
         match self.panels().storage {
             Storage::Packed(lines) => size_of_val(lines),
+            Storage::Borrowed(rows) if self.is_packed => rows.bytes.len(),
             Storage::Borrowed(_) => 0,
         }
     }
@@ -161,13 +166,13 @@ impl<M: Memory> Weights<M> {
         experts: usize,
     ) -> Result<Weights<Borrowed<'_>>, Error> {
         let (all, geometry) = (self.view(), &self.geometry);
-        let (Storage::Packed(lines), Some((_, 0))) = (all.memory.0, geometry.lines()) else {
+        if !self.is_packed || self.format == Format::Ternary {
             return Err(Error::invalid(
                 "the weights",
                 "borrowed or ternary",
                 "packed ones of another format",
             ));
-        };
+        }
         if let Some(odd) = [first, n, self.n()].into_iter().find(|rows| !rows.is_multiple_of(LANES))
         {
             return Err(Error::invalid("a number of rows", odd, "a multiple of 16"));
@@ -184,15 +189,22 @@ impl<M: Memory> Weights<M> {
             panels: n / LANES,
             ..*geometry
         };
-        let lines =
-            &lines[geometry.offset(0, first / LANES, 0)..geometry.offset(0, end / LANES, 0)];
-        Ok(Weights { geometry, memory: Borrowed(Storage::Packed(lines)), ..all })
+        let storage = match all.memory.0 {
+            Storage::Packed(lines) => Storage::Packed(
+                &lines[geometry.offset(0, first / LANES, 0)..geometry.offset(0, end / LANES, 0)],
+            ),
+            Storage::Borrowed(rows) => Storage::Borrowed(SourceRows {
+                bytes: &rows.bytes[first * rows.stride..end * rows.stride],
+                ..rows
+            }),
+        };
+        Ok(Weights { geometry, memory: Borrowed(storage), ..all })
     }
 
     /// The same weights without a copy, for code that takes owned and borrowed ones alike.
     pub fn view(&self) -> Weights<Borrowed<'_>> {
-        let Self { isa, format, geometry, ref memory } = *self;
-        Weights { isa, format, geometry, memory: memory.borrowed() }
+        let Self { isa, format, geometry, is_packed, ref memory } = *self;
+        Weights { isa, format, geometry, is_packed, memory: memory.borrowed() }
     }
 
     #[inline(always)]

@@ -78,7 +78,7 @@ impl Packer {
     /// type and shape count, so its slices may be empty.
     pub fn packed_bytes<'a>(&self, source: impl Into<Source<'a>>) -> Result<usize, Error> {
         let (_, cpu) = Isa::chosen(self.isa, self.extensions)?;
-        Ok(room_for(&Packing::new(cpu, source.into().packer())?))
+        Ok(room_for(&Packing::new(cpu, &source.into())?))
     }
 
     /// Packs `source` into the caller's `memory`. On an error that is untouched.
@@ -103,7 +103,7 @@ impl Packer {
 
     fn borrow_source<'a>(&self, source: Source<'a>) -> Result<Weights<Borrowed<'a>>, Error> {
         let (isa, cpu) = Isa::chosen(self.isa, self.extensions)?;
-        let Packing { format, geometry, .. } = Packing::checked(cpu, source.packer())?;
+        let Packing { format, geometry, .. } = Packing::checked(cpu, &source)?;
         let rows = source.rows().ok_or_else(|| {
             Error::invalid(
                 "the format to borrow",
@@ -111,7 +111,13 @@ impl Packer {
                 "dense weights or ggml's blocks",
             )
         })?;
-        Ok(Weights { isa, format, geometry, memory: Borrowed(Storage::Borrowed(rows)) })
+        Ok(Weights {
+            isa,
+            format,
+            geometry,
+            is_packed: false,
+            memory: Borrowed(Storage::Borrowed(rows)),
+        })
     }
 
     fn pack_source_into<'m>(
@@ -121,7 +127,7 @@ impl Packer {
         memory: &'m mut [u8],
     ) -> Result<Weights<Borrowed<'m>>, Error> {
         let (isa, cpu) = Isa::chosen(self.isa, self.extensions)?;
-        let packing = Packing::checked(cpu, source.packer())?;
+        let packing = Packing::checked(cpu, &source)?;
         if memory.len() < room_for(&packing) {
             return Err(Error::Length {
                 name: "memory",
@@ -135,14 +141,21 @@ impl Packer {
             isa,
             format: packing.format,
             geometry,
-            memory: Borrowed(Storage::Packed(lines)),
+            is_packed: true,
+            memory: Borrowed(packing.form.storage(lines)),
         })
     }
 
     fn empty(&self) -> Result<Weights, Error> {
         let (isa, cpu) = Isa::chosen(self.isa, self.extensions)?;
         let geometry = Geometry::new(cpu, Shape::default(), Encoding::Dense(Dtype::F32));
-        Ok(Weights { isa, format: Format::F32, geometry, memory: Owned::default() })
+        Ok(Weights {
+            isa,
+            format: Format::F32,
+            geometry,
+            is_packed: true,
+            memory: Owned::default(),
+        })
     }
 }
 

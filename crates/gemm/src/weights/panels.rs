@@ -9,7 +9,7 @@ use spinpark_kernels::isa::Cpu;
 use spinpark_kernels::layout::{Coded, PanelSpan, ScaleForm, Scales};
 use spinpark_kernels::line::{LANES, Line, SPAN, Strided};
 
-use super::format::SourceRows;
+use super::format::{BlockType, Order, SourceRows};
 use crate::shape::Shape;
 
 /// How a stack of matrices lies in its lines, and the instruction set that reads them. The lines
@@ -121,6 +121,14 @@ pub(crate) struct Place {
 }
 
 impl<'a> Panels<'a> {
+    /// Whether they are 8-bit floats, which become bf16.
+    pub(crate) fn are_e4m3(&self) -> bool {
+        matches!(
+            self.storage,
+            Storage::Borrowed(SourceRows { order: Order::Blocks(BlockType::F8_E4M3), .. })
+        )
+    }
+
     #[inline(always)]
     pub(crate) fn are_borrowed(&self) -> bool {
         matches!(self.storage, Storage::Borrowed(_))

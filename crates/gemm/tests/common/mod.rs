@@ -2,6 +2,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod blocks;
+mod lattice;
 mod layer;
 pub mod reference;
 

@@ -1,5 +1,6 @@
 //! One output, computed two ways: in f64, and step by step as `docs/arithmetic.md` defines it.
 
+use spinpark_gemm::BlockType::{F8_E4M3, IQ2_S, IQ2_XS, IQ2_XXS};
 use spinpark_gemm::half::bf16;
 use spinpark_gemm::{Activation, Format, Precision};
 
@@ -8,11 +9,11 @@ use super::blocks::{Parts, SubScaled, int8_block_and_zero};
 
 /// The true dot product, and a bound on the error of `precision`.
 pub fn in_f64(layer: &Layer, row: usize, x: &[f32], precision: Precision) -> (f64, f64) {
-    let (mut sum, mut error) = (0.0, 0.0);
+    let (mut sum, mut error, precision) = (0.0, 0.0, meaning(layer, precision));
     let roundings = (x.len().min(512) + x.len() / 16 + 8) as f64 * f64::from(f32::EPSILON) / 2.0;
     let block_len = if layer.format == Format::Ternary { x.len().max(1) } else { int8(layer).0 };
     for (index, block) in x.chunks(block_len).enumerate() {
-        let half_step = f64::from(range(block)) / 254.0 * 1.0001;
+        let half_step = f64::from(range(block) / largest_code(layer, block)) / 2.0 * 1.0001;
         for (k, &x) in (index * block_len..).zip(block) {
             let (x, weight, centre) = (
                 f64::from(x),
@@ -50,7 +51,7 @@ pub fn activate(activation: Activation, v: f64) -> f64 {
 pub fn as_defined(layer: &Layer, row: usize, x: &[f32], precision: Precision) -> f32 {
     let span = |start: usize| {
         let ks = start..x.len().min(start + 512);
-        match precision {
+        match meaning(layer, precision) {
             Precision::F32 => ks.fold(0.0, |sum, k| x[k].mul_add(layer.weight(row, k), sum)),
             Precision::Bf16 => ks.fold(0.0, |sum, k| {
                 bf16::from_f32(x[k]).to_f32().mul_add(layer.weight(row, k), sum)
@@ -68,8 +69,9 @@ fn add_block(layer: &Layer, row: usize, x: &[f32], start: usize, sum: f32) -> f3
         Format::Ternary => range(x).max(1e-5),
         _ => range(block),
     };
+    let most = largest_code(layer, block);
     let (step, multiplier) =
-        if range < 127.0 * f32::MIN_POSITIVE { (0.0, 0.0) } else { (range / 127.0, 127.0 / range) };
+        if range < 127.0 * f32::MIN_POSITIVE { (0.0, 0.0) } else { (range / most, most / range) };
     let dot = |weight: &dyn Fn(usize) -> i32| {
         let term = |(k, x): (usize, &f32)| (x * multiplier).round_ties_even() as i32 * weight(k);
         (start..).zip(block).map(term).sum::<i32>() as f32
@@ -89,6 +91,31 @@ fn add_block(layer: &Layer, row: usize, x: &[f32], start: usize, sum: f32) -> f3
     }
     let sum = centre(layer, row, start).map_or(sum, |centre| centre.mul_add(sums[0], sum));
     (layer.parts(row, start).scale * step).mul_add(dot(&|k| layer.parts(row, k).code - zero), sum)
+}
+
+fn meaning(layer: &Layer, precision: Precision) -> Precision {
+    match (layer.format, precision) {
+        (Format::Blocks(F8_E4M3), Precision::Int8) => Precision::Bf16,
+        _ => precision,
+    }
+}
+
+fn largest_code(layer: &Layer, block: &[f32]) -> f32 {
+    let Format::Blocks(IQ2_XXS | IQ2_XS | IQ2_S) = layer.format else { return 127.0 };
+    let multiplier = 127.0 / range(block);
+    let half_sum = |run: &[f32], half: usize| -> f32 {
+        run.chunks(2)
+            .skip(half)
+            .step_by(2)
+            .flatten()
+            .map(|x| (x.abs() * multiplier).round_ties_even())
+            .sum()
+    };
+    if block.chunks(16).any(|run| half_sum(run, 0).max(half_sum(run, 1)) > 760.0) {
+        95.0
+    } else {
+        127.0
+    }
 }
 
 /// The length of a block, and the code that counts as zero.

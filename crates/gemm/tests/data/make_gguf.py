@@ -1,7 +1,7 @@
 """Writes gguf.txt, the expected values of tests/gguf.rs, with ggml's own Python package.
 
 Each line has a type's name, id and sizes, and a digest of its weights for 4,096 random blocks.
-Usage: pip install gguf && python make_gguf.py
+Usage: python make_gguf.py, with the gguf-py of a llama.cpp that has ggml 1.0 installed
 """
 
 from pathlib import Path
@@ -10,7 +10,8 @@ import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, dequantize
 from numpy.typing import NDArray
 
-TYPES = "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS TQ2_0 MXFP4".split()
+TYPES = "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS TQ2_0 MXFP4 Q2_0".split()
+TYPES += "IQ1_S IQ1_M IQ2_XXS IQ2_XS IQ2_S IQ3_XXS IQ3_S TQ1_0 Q1_0 NVFP4 F8_E4M3".split()
 BLOCKS = 4096
 
 

@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use bytemuck::cast_slice;
-use spinpark_gemm::{Borrowed, Format, Gemm, Precision, Weights, with_dtype};
+use spinpark_gemm::{BlockType, Borrowed, Format, Gemm, Precision, Weights, with_dtype};
 use spinpark_pool::{Executor, Serial, run_chunks};
 
 use super::{Left, Node, Op, Verdict};
@@ -99,8 +99,8 @@ fn gemm<'a>(
     let gemm = with_dtype!(T = dtype => Gemm::new(cast_slice::<_, T>(bytes), rows, weights));
     gemm.x_stride(stride / dtype.bytes()).precision(match weights.format() {
         _ if (1..EIGHT_BITS).contains(&node.parameters[NARROWEST_X]) => Precision::F32,
-        Format::Blocks(_) => Precision::Int8,
-        // ggml rounds these activations too, but it pays only with the instruction.
+        Format::Blocks(block_type) if block_type != BlockType::F8_E4M3 => Precision::Int8,
+        // Rounding activations to bf16 pays only with the instruction.
         _ if weights.has_bf16_products() => Precision::Bf16,
         _ => Precision::F32,
     })

@@ -117,6 +117,11 @@ unsafe impl Simd for Portable {
     }
 
     #[inline(never)]
+    fn gather<const N: usize>(self, table: &[u32; N], indices: Self::I32) -> Self::I32 {
+        indices.map(|index| table[index as usize % N])
+    }
+
+    #[inline(never)]
     fn widen_f16(self, values: &[f16; LANES]) -> Self::F32 {
         values.map(f16::to_f32_const)
     }

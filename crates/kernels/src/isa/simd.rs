@@ -156,6 +156,34 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
     /// Replaces each byte, which is below 16, with its entry in `table`.
     fn look_up(self, bytes: Self::I32, table: [u8; 16]) -> Self::I32;
 
+    /// Replaces each lane with the entry that its low bits name. `N` is a power of two.
+    #[inline(always)]
+    fn gather<const N: usize>(self, table: &[u32; N], indices: Self::I32) -> Self::I32 {
+        const { assert!(N.is_power_of_two()) };
+        // x86's own gathers are slow on AMD's cores, and on Intel's with their security fixes.
+        let (indices, mut entries) =
+            (self.line(self.and(indices, self.splat_word(N as u32 - 1))), Line::default());
+        for lane in 0..LANES {
+            // SAFETY: the index is below `N`. Volatile makes it a load, which is cheaper than
+            // extracting it from a register.
+            entries.0[lane] = unsafe {
+                *table.get_unchecked((&raw const indices.0[lane]).read_volatile() as usize)
+            };
+        }
+        self.words(&entries)
+    }
+
+    /// Makes each lane's two halves of the bytes at `places` in that lane of `lower` and `upper`.
+    #[inline(always)]
+    fn join_bytes(self, lower: Self::I32, upper: Self::I32, places: [u32; 2]) -> Self::I32 {
+        let mut joined = self.splat_word(0);
+        unroll!(byte in 4 => {
+            let from = self.field([lower, upper][byte % 2], 8 * places[byte / 2], 8);
+            joined = self.or(joined, self.shift_left(from, 8 * byte as u32));
+        });
+        joined
+    }
+
     /// In each quarter, the first two lanes of `a` and `b` in turn.
     fn zip_low(self, a: Self::I32, b: Self::I32) -> Self::I32;
     /// The same for the last two.

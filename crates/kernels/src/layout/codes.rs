@@ -152,6 +152,7 @@ impl<const BITS: usize> CodeLayout for Bits<BITS> {
     const BLOCKS: RangeInclusive<usize> = match BITS {
         4 => 32..=64,
         5 => 32..=32,
+        8 => 16..=256,
         _ => 32..=256,
     };
 }

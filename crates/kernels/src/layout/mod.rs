@@ -5,6 +5,7 @@
 
 mod codes;
 mod dense;
+mod e4m3;
 mod quantized_x;
 mod scales;
 mod small_scales;
@@ -16,10 +17,12 @@ pub use codes::{
     Bits, CODE_RUN, CodeLayout, Codes, InLongBlocks, Looked, NarrowBytes, Signs, WideBytes,
 };
 pub use dense::DenseLayout;
+pub use e4m3::{LEAST_E4M3, pack_e4m3};
 pub use quantized_x::{Quantizing, SubBlocks, XHeader};
 pub use scales::{ScaleLayout, Scales};
 pub use small_scales::{
-    MAX_SMALL_SCALES, SUPER_BLOCK, ScaleForm, SmallScales, SubScales, bias_pair, power_of_two,
+    MAX_SMALL_SCALES, MIN_SUB_BLOCK, SUPER_BLOCK, ScaleForm, SmallScales, SubScales, bias_pair,
+    power_of_two,
 };
 pub use transpose::{TRANSPOSED_BYTES, Unpacked, pack_columns, pack_rows};
 pub use unpack::{Coded, PanelSpan, dense_to_floats, pack_codes};

@@ -2,7 +2,7 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::small_scales::{SUPER_BLOCK, ScaleForm, SubScales};
+use super::small_scales::{MIN_SUB_BLOCK, SUPER_BLOCK, ScaleForm, SubScales};
 use super::x::widen_row;
 use crate::element::Floats;
 use crate::encoding::{Coding, Scaling};
@@ -42,7 +42,7 @@ impl XHeader {
 /// come each sub-block's seed and codes.
 #[derive(Clone, Copy, Debug)]
 pub struct Quantizing {
-    /// A power of two from 32 to 256.
+    /// A power of two from 16 to 256.
     pub block: usize,
     pub sub_blocks: Option<SubBlocks>,
     /// Whether a whole row has one step, as BitNet b1.58 is trained.
@@ -53,6 +53,8 @@ pub struct Quantizing {
     pub wide_sums: bool,
     /// Whether each k takes 16 bits instead of 8.
     pub widened: bool,
+    /// See [`Coding::safe_x`].
+    safe_x: u8,
     /// The words of a block that hold no codes.
     header_words: usize,
 }
@@ -60,7 +62,7 @@ pub struct Quantizing {
 #[derive(Clone, Copy, Debug)]
 pub struct SubBlocks {
     pub scales: SubScales,
-    /// How many k one dot product takes: a group, or half of one that would overflow 16 bits.
+    /// How many k one dot product takes: a group, or the least if that could overflow 16 bits.
     pub len: usize,
     /// Whether dot products are summed in 16 bits.
     pub in_halves: bool,
@@ -79,7 +81,7 @@ impl Quantizing {
         let overflows = widens && coding.has_long_blocks;
         let sub_blocks = coding.sub_scales().map(|scales| SubBlocks {
             scales,
-            len: scales.group >> u32::from(overflows),
+            len: if overflows { MIN_SUB_BLOCK } else { scales.group },
             in_halves: widens && !wide,
         });
         Self {
@@ -89,6 +91,7 @@ impl Quantizing {
             zero: coding.zero,
             wide_sums: wide || overflows && sub_blocks.is_none(),
             widened: wide && widens,
+            safe_x: coding.safe_x,
             header_words: sub_blocks.map_or(XHeader::WORDS, |SubBlocks { scales, len, .. }| {
                 1 + scales.pairs() + (SUPER_BLOCK >> len.trailing_zeros())
             }),
@@ -179,6 +182,7 @@ impl Quantizing {
             let x = &x[block * lines..][..lines];
             let (step, multiplier) = step_and_multiplier(
                 row_range.unwrap_or_else(always_inline!(|| largest_magnitude(s, x))),
+                127,
             );
             let header = &mut out[block * words..][..XHeader::WORDS];
             (header[XHeader::STEP], header[XHeader::SUM]) = (step.to_bits(), multiplier.to_bits());
@@ -220,7 +224,11 @@ impl Quantizing {
         x: &[[f32; LANES]; SUPER_BLOCK / LANES],
         out: &mut [u32],
     ) {
-        let (step, multiplier) = step_and_multiplier(largest_magnitude(s, x));
+        let range = largest_magnitude(s, x);
+        let (mut step, mut multiplier) = step_and_multiplier(range, 127);
+        if self.safe_x < 127 && largest_half_sum(s, x, multiplier) > 8 * i32::from(self.safe_x) {
+            (step, multiplier) = step_and_multiplier(range, self.safe_x);
+        }
         let (header, out) = out.split_at_mut(1 + scales.pairs());
         let words = 1 + ((len / 4) << u32::from(S::WIDENS_BYTES && self.widened));
         let (mut group_sums, lines) = ([0; SUPER_BLOCK / LANES], len / LANES);
@@ -256,15 +264,15 @@ impl Quantizing {
     }
 }
 
-/// `range` is the bits of a block's largest magnitude.
+/// `range` is the bits of a block's largest magnitude, which gets the code `largest`.
 #[inline(always)]
-fn step_and_multiplier(range: u32) -> (f32, f32) {
+fn step_and_multiplier(range: u32, largest: u8) -> (f32, f32) {
     // With a smaller range the multiplier could overflow, and the step would make each scale
     // subnormal, which is slow.
     const SMALLEST: f32 = 127.0 * f32::MIN_POSITIVE;
     match f32::from_bits(range) {
         ..SMALLEST => (0.0, 0.0),
-        range @ ..f32::INFINITY => (range / 127.0, 127.0 / range),
+        range @ ..f32::INFINITY => (range / f32::from(largest), f32::from(largest) / range),
         _ => (f32::NAN, 0.0),
     }
 }
@@ -282,6 +290,17 @@ fn pair_sums<S: Simd>(s: S, code_sum: S::I32) -> PairSums {
     // Half a block's codes sum within 16 bits, and `WHOLE` leaves those bits alone.
     let pair = |at: usize| i32::from(four[at].wrapping_add(four[at + 1]) as i16);
     PairSums { first_two: pair(0), last_two: pair(2) }
+}
+
+/// The most that the magnitudes of the eight codes which share a 16-bit accumulator sum to.
+#[inline(always)]
+fn largest_half_sum<S: Simd>(s: S, x: &[[f32; LANES]], multiplier: f32) -> i32 {
+    let mut largest = 0;
+    for values in x {
+        let sums = pair_sums(s, round(s, s.abs(s.floats(values)), multiplier));
+        largest = largest.max(sums.first_two).max(sums.last_two);
+    }
+    largest
 }
 
 fn row_range(cpu: Cpu, x: Floats<'_>, depth: usize, spare: &mut Spare) -> u32 {

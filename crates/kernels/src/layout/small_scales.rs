@@ -16,6 +16,9 @@ pub const MAX_SMALL_SCALES: usize = 2 * SPAN / 16;
 /// How many k share the factors of [`SubScales`].
 pub const SUPER_BLOCK: usize = 256;
 
+/// The fewest k that one dot product takes.
+pub const MIN_SUB_BLOCK: usize = 16;
+
 /// This many scales of 4, 6 or 8 bits fill a whole number of lines.
 const RUN: usize = 16;
 
@@ -26,9 +29,13 @@ pub enum SmallScales {
     Powers {
         group: usize,
     },
+    /// Half of a float with four bits of exponent and three of fraction, as NVFP4 has them.
+    E4M3 {
+        group: usize,
+    },
 }
 
-/// Each group's scale is `factor · (code − zero)`. A span's codes follow its factors, which are in
+/// Each group's scale is `factor / 2^shift · (code − zero)`. A span's codes follow its factors, which are in
 /// f16: one for the scales of a super-block, and one for its biases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SubScales {
@@ -39,6 +46,7 @@ pub struct SubScales {
     /// 4, 6 or 8.
     pub bits: usize,
     pub zero: u8,
+    pub shift: u8,
 }
 
 /// What a tile needs its scales to be.
@@ -55,6 +63,12 @@ impl SubScales {
     #[inline(always)]
     pub const fn groups(self) -> usize {
         SUPER_BLOCK >> self.group.trailing_zeros()
+    }
+
+    /// What the stored factor of the scales is multiplied by.
+    #[inline(always)]
+    pub const fn unit(self) -> f32 {
+        f32::from_bits((127 - self.shift as u32) << 23)
     }
 
     /// How many pairs a super-block's biases make.
@@ -83,7 +97,9 @@ impl SmallScales {
             Self::Multiples(SubScales { group, biased, .. }) => {
                 ScaleLayout { dtype: Dtype::F32, biased, group }
             }
-            Self::Powers { group } => ScaleLayout { dtype: Dtype::F32, biased: false, group },
+            Self::Powers { group } | Self::E4M3 { group } => {
+                ScaleLayout { dtype: Dtype::F32, biased: false, group }
+            }
         }
     }
 
@@ -91,7 +107,7 @@ impl SmallScales {
     pub const fn bits(self) -> usize {
         match self {
             Self::Multiples(scales) => scales.bits,
-            Self::Powers { .. } => 8,
+            Self::Powers { .. } | Self::E4M3 { .. } => 8,
         }
     }
 
@@ -99,7 +115,7 @@ impl SmallScales {
     pub const fn in_bytes(self) -> Self {
         match self {
             Self::Multiples(scales) => Self::Multiples(SubScales { bits: 8, ..scales }),
-            powers => powers,
+            bytes => bytes,
         }
     }
 
@@ -111,7 +127,7 @@ impl SmallScales {
             Self::Multiples(scales) => {
                 (scales.factors().lines(depth), count.div_ceil(RUN) * scales.bits / 2)
             }
-            Self::Powers { .. } => (0, count.div_ceil(4)),
+            Self::Powers { .. } | Self::E4M3 { .. } => (0, count.div_ceil(4)),
         }
     }
 
@@ -160,7 +176,8 @@ impl SmallScales {
             Self::Multiples(scales @ SubScales { bits: 4, .. }) => multiples!(scales, Bits<4>),
             Self::Multiples(scales @ SubScales { bits: 6, .. }) => multiples!(scales, Bits<6>),
             Self::Multiples(scales) => multiples!(scales, NarrowBytes),
-            Self::Powers { .. } => each_panel!(powers,),
+            Self::Powers { .. } => each_panel!(bytes_to_floats::<_, true>,),
+            Self::E4M3 { .. } => each_panel!(bytes_to_floats::<_, false>,),
         }
         Strided { data: out, stride }
     }
@@ -171,10 +188,11 @@ type Header<'a> = (&'a [Line], &'a [Line]);
 
 /// A super-block's factor for its scales, and for its biases if it has any.
 #[inline(always)]
-fn read_factors<S: Simd>(s: S, biased: bool, factors: &[Line], block: usize) -> [S::F32; 2] {
+fn read_factors<S: Simd>(s: S, scales: SubScales, factors: &[Line], block: usize) -> [S::F32; 2] {
     let halves = <half::f16 as crate::element::Float>::in_lines(factors).as_chunks().0;
-    let first = block << u32::from(biased);
-    [s.widen_f16(&halves[first]), s.widen_f16(&halves[first + usize::from(biased)])]
+    let first = block << u32::from(scales.biased);
+    let factor = s.mul(s.widen_f16(&halves[first]), s.splat(scales.unit()));
+    [factor, if scales.biased { s.widen_f16(&halves[first + 1]) } else { factor }]
 }
 
 #[inline(always)]
@@ -188,7 +206,7 @@ fn to_floats<S: Simd, C: CodeLayout, const BIASED: bool>(
     let runs = codes.chunks_exact(C::LINES).zip(out.as_chunks_mut::<RUN>().0);
     for (run, (lines, out)) in runs.enumerate() {
         unroll!(half in 2 => {
-            let factors = read_factors(s, BIASED, factors, (RUN * run + RUN / 2 * half) >> shift);
+            let factors = read_factors(s, SubScales { biased: BIASED, ..scales }, factors, (RUN * run + RUN / 2 * half) >> shift);
             let start = s.mul(factors[0], s.splat(-f32::from(scales.zero)));
             unroll!(quad in 2 => {
                 // SAFETY: `lines` has the layout's length.
@@ -214,7 +232,7 @@ fn to_integers<S: Simd, C: CodeLayout, const IN_HALVES: bool>(
     // Two quads at a time, which are half of a layout's lines.
     let mut half = 0;
     for (block, out) in out.chunks_exact_mut(scales.integer_lines()).enumerate() {
-        let factors = read_factors(s, biased, factors, block);
+        let factors = read_factors(s, scales, factors, block);
         (out[0], out[1]) = (s.to_line(factors[0]), s.to_line(factors[1]));
         let (out, pairs) = out[2..].split_at_mut(groups);
         let mut group = 0;
@@ -247,10 +265,22 @@ fn write_four<S: Simd, const IN_HALVES: bool>(s: S, quad: S::I32, zero: u8, out:
 }
 
 #[inline(always)]
-fn powers<S: Simd>(s: S, (_, codes): Header<'_>, out: &mut [Line]) {
+fn bytes_to_floats<S: Simd, const POWERS: bool>(s: S, (_, codes): Header<'_>, out: &mut [Line]) {
     for (line, out) in codes.iter().zip(out.as_chunks_mut::<4>().0) {
-        unroll!(byte in 4 => { out[byte] = s.to_line(power_of_two(s, s.field(s.words(line), 8 * byte as u32, 8))); });
+        unroll!(byte in 4 => {
+            let code = s.field(s.words(line), 8 * byte as u32, 8);
+            out[byte] = s.to_line(if const { POWERS } { power_of_two(s, code) } else { half_of_e4m3(s, code) });
+        });
     }
+}
+
+/// What a byte of [`SmallScales::E4M3`] stands for. Its top bit is ignored.
+#[inline(always)]
+fn half_of_e4m3<S: Simd>(s: S, code: S::I32) -> S::F32 {
+    const BIAS: u32 = (127 - 8) << 23;
+    let normal = s.as_float(s.add_words(s.shift_left(s.field(code, 0, 7), 20), s.splat_word(BIAS)));
+    // An exponent of 0 has no leading one. This line through such values is above all the others.
+    s.min(normal, s.mul_add(normal, s.splat(2.0), s.splat(-1.0 / 128.0)))
 }
 
 /// What a byte of [`SmallScales::Powers`] stands for.

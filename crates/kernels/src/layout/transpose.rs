@@ -48,27 +48,36 @@ pub fn pack_rows(
     ahead: &mut Ahead,
     out: &mut [Line],
 ) {
-    let (row_bytes, Unpacked { bytes, stride, .. }) = (depth * from.dtype.bytes(), from);
+    let row_bytes = depth * from.dtype.bytes();
     let out = &mut out[..row_bytes.div_ceil(4)];
+    in_steps((from.bytes, from.stride), (columns, row_bytes), out, |bytes, stride, out| {
+        transpose(cpu, Unpacked { bytes, stride, ..from }, ahead, out)
+    });
+}
+
+/// Fills `out` by `transpose(bytes, stride, steps)`, which makes `LINES` lines of each
+/// [`TRANSPOSED_BYTES`] of 16 rows.
+#[inline(always)]
+pub(super) fn in_steps<const LINES: usize>(
+    (bytes, stride): (&[u8], usize),
+    (columns, row_bytes): (usize, usize),
+    out: &mut [Line],
+    mut transpose: impl FnMut(&[u8], usize, &mut [[Line; LINES]]),
+) {
     let whole = if columns == LANES { row_bytes / TRANSPOSED_BYTES } else { 0 };
-    let (steps, edge) = out.split_at_mut(8 * whole);
-    transpose(cpu, from, ahead, steps.as_chunks_mut().0);
+    let (steps, edge) = out.split_at_mut(LINES * whole);
+    transpose(bytes, stride, steps.as_chunks_mut().0);
 
     // Missing rows and the rows' ends go through a copy, which pads them with zeros.
     for (out, start) in
-        edge.chunks_mut(8).zip((whole * TRANSPOSED_BYTES..).step_by(TRANSPOSED_BYTES))
+        edge.chunks_mut(LINES).zip((whole * TRANSPOSED_BYTES..).step_by(TRANSPOSED_BYTES))
     {
-        let (mut copy, mut lines) = ([[0; TRANSPOSED_BYTES]; LANES], [[Line::default(); 8]]);
+        let (mut copy, mut lines) = ([[0; TRANSPOSED_BYTES]; LANES], [[Line::default(); LINES]]);
         let len = TRANSPOSED_BYTES.min(row_bytes - start);
         for (row, copy) in copy[..columns].iter_mut().enumerate() {
             copy[..len].copy_from_slice(&bytes[row * stride + start..][..len]);
         }
-        transpose(
-            cpu,
-            Unpacked { bytes: copy.as_flattened(), stride: TRANSPOSED_BYTES, ..from },
-            ahead,
-            &mut lines,
-        );
+        transpose(copy.as_flattened(), TRANSPOSED_BYTES, &mut lines);
         out.copy_from_slice(&lines[0][..out.len()]);
     }
 }

@@ -159,6 +159,11 @@ impl<S: Simd, const R: usize> Sink<S> for DirectTile<'_, S, R> {
         // SAFETY: any 16 bits are an f16.
         let halves: [[f16; LANES]; 2] = unsafe { std::mem::transmute(self.s.split_halves(words)) };
         self.floats[index] = self.s.widen_f16(&halves[half]);
+        if let Some(scales) =
+            self.coding.sub_scales().filter(|scales| index == 0 && scales.shift > 0)
+        {
+            self.floats[0] = self.s.mul(self.floats[0], self.s.splat(scales.unit()));
+        }
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use super::dots::{Dots, XCursor, has_many_registers, is_crowded};
+use super::dots::{Dots, HALF, XCursor, has_many_registers, is_crowded};
 use super::rectangle::{Pass, Rectangle};
 use super::step::{as_floats, zeros};
 use super::{Kernel, Operands, Reads};
@@ -76,6 +76,11 @@ impl<C: CodeLayout> IntegerKernel<C> {
                 loop {
                     let at = panels.all();
                     Dots::<C>::add_half(s, &mut dots, &mut rows, &at, 0, &table, &mut prefetch);
+                    if const { *C::BLOCKS.start() == HALF } && block == HALF {
+                        panels.advance(C::BITS / 2);
+                        k += HALF;
+                        break;
+                    }
                     if const { R == 1 && S::BYTES_ALIKE && has_many_registers::<S>() } {
                         // Gives the second half its own accumulators. One row has too few to hide
                         // the dot product's latency.

@@ -2,13 +2,18 @@
 //! a lane for each row, and gives a [`Sink`] its codes and its small scales in a byte each.
 
 use spinpark_kernels::isa::Simd;
+use spinpark_kernels::line::LANES;
 use spinpark_kernels::tile::Sink;
 use spinpark_kernels::unroll::unroll;
 
 use super::reader::Decoder;
 
 /// One in each byte.
-const BYTES: u32 = 0x0101_0101;
+pub(super) const BYTES: u32 = 0x0101_0101;
+
+/// Multiplying up to seven bits by this puts bits `j` and `j + 4` at the start of byte `j`'s two
+/// nibbles, among other bits.
+pub(super) const COPIES: u32 = 0x0020_4081;
 
 /// Evaluates `$body` with `$about` as a type's descriptor and `$decode` as its decoder, in code
 /// that is compiled for each of the types that are listed.
@@ -16,10 +21,12 @@ macro_rules! with_decoder {
     ($about:ident, $decode:ident = $type:expr, all => $body:expr) => {
         with_decoder!($about, $decode = $type, [
             Q4_0 q4_0, Q4_1 q4_1, Q5_0 q5_0, Q5_1 q5_1, Q8_0 q8_0, Q2_K q2_k, Q3_K q3_k, Q4_K q4_k,
-            Q5_K q5_k, Q6_K q6_k, IQ4_NL q4_0, IQ4_XS iq4_xs, TQ2_0 tq2_0, MXFP4 mxfp4, Q2_0 q2_0
-        ] => $body)
+            Q5_K q5_k, Q6_K q6_k, IQ4_NL q4_0, IQ4_XS iq4_xs, TQ2_0 tq2_0, MXFP4 mxfp4, Q2_0 q2_0,
+            IQ1_S iq1_s, IQ1_M iq1_m, IQ2_XXS iq2_xxs, IQ2_XS iq2_xs, IQ2_S iq2_s, IQ3_XXS iq3_xxs,
+            IQ3_S iq3_s, TQ1_0 tq1_0, Q1_0 q1_0, NVFP4 nvfp4
+        ] => $body, else unreachable!("floats have no codes"))
     };
-    ($about:ident, $decode:ident = $type:expr, [$($name:ident $decoder:ident),*] => $body:expr $(, else $other:expr)?) => {
+    ($about:ident, $decode:ident = $type:expr, [$($name:ident $decoder:ident),*] => $body:expr, else $other:expr) => {
         match $type {
             $(BlockType::$name => {
                 const $about: &Descriptor = BlockType::$name.descriptor();
@@ -29,7 +36,7 @@ macro_rules! with_decoder {
                 }
                 $body
             })*
-            $(_ => $other,)?
+            _ => $other,
         }
     };
 }
@@ -183,6 +190,61 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
             unroll!(byte in 4 => { self.write_codes(4 * word + byte, self.spread(words[1 + word], 2, byte)); });
         });
     }
+
+    #[inline(always)]
+    pub(super) fn q1_0(&mut self) {
+        let words = self.read(-2);
+        self.sink.float(0, words[0], 1);
+        for word in 0..4 {
+            unroll!(quad in 8 => { self.write_codes(8 * word + quad, self.spread_bits(words[1 + word], quad, 1)); });
+        }
+    }
+
+    /// A byte is a fraction of 256, whose first five digits in base 3 are codes. The first 32 bytes
+    /// give all their first digits, then their second, and so on. Runs of 16 and of 4 follow.
+    #[inline(always)]
+    pub(super) fn tq1_0(&mut self) {
+        let (s, first, last) = (self.s, self.read(0), self.read(32));
+        self.sink.float(0, last[5], 0);
+        for word in 0..13 {
+            let (bytes, quad, step) = match word {
+                ..8 => (first[word], word, 8),
+                8..12 => (last[word - 8], 32 + word, 4),
+                _ => (last[4], 60, 1),
+            };
+            if word < 12 {
+                self.ahead.fetch(s, LANES * 54 / 12);
+            }
+            // Even and odd bytes each get 16 bits, so that tripling carries the next digit out.
+            let mut halves = [bytes, s.shift_right(bytes, 8)];
+            unroll!(digit in 8 below 5 => {
+                unroll!(half in 2 => {
+                    let rest = s.and(halves[half], s.splat_word(0x00ff_00ff));
+                    halves[half] = s.add_words(s.add_words(rest, rest), rest);
+                });
+                let even = s.byte_fields(halves[0], 8, 0x0003_0003);
+                if digit < 4 || word < 12 {
+                    self.write_codes_only(quad + step * digit, s.or(even, s.and(halves[1], s.splat_word(0x0300_0300))));
+                }
+            });
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn nvfp4(&mut self) {
+        let (s, scales, words) = (self.s, self.read(0)[0], self.read(4));
+        // ggml takes a scale of 0x7f, and no other, as zero. This finds bytes that are equal to it.
+        let others = s.xor(scales, s.splat_word(0x7f * BYTES));
+        let carried =
+            s.add_words(s.and(others, s.splat_word(0x7f * BYTES)), s.splat_word(0x7f * BYTES));
+        let differs = s.byte_fields(s.or(carried, others), 7, BYTES);
+        self.sink.scales(0, s.and(scales, s.mul_words(differs, s.splat_word(0x7f))));
+        for half in 0..2 {
+            unroll!(quad in 8 => {
+                self.write_codes(8 * half + quad, self.field(words[4 * half + quad / 4 * 2 + quad % 2], 4, quad / 2 % 2));
+            });
+        }
+    }
 }
 
 /// What several types share.
@@ -196,14 +258,18 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
     /// The same after a word that has each code's fifth bit.
     #[inline(always)]
     fn write_five_bits(&mut self, words: &[S::I32]) {
-        /// Copies four bits so that one of them lands on the fifth bit of each byte.
-        const COPIES: u32 = 0x0020_4081 << 4;
-        let s = self.s;
         unroll!(quad in 8 => {
-            let copies = s.mul_words(s.field(words[0], 4 * quad as u32, 4), s.splat_word(COPIES));
-            let tops = s.and(copies, s.splat_word(16 * BYTES));
-            self.write_codes(quad, s.or(self.field(words[1 + quad % 4], 4, quad / 4), tops));
+            let tops = self.spread_bits(words[0], quad, 4);
+            self.write_codes(quad, self.s.or(self.field(words[1 + quad % 4], 4, quad / 4), tops));
         });
+    }
+
+    /// The `quad`-th four of each word's bits, each at the bit `to` of its own byte.
+    #[inline(always)]
+    fn spread_bits(&self, words: S::I32, quad: usize, to: u32) -> S::I32 {
+        let s = self.s;
+        let copies = s.mul_words(s.field(words, 4 * quad as u32, 4), s.splat_word(COPIES << to));
+        s.and(copies, s.splat_word(BYTES << to))
     }
 
     /// 256 codes of two bits from `start` on. Each run of 32 bytes gives its lowest fields first.
@@ -231,7 +297,7 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
 
     /// The `place`-th field of `bits` bits in each byte.
     #[inline(always)]
-    fn field(&self, words: S::I32, bits: usize, place: usize) -> S::I32 {
+    pub(super) fn field(&self, words: S::I32, bits: usize, place: usize) -> S::I32 {
         self.s.byte_fields(words, (bits * place) as u32, ((1 << bits) - 1) * BYTES)
     }
 
@@ -248,7 +314,7 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
 
     /// The `quad`-th four of each word's consecutive fields of `bits` bits, in a byte each.
     #[inline(always)]
-    fn spread(&self, words: S::I32, bits: u32, quad: usize) -> S::I32 {
+    pub(super) fn spread(&self, words: S::I32, bits: u32, quad: usize) -> S::I32 {
         let s = self.s;
         let four = s.field(words, 4 * bits * quad as u32, 4 * bits);
         let twos = s.and(

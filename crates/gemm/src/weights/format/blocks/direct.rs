@@ -52,7 +52,7 @@ fn multiply<S: Simd, const R: usize>(s: S, operands: &Operands<'_>) -> bool {
         Q4_0 q4_0, Q5_0 q5_0, Q8_0 q8_0, Q4_K q4_k, Q5_K q5_k, Q6_K q6_k, MXFP4 mxfp4
     ] => s.enter(always_inline!(|| {
         let (&Operands { x, rows, weights, ahead, out }, room) = (operands, &mut SubScaleRoom::default());
-        let tile = DirectTile::<S, R>::new(s, &ABOUT.coding, (weights.blocks, ABOUT.len), (x, rows), room);
+        let tile = DirectTile::<S, R>::new(s, ABOUT.coding(), (weights.blocks, ABOUT.len), (x, rows), room);
         // SAFETY: it is the rows' type, and the tile is for their blocks.
         let mut decoder = unsafe { Decoder::new(s, ABOUT, weights, true, ahead, tile) };
         loop {

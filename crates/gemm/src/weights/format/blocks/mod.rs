@@ -3,7 +3,9 @@
 mod block_type;
 mod decoders;
 mod direct;
+mod lattice;
 mod reader;
+mod rescale;
 mod span;
 
 use std::fmt;
@@ -76,7 +78,7 @@ impl Pack for Blocks<'_> {
                 format_args!("a multiple of {len} for {block_type}"),
             ));
         }
-        Ok((shape, Format::Blocks(block_type), Encoding::Coded(block_type.descriptor().coding)))
+        Ok((shape, Format::Blocks(block_type), block_type.descriptor().encoding))
     }
 
     fn check(&self) -> Result<(), Error> {

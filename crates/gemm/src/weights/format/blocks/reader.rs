@@ -67,7 +67,7 @@ impl<'a, S: Simd, K: Sink<S>> Decoder<'a, S, K> {
         ahead: Ahead,
         sink: K,
     ) -> Self {
-        let table = match about.coding.codes {
+        let table = match about.coding().codes {
             codes if looks_up && codes.is_wide() => Looked::<true>::table(s, codes),
             codes if looks_up => *codes.table(),
             _ => *Codes::Bits(4).table(),
@@ -101,15 +101,17 @@ impl<'a, S: Simd, K: Sink<S>> Decoder<'a, S, K> {
 
     #[inline(always)]
     pub(super) fn write_codes(&mut self, quad: usize, codes: S::I32) {
-        let (s, quads) = (self.s, self.about.len / 4);
-        assert!(quad < quads);
-        self.ahead.fetch_part(
-            s,
-            LANES * self.about.bytes * QUADS_PER_FETCH / quads,
-            quad % QUADS_PER_FETCH,
-        );
-        let bytes = if let Codes::Table(_) = self.about.coding.codes {
-            s.look_up(codes, self.table)
+        let bytes = LANES * self.about.bytes * QUADS_PER_FETCH / (self.about.len / 4);
+        self.ahead.fetch_part(self.s, bytes, quad % QUADS_PER_FETCH);
+        self.write_codes_only(quad, codes);
+    }
+
+    /// The same without prefetching.
+    #[inline(always)]
+    pub(super) fn write_codes_only(&mut self, quad: usize, codes: S::I32) {
+        assert!(quad < self.about.len / 4);
+        let bytes = if let Codes::Table(_) = self.about.coding().codes {
+            self.s.look_up(codes, self.table)
         } else {
             codes
         };
@@ -121,7 +123,7 @@ impl<'a, S: Simd, K: Sink<S>> Decoder<'a, S, K> {
     #[inline(always)]
     pub(super) fn write_floats(&mut self, words: S::I32) {
         // Where biases are multiples of a factor, ggml subtracts them.
-        let sign = if let Scaling::Small(_) = self.about.coding.scaling { 1 << 31 } else { 0 };
+        let sign = if let Scaling::Small(_) = self.about.coding().scaling { 1 << 31 } else { 0 };
         let words = self.s.xor(words, self.s.splat_word(sign));
         unroll!(half in 2 => { self.sink.float(half, words, half); });
     }

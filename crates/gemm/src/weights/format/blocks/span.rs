@@ -4,7 +4,7 @@ use bytemuck::cast_slice_mut;
 use spinpark_kernels::ahead::Ahead;
 use spinpark_kernels::encoding::Encoding;
 use spinpark_kernels::isa::{Cpu, Simd, vectorised};
-use spinpark_kernels::layout::{Codes, MAX_SMALL_SCALES, TRANSPOSED_BYTES, pack_codes};
+use spinpark_kernels::layout::{Codes, MAX_SMALL_SCALES, TRANSPOSED_BYTES, pack_codes, pack_e4m3};
 use spinpark_kernels::line::{LANES, Line, SPAN};
 use spinpark_kernels::tile::Sink;
 use spinpark_kernels::unroll::always_inline;
@@ -31,6 +31,15 @@ impl BlockType {
         ahead: &mut Ahead,
         out: &mut [Line],
     ) {
+        if self == Self::F8_E4M3 {
+            return pack_e4m3(
+                geometry.cpu,
+                (&bytes[start..], stride),
+                (columns, depth),
+                ahead,
+                out,
+            );
+        }
         let blocks = depth >> self.block_len().trailing_zeros();
         let whole = (columns == LANES).then(|| Rows::new(self, (bytes, start, stride), blocks));
         match whole.flatten() {
@@ -125,8 +134,8 @@ struct Writer<'a, S> {
 impl<S: Simd> Sink<S> for Writer<'_, S> {
     #[inline(always)]
     fn float(&mut self, index: usize, words: S::I32, half: usize) {
-        self.floats[self.block * self.about.floats.len() + index] =
-            self.s.split_halves(words)[half];
+        let count = 1 + usize::from(self.about.coding().scaling.layout().biased);
+        self.floats[self.block * count + index] = self.s.split_halves(words)[half];
     }
 
     /// Four blocks fill a quad.
@@ -140,7 +149,7 @@ impl<S: Simd> Sink<S> for Writer<'_, S> {
 
     #[inline(always)]
     fn scales(&mut self, quad: usize, scales: S::I32) {
-        let quads = self.about.coding.scaling.layout().lines(self.about.len) / 4;
+        let quads = self.about.coding().scaling.layout().lines(self.about.len) / 4;
         self.small_scales[self.block * quads + quad] = self.s.line(scales);
     }
 
