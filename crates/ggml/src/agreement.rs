@@ -14,6 +14,7 @@ use crate::backend::compute_alone;
 use crate::graph::Taking;
 use crate::host::{Context, F16, F32, I32, Kind, SUCCESS, Tensor, host};
 use crate::log::guarded;
+use crate::ops::recurrent::{SNAPSHOTS, snapshots};
 use crate::ops::{Left, Node, Op, Verdict};
 
 /// The squared error, over the results' squares. Rounding activations to 8 bits gives under 1e-4.
@@ -81,6 +82,23 @@ pub(crate) fn check(node: &Node<'_>) -> Verdict {
             agreed.attention && (agreed.sinks || !has(4)) && (agreed.cells || !has(5)),
             1..3,
         ),
+        Op::SsmConv => {
+            static AGREES: OnceLock<bool> = OnceLock::new();
+            (
+                "short convolutions",
+                *AGREES.get_or_init(|| agrees(|trial| trial.convolution(node))),
+                0..0,
+            )
+        }
+        Op::GatedDeltaNet => {
+            static AGREES: [OnceLock<bool>; 2] = [const { OnceLock::new() }; _];
+            let verdict = &AGREES[usize::from(snapshots(node) > 1)];
+            (
+                "the delta rule",
+                *verdict.get_or_init(|| agrees(|trial| trial.delta_rule(node))),
+                0..0,
+            )
+        }
     };
     match typed_inputs.map(|index| node.input(index)).find(|input| !type_agrees(input)) {
         Some(input) => Err(Left::named(input.type_name(), DISAGREES)),
@@ -188,6 +206,31 @@ impl Trial<'_> {
                 self.ids([2, 3, 1, 1], &[3, 0, 1, 2, 0, 1]),
             )
         }
+    }
+
+    /// A node of the same op as one that has passed our check, and of the same form. ggml's own
+    /// builders of newer ops have changed their arguments, and abort on wrong ones.
+    fn like(&mut self, node: &Node<'_>, inputs: &[[usize; 4]], result: [usize; 4]) -> *mut Tensor {
+        // SAFETY: every host has the type, and the tensor is new.
+        let tensor = unsafe { &mut *self.context.tensor(F32, result) };
+        (tensor.op, tensor.parameters) = (node.tensor.op, *node.parameters);
+        for (source, &shape) in tensor.sources.iter_mut().zip(inputs) {
+            *source = self.random(F32, shape);
+        }
+        tensor
+    }
+
+    fn convolution(&mut self, node: &Node<'_>) -> *mut Tensor {
+        self.like(node, &[[8, 3, 2, 1], [4, 3, 1, 1]], [3, 5, 2, 1])
+    }
+
+    fn delta_rule(&mut self, node: &Node<'_>) -> *mut Tensor {
+        let (keys, gates, kept) = ([16, 2, 3, 5], [1, 4, 3, 5], snapshots(node).min(2));
+        let inputs = [keys, keys, [16, 4, 3, 5], gates, gates, [16, 16, 4, 5]];
+        let tensor = self.like(node, &inputs, [16 * 4, (3 + kept * 16) * 5, 1, 1]);
+        // SAFETY: the tensor is new.
+        unsafe { (*tensor).parameters[SNAPSHOTS] = node.parameters[SNAPSHOTS].min(2) };
+        tensor
     }
 
     fn attention(&mut self, has_sinks: bool, has_cells: bool) -> *mut Tensor {

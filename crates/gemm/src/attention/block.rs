@@ -79,11 +79,12 @@ impl<'a> Rows<'a> {
         }
         let (key_room, spare) = spare.split_at_mut(keys.staged_lines());
         let (value_room, spare) = spare.split_at_mut(values.staged_lines());
-        let attention = &Attention {
-            keys: keys.stage(cpu, head, (first, span.clone()), key_room),
-            values: values.stage(cpu, head, (first, span.clone()), value_room),
-            ..*attention
+        let staged = keys.stage(cpu, head, (first, span.clone()), key_room);
+        let values = match values.lie_within(keys) {
+            true => staged.shortened(values.size),
+            false => values.stage(cpu, head, (first, span.clone()), value_room),
         };
+        let attention = &Attention { keys: staged, values, ..*attention };
         Rows { attention, rows: start..end, ..*self }.summarise_span(
             (first, span),
             seen,

@@ -1,19 +1,17 @@
-//! Keys and values that grow as a model generates, kept as the panels that tiles read.
+//! Keys and values that grow as a model generates.
 
 use std::fmt;
 
 use spinpark_kernels::element::Dtype;
-use spinpark_kernels::isa::{Cpu, Extensions, Simd, vectorised};
-use spinpark_kernels::layout::DenseLayout;
-use spinpark_kernels::line::LANES;
-use spinpark_kernels::ranges::ranges;
+use spinpark_kernels::isa::Extensions;
 
-use super::segments::Segments;
-use super::squares::{Role, block_lines};
+use super::cache_part::Part;
+use super::heads::check_format;
+use super::squares::Role;
 use super::{BLOCK, Heads};
 use crate::error::Error;
 use crate::isa::Isa;
-use crate::shape::product;
+use crate::weights::format::Format;
 
 /// One layer's keys and values, in the layout that attention reads fastest.
 ///
@@ -29,31 +27,72 @@ use crate::shape::product;
 /// # Ok::<(), spinpark_gemm::Error>(())
 /// ```
 pub struct KvCache {
-    dtype: Dtype,
     heads: usize,
     len: usize,
-    parts: [Part; 2],
-}
-
-/// All keys, or all values.
-struct Part {
-    role: Role,
-    size: usize,
-    /// Each has every head in turn.
-    blocks: Segments,
+    keys: Part,
+    /// `None` if each value is the start of its key.
+    values: Option<Part>,
+    value_size: usize,
 }
 
 impl KvCache {
     /// An empty cache, for so many heads with keys and values of these sizes.
     pub fn new(dtype: Dtype, heads: usize, key_size: usize, value_size: usize) -> Self {
-        let parts = [(Role::Keys, key_size), (Role::Values, value_size)];
-        let parts = parts.map(|(role, size)| Part { role, size, blocks: Segments::default() });
-        Self { dtype, heads, len: 0, parts }
+        Self::unchecked([Format::dense(dtype); 2], heads, key_size, value_size)
     }
 
-    /// The type that keys and values are rounded to.
+    /// The same with one format for keys and one for values. Each is floats, `Q8_0` or `Q4_0`.
+    ///
+    /// ```
+    /// use spinpark_gemm::{BlockType, Format, KvCache};
+    ///
+    /// let cache = KvCache::with_formats([Format::Blocks(BlockType::Q8_0), Format::F16], 8, 64, 64)?;
+    /// # Ok::<(), spinpark_gemm::Error>(())
+    /// ```
+    pub fn with_formats(
+        formats: [Format; 2],
+        heads: usize,
+        key_size: usize,
+        value_size: usize,
+    ) -> Result<Self, Error> {
+        check_format("keys", formats[0], key_size)?;
+        check_format("values", formats[1], value_size)?;
+        Ok(Self::unchecked(formats, heads, key_size, value_size))
+    }
+
+    /// For latent attention (MLA), where a value is the first `value_size` elements of its key. Only
+    /// keys are stored, by [`append_latent`](Self::append_latent).
+    pub fn latent(
+        format: Format,
+        heads: usize,
+        key_size: usize,
+        value_size: usize,
+    ) -> Result<Self, Error> {
+        if value_size > key_size {
+            return Err(Error::invalid(
+                "value_size",
+                value_size,
+                format_args!("at most {key_size}"),
+            ));
+        }
+        let cache = Self::with_formats([format; 2], heads, key_size, value_size)?;
+        Ok(Self { keys: Part { is_in_rows: true, ..cache.keys }, values: None, ..cache })
+    }
+
+    fn unchecked(formats: [Format; 2], heads: usize, key_size: usize, value_size: usize) -> Self {
+        let keys = Part::new(Role::Keys, formats[0], key_size);
+        Self {
+            heads,
+            len: 0,
+            keys,
+            values: Some(Part::new(Role::Values, formats[1], value_size)),
+            value_size,
+        }
+    }
+
+    /// The type that keys are rounded to, or `F32` if they are quantized.
     pub fn dtype(&self) -> Dtype {
-        self.dtype
+        self.keys.format.dtype().unwrap_or(Dtype::F32)
     }
 
     /// The number of tokens.
@@ -73,82 +112,74 @@ impl KvCache {
 
     /// Makes room for `tokens` in all, so that appending up to there allocates nothing.
     pub fn reserve(&mut self, tokens: usize) -> Result<(), Error> {
-        self.parts.iter_mut().try_for_each(|part| {
-            let lines = [self.heads, part.size.div_ceil(LANES)]
-                .into_iter()
-                .try_fold(block_lines(self.dtype, LANES), |a, b| product("the cache", a, b));
-            part.blocks.reserve(tokens.div_ceil(BLOCK), lines?)
-        })
+        self.keys.reserve(tokens, self.heads)?;
+        self.values.as_mut().map_or(Ok(()), |values| values.reserve(tokens, self.heads))
     }
 
     /// Adds tokens at the end. An error changes nothing.
     pub fn append(&mut self, keys: Heads<'_>, values: Heads<'_>) -> Result<(), Error> {
-        for (new, part) in [keys, values].iter().zip(&self.parts) {
-            let name = part.role.name();
-            new.check(name, None)?;
-            let (actual, expected) =
-                ([new.tokens, new.heads, new.size], [keys.tokens, self.heads, part.size]);
-            if actual != expected {
-                return Err(Error::invalid(
-                    format_args!("the shape of {name}"),
-                    format_args!("{actual:?}"),
-                    format_args!("{expected:?}"),
-                ));
+        self.add(&keys, Some(&values))
+    }
+
+    /// The same for a [`latent`](Self::latent) cache.
+    pub fn append_latent(&mut self, keys: Heads<'_>) -> Result<(), Error> {
+        self.add(&keys, None)
+    }
+
+    fn add(&mut self, keys: &Heads<'_>, values: Option<&Heads<'_>>) -> Result<(), Error> {
+        match (values, &self.values) {
+            (Some(values), Some(part)) => {
+                self.check(keys, &self.keys, keys.tokens)?;
+                self.check(values, part, keys.tokens)?
+            }
+            (None, None) => self.check(keys, &self.keys, keys.tokens)?,
+            (Some(_), None) => {
+                return Err(Error::invalid("values", "given", "none, as the cache is latent"));
+            }
+            (None, Some(_)) => {
+                return Err(Error::invalid("values", "missing", "some, as the cache is not latent"));
             }
         }
         let cpu = Isa::chosen(None, Extensions::None)?.1;
         let len = self.len.checked_add(keys.tokens).ok_or(Error::Overflow { name: "the cache" })?;
         // The values' room is made last, so the keys have at least as much.
-        let room = self.parts[1].blocks.blocks().saturating_mul(BLOCK);
+        let room = self.values.as_ref().unwrap_or(&self.keys).blocks.blocks().saturating_mul(BLOCK);
         if len > room {
             // A limit on address space may still allow what is needed.
             self.reserve(len.max(room.saturating_mul(2))).or_else(|_| self.reserve(len))?;
         }
-        for (new, part) in [keys, values].iter().zip(&mut self.parts) {
-            if self.heads > 0 && part.size > 0 {
-                crate::with_dtype!(T = self.dtype => part.write::<T>(cpu, new, self.len));
-            }
+        self.keys.write(cpu, keys, self.len);
+        if let Some((part, values)) = self.values.as_mut().zip(values) {
+            part.write(cpu, values, self.len);
         }
         self.len = len;
         Ok(())
     }
 
+    fn check(&self, new: &Heads<'_>, part: &Part, tokens: usize) -> Result<(), Error> {
+        let (name, expected) = (part.role.name(), [tokens, self.heads, part.size]);
+        new.check(name, None)?;
+        if new.shape() == expected {
+            return Ok(());
+        }
+        Err(Error::invalid(
+            format_args!("the shape of {name}"),
+            format_args!("{:?}", new.shape()),
+            format_args!("{expected:?}"),
+        ))
+    }
+
     /// All keys, to be those of an [`Attention`](crate::Attention).
     pub fn keys(&self) -> Heads<'_> {
-        self.view(&self.parts[0])
+        self.keys.view(Role::Keys, [self.len, self.heads, self.keys.size])
     }
 
     /// All values, likewise.
     pub fn values(&self) -> Heads<'_> {
-        self.view(&self.parts[1])
-    }
-
-    fn view<'a>(&self, part: &'a Part) -> Heads<'a> {
-        Heads::cached(part.role, self.dtype, &part.blocks, [self.len, self.heads, part.size])
-    }
-}
-
-impl Part {
-    fn write<T: DenseLayout>(&mut self, cpu: Cpu, new: &Heads<'_>, first: usize) {
-        let (role, size, end) = (self.role, self.size, first + new.tokens);
-        for block in first / BLOCK..end.div_ceil(BLOCK) {
-            let (lines, tokens) = (
-                self.blocks.block_mut(block),
-                first.max(block * BLOCK)..end.min((block + 1) * BLOCK),
-            );
-            let heads = lines.chunks_mut(lines.len() / new.heads).enumerate();
-            vectorised!(s = cpu => for (head, lines) in heads {
-                let squares = T::in_lines_mut(lines).as_chunks_mut().0;
-                for token in tokens.clone() {
-                    let vector = new.vector(token - first, head);
-                    for part in ranges(0..size, LANES) {
-                        let square = &mut squares[role.square(size, token, part.start)];
-                        let elements = T::store(s, vector.load(s, part.start, part.len()));
-                        role.place(square, token, elements);
-                    }
-                }
-            });
-        }
+        self.values
+            .as_ref()
+            .unwrap_or(&self.keys)
+            .view(Role::Values, [self.len, self.heads, self.value_size])
     }
 }
 
@@ -162,7 +193,7 @@ impl Clone for KvCache {
             Ok(blocks) => Part { blocks, ..*part },
             Err(error) => panic!("{error}"),
         };
-        Self { parts: self.parts.each_ref().map(copy), ..*self }
+        Self { keys: copy(&self.keys), values: self.values.as_ref().map(copy), ..*self }
     }
 }
 

@@ -3,14 +3,14 @@
 use std::fmt;
 
 use spinpark_kernels::element::{Dtype, Element, Float, Floats};
-use spinpark_kernels::line::Line;
+use spinpark_kernels::line::{LINE_BYTES, Line};
 
 use super::BLOCK;
 use super::segments::Segments;
 use super::squares::{Role, block_lines};
 use crate::error::Error;
 use crate::shape::product;
-use crate::weights::format::BlockType;
+use crate::weights::format::{BlockType, Format};
 
 /// A `[tokens, heads, size]` array of any [`Element`].
 ///
@@ -25,18 +25,26 @@ use crate::weights::format::BlockType;
 #[must_use]
 pub struct Heads<'a> {
     pub(super) data: Floats<'a>,
-    pub(super) tokens: usize,
-    pub(super) heads: usize,
-    pub(super) size: usize,
+    pub(crate) tokens: usize,
+    pub(crate) heads: usize,
+    pub(crate) size: usize,
     strides: Option<(usize, usize)>,
-    /// If these are a cache's: what they are there, and its blocks. `data` then has only the type.
-    cached: Option<(Role, &'a Segments)>,
+    /// If these are a cache's, `data` has only their type.
+    pub(super) cached: Option<Cached<'a>>,
     /// If the vectors are quantized: how, and their bytes. `data` is then an empty array of f32.
     pub(super) blocks: Option<(BlockType, &'a [u8])>,
     /// If only some of the array's tokens count: which, and how many the array has.
     pub(super) cells: Option<(&'a [u32], usize)>,
     /// The token at which `data` starts.
     origin: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Cached<'a> {
+    pub(super) role: Role,
+    pub(super) blocks: &'a Segments,
+    /// If a head's vectors lie one after another, and not in panels: the bytes that each takes.
+    pub(super) row_bytes: Option<usize>,
 }
 
 impl<'a> Heads<'a> {
@@ -80,13 +88,45 @@ impl<'a> Heads<'a> {
     }
 
     pub(super) fn cached(
-        role: Role,
-        dtype: Dtype,
-        blocks: &'a Segments,
+        cached: Cached<'a>,
+        format: Format,
         [tokens, heads, size]: [usize; 3],
     ) -> Self {
-        let data = crate::with_dtype!(T = dtype => T::erased(&[]));
-        Self { data, cached: Some((role, blocks)), ..Self::new::<f32>(&[], tokens, heads, size) }
+        let data = crate::with_dtype!(T = format.dtype().unwrap_or(Dtype::F32) => T::erased(&[]));
+        let blocks = if let Format::Blocks(block_type) = format {
+            Some((block_type, &[][..]))
+        } else {
+            None
+        };
+        Self { data, cached: Some(cached), blocks, ..Self::new::<f32>(&[], tokens, heads, size) }
+    }
+
+    /// A cache's rows of one `head`, in the block that starts at the token `first`.
+    #[inline]
+    pub(super) fn cached_rows(&self, head: usize, first: usize) -> Option<(&'a [Line], usize)> {
+        let Cached { blocks, row_bytes: Some(row_bytes), .. } = self.cached? else { return None };
+        let lines = BLOCK / LINE_BYTES * row_bytes;
+        Some((&blocks.block(first / BLOCK)[head * lines..][..lines], row_bytes))
+    }
+
+    /// Whether each vector is the start of the same one of the `keys`, as in latent attention.
+    pub(super) fn lie_within(&self, keys: &Self) -> bool {
+        let place = |heads: &Self| {
+            let (bytes, _, strides) = heads.layout();
+            let start = heads
+                .cached
+                .map_or(bytes.as_ptr(), |cached| std::ptr::from_ref(cached.blocks).cast());
+            (start, heads.format(), heads.cached.is_none().then_some(strides))
+        };
+        place(self) == place(keys)
+            && self.size <= keys.size
+            && self.cells.map(|(cells, _)| cells.as_ptr())
+                == keys.cells.map(|(cells, _)| cells.as_ptr())
+    }
+
+    fn format(&self) -> Format {
+        self.blocks
+            .map_or(Format::dense(self.data.dtype()), |(block_type, _)| Format::Blocks(block_type))
     }
 
     /// The same, where `data` has one head's vectors from the token `origin` on, `stride` apart.
@@ -99,10 +139,17 @@ impl<'a> Heads<'a> {
         }
     }
 
-    /// Whether each block of vectors must be copied or dequantized before tiles can read it.
+    /// The start of each staged vector.
+    pub(super) fn shortened(self, size: usize) -> Self {
+        Self { size, ..self }
+    }
+
+    /// Whether each block of vectors must be found, copied or dequantized before tiles can read it.
     #[inline(always)]
     pub(super) fn need_staging(&self) -> bool {
-        self.blocks.is_some() || self.cells.is_some()
+        self.blocks.is_some()
+            || self.cells.is_some()
+            || self.cached.is_some_and(|cached| cached.row_bytes.is_some())
     }
 
     fn stored_tokens(&self) -> usize {
@@ -117,26 +164,30 @@ impl<'a> Heads<'a> {
         })
     }
 
-    /// The bytes of a vector that needs staging.
+    /// An array's bytes, and in bytes a vector's size and the strides of tokens and of heads.
     #[inline(always)]
-    pub(super) fn stored(&self, token: usize, head: usize) -> &'a [u8] {
+    pub(super) fn layout(&self) -> (&'a [u8], usize, (usize, usize)) {
         let (bytes, unit) = self
             .blocks
             .map_or((self.data.bytes(), self.data.dtype().bytes()), |(_, bytes)| (bytes, 1));
-        let (cell, size) =
-            (self.cells.map_or(token, |(cells, _)| cells[token] as usize), self.stored_size());
-        let (token_stride, head_stride) = self.strides.unwrap_or((self.heads * size, size));
-        &bytes[(cell * token_stride + head * head_stride) * unit..][..size * unit]
+        let size = self.stored_size();
+        let (token, head) = self.strides.unwrap_or((self.heads * size, size));
+        // A stride that is never taken may be anything.
+        (bytes, size * unit, (token.wrapping_mul(unit), head.wrapping_mul(unit)))
+    }
+
+    pub(crate) fn shape(&self) -> [usize; 3] {
+        [self.tokens, self.heads, self.size]
     }
 
     /// A cache's vectors can have only their own `role`.
-    pub(super) fn check(&self, name: &'static str, role: Option<Role>) -> Result<(), Error> {
-        if self.need_staging() {
+    pub(crate) fn check(&self, name: &'static str, role: Option<Role>) -> Result<(), Error> {
+        if self.cells.is_some() || self.blocks.is_some() && self.cached.is_none() {
             self.check_staging(name, role)?;
         }
-        match self.cached {
-            Some((own, _)) if Some(own) == role && self.strides.is_none() => return Ok(()),
-            Some((own, _)) => {
+        match self.cached.map(|cached| cached.role) {
+            Some(own) if Some(own) == role && self.strides.is_none() => return Ok(()),
+            Some(own) => {
                 let strides = if self.strides.is_some() { " with strides" } else { "" };
                 return Err(Error::invalid(
                     name,
@@ -172,22 +223,7 @@ impl<'a> Heads<'a> {
                 "that only of keys or values in an array",
             ));
         }
-        if let Some((block_type, _)) = self.blocks {
-            if !matches!(block_type, BlockType::Q8_0 | BlockType::Q4_0) {
-                return Err(Error::invalid(
-                    format!("the type of the {name}"),
-                    block_type,
-                    "Q8_0 or Q4_0",
-                ));
-            }
-            if !self.size.is_multiple_of(block_type.block_len()) {
-                return Err(Error::invalid(
-                    format!("the size of the {name}"),
-                    self.size,
-                    "a multiple of 32",
-                ));
-            }
-        }
+        check_format(name, self.format(), self.size)?;
         let (cells, stored) = self.cells.unwrap_or_default();
         match cells.iter().max() {
             Some(&cell) if cell as usize >= stored => Err(Error::invalid(
@@ -214,7 +250,7 @@ impl<'a> Heads<'a> {
     #[inline]
     pub(super) fn block(&self, head: usize, token: usize) -> Option<&'a [Line]> {
         let lines = block_lines(self.data.dtype(), self.size);
-        self.cached.map(|(_, blocks)| &blocks.block(token / BLOCK)[head * lines..][..lines])
+        self.cached.map(|cached| &cached.blocks.block(token / BLOCK)[head * lines..][..lines])
     }
 
     /// This and the methods below are for arrays alone.
@@ -238,14 +274,36 @@ impl<'a> Heads<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn vector(&self, token: usize, head: usize) -> Floats<'a> {
+    pub(crate) fn vector(&self, token: usize, head: usize) -> Floats<'a> {
         self.starting_at(token, head).slice(0..self.size)
     }
 }
 
 impl fmt::Debug for Heads<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { data, tokens, heads, size, .. } = self;
-        write!(f, "[{tokens}, {heads}, {size}] of {}", data.dtype())
+        match self.blocks {
+            Some((block_type, _)) => write!(f, "{:?} of {block_type}", self.shape()),
+            None => write!(f, "{:?} of {}", self.shape(), self.data.dtype()),
+        }
+    }
+}
+
+/// Whether attention can read vectors of this `size` in this format.
+pub(super) fn check_format(name: &str, format: Format, size: usize) -> Result<(), Error> {
+    let wrong = |found: &dyn fmt::Debug| {
+        Error::invalid(
+            format!("the type of the {name}"),
+            format_args!("{found:?}"),
+            "Q8_0 or Q4_0, or floats",
+        )
+    };
+    match format {
+        Format::F32 | Format::F16 | Format::Bf16 => Ok(()),
+        Format::Blocks(BlockType::Q8_0 | BlockType::Q4_0) if size.is_multiple_of(32) => Ok(()),
+        Format::Blocks(BlockType::Q8_0 | BlockType::Q4_0) => {
+            Err(Error::invalid(format!("the size of the {name}"), size, "a multiple of 32"))
+        }
+        Format::Blocks(other) => Err(wrong(&other)),
+        other => Err(wrong(&other)),
     }
 }

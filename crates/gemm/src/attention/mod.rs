@@ -2,11 +2,13 @@
 
 mod block;
 mod cache;
+mod cache_part;
 mod heads;
 mod in_place;
 mod packed;
 mod picked;
 mod plan;
+mod quantize;
 mod scattered;
 mod segments;
 mod softmax;

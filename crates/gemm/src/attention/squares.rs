@@ -8,7 +8,7 @@ use spinpark_kernels::line::LANES;
 use super::BLOCK;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
+pub(crate) enum Role {
     Keys,
     Values,
 }

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use bytemuck::cast_slice_mut;
+use bytemuck::{cast_slice, cast_slice_mut};
 use half::f16;
 use spinpark_kernels::element::Float;
 use spinpark_kernels::isa::{Cpu, Simd, vectorised};
@@ -40,12 +40,24 @@ impl<'a> Heads<'a> {
             return *self;
         }
         let (dtype, lines) = (self.data.dtype(), self.staged_vector_lines());
-        vectorised!(s = cpu => for token in tokens.clone() {
-            let ahead = self.stored((token + TOKENS_AHEAD).min(self.tokens - 1), head);
-            for line in ahead.chunks(LINE_BYTES) {
-                s.prefetch(line.as_ptr());
+        let (array, len, (token_stride, head_stride)) = self.layout();
+        let (bytes, origin, stride) = match self.cached_rows(head, first) {
+            Some((rows, row_bytes)) if self.blocks.is_none() => {
+                let data = with_dtype!(T = dtype => T::erased(T::in_lines(rows)));
+                return self.staged(data, first, row_bytes / dtype.bytes());
             }
-            let (stored, out) = (self.stored(token, head), &mut room[(token - first) * lines..][..lines]);
+            Some((rows, row_bytes)) => (cast_slice(rows), first, row_bytes),
+            None => (&array[head * head_stride..], 0, token_stride),
+        };
+        let (cells, last) = (self.cells.map(|(cells, _)| cells), self.tokens - 1);
+        let start =
+            |token: usize| cells.map_or(token - origin, |cells| cells[token] as usize) * stride;
+        vectorised!(s = cpu => for token in tokens.clone() {
+            let ahead = bytes.as_ptr().wrapping_add(start(last.min(token + TOKENS_AHEAD)));
+            for line in 0..len / LINE_BYTES + 1 {
+                s.prefetch_after(ahead, line);
+            }
+            let (stored, out) = (&bytes[start(token)..][..len], &mut room[(token - first) * lines..][..lines]);
             match self.blocks {
                 None => cast_slice_mut(out)[..stored.len()].copy_from_slice(stored),
                 Some((BlockType::Q8_0, _)) => widen::<_, 34>(s, stored, out, |codes, half, lane| (codes[LANES * half + lane] as i8).into()),

@@ -9,7 +9,7 @@ use std::ptr::{null, null_mut};
 
 use super::api::{Api, Handle};
 use super::context::Context;
-use super::tensor::{F16, F32, I32};
+use super::tensor::{F16, F32};
 use crate::Result;
 
 /// `ggml_tensor`. A reference to one promises what ggml does of its own: that its sources are live,
@@ -104,10 +104,6 @@ fn find_slot<F>(name: &str, call: impl FnOnce(Handle)) -> Result<Slot<F>> {
 /// The numbers of the ops, which move when one is inserted.
 pub(crate) struct Ops {
     pub(crate) none: u32,
-    pub(crate) mul: u32,
-    pub(crate) mul_mat: u32,
-    pub(crate) mul_mat_id: u32,
-    pub(crate) flash_attn_ext: u32,
     custom: u32,
 }
 
@@ -198,7 +194,7 @@ unsafe fn check_tensors(
     if agree { Ok(()) } else { Err("ggml's tensors have a layout that we do not know".into()) }
 }
 
-/// Builds a node of each op.
+/// Builds a tensor without an op, and a custom one.
 ///
 /// # Safety
 /// Tensors have our layout.
@@ -211,8 +207,7 @@ unsafe fn find_ops(api: &Api, context: &Context<'_>) -> Result<Ops> {
                 found if found == name => Ok((*node).op),
                 found => Err(format!("ggml calls {name:?} {found:?}")),
             };
-        let (handle, x, ids) =
-            (context.handle, context.tensor(F32, [1; 4]), context.tensor(I32, [1; 4]));
+        let (handle, x) = (context.handle, context.tensor(F32, [1; 4]));
         let (function, data): (CustomOp, _) = (function, handle);
         let node =
             (api.custom_4d)(handle, F32, 1, 1, 1, 1, null_mut(), 0, function, ALL_THREADS, data);
@@ -220,17 +215,7 @@ unsafe fn find_ops(api: &Api, context: &Context<'_>) -> Result<Ops> {
         if (first, tasks as c_int, last) != (function as usize, ALL_THREADS, data.addr()) {
             return Err("ggml's custom ops have a layout that we do not know".into());
         }
-        Ok(Ops {
-            none: number(x, c"NONE")?,
-            mul: number((api.mul)(handle, x, x), c"MUL")?,
-            mul_mat: number((api.mul_mat)(handle, x, x), c"MUL_MAT")?,
-            mul_mat_id: number((api.mul_mat_id)(handle, x, x, ids), c"MUL_MAT_ID")?,
-            flash_attn_ext: number(
-                (api.flash_attn_ext)(handle, x, x, x, null_mut(), 1.0, 0.0, 0.0),
-                c"FLASH_ATTN_EXT",
-            )?,
-            custom: number(node, c"CUSTOM")?,
-        })
+        Ok(Ops { none: number(x, c"NONE")?, custom: number(node, c"CUSTOM")? })
     }
 }
 

@@ -75,6 +75,11 @@ impl Tensor {
         unsafe { CStr::from_ptr((host().api.type_name)(self.type_id)) }.to_str().unwrap_or("?")
     }
 
+    pub(crate) fn op_name(&self) -> &'static str {
+        // SAFETY: as for `type_name`.
+        unsafe { CStr::from_ptr((host().api.op_name)(self.op)) }.to_str().unwrap_or("?")
+    }
+
     pub(crate) fn source(&self, index: usize) -> Option<&Self> {
         // SAFETY: a tensor's sources are live.
         unsafe { self.sources[index].as_ref() }

@@ -1,14 +1,18 @@
-//! The ops that we take. A new one needs a variant here, its number in `host/layouts.rs`, and a
-//! trial in `agreement.rs`.
+//! The ops that we take. A new one needs a variant here, with its name, and a trial in
+//! `agreement.rs`.
 
 mod attention;
 mod product;
+pub(crate) mod recurrent;
 mod scale;
+mod stream;
+
+use std::sync::OnceLock;
 
 use spinpark_gemm::Dtype;
 use spinpark_pool::Executor;
 
-use crate::host::{Parameters, Tensor, host};
+use crate::host::{Parameters, Tensor};
 use crate::{Result, log};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -17,18 +21,23 @@ pub(crate) enum Op {
     MulMat,
     MulMatId,
     FlashAttnExt,
+    SsmConv,
+    GatedDeltaNet,
 }
 
 impl Op {
+    /// Numbers move when an op is inserted, so each is looked up by its name when it is first met.
     pub(crate) fn of(tensor: &Tensor) -> Option<Self> {
-        let ops = &host().layouts.ops;
-        let all = [
-            (ops.mul, Self::Mul),
-            (ops.mul_mat, Self::MulMat),
-            (ops.mul_mat_id, Self::MulMatId),
-            (ops.flash_attn_ext, Self::FlashAttnExt),
-        ];
-        all.into_iter().find_map(|(number, op)| (number == tensor.op).then_some(op))
+        static BY_NUMBER: [OnceLock<Option<Op>>; 256] = [const { OnceLock::new() }; _];
+        *BY_NUMBER.get(tensor.op as usize)?.get_or_init(|| match tensor.op_name() {
+            "MUL" => Some(Self::Mul),
+            "MUL_MAT" => Some(Self::MulMat),
+            "MUL_MAT_ID" => Some(Self::MulMatId),
+            "FLASH_ATTN_EXT" => Some(Self::FlashAttnExt),
+            "SSM_CONV" => Some(Self::SsmConv),
+            "GATED_DELTA_NET" => Some(Self::GatedDeltaNet),
+            _ => None,
+        })
     }
 }
 
@@ -84,6 +93,8 @@ impl<'a> Node<'a> {
             Op::MulMat => ("some products", 2, 2, product::known_parameters()),
             Op::MulMatId => ("some experts", 3, 3, product::known_parameters()),
             Op::FlashAttnExt => ("attention", 3, 6, attention::known_parameters()),
+            Op::SsmConv => ("short convolutions", 2, 2, &[][..]),
+            Op::GatedDeltaNet => ("the delta rule", 6, 6, &[recurrent::SNAPSHOTS][..]),
         };
         let (given, unknown) = self.tensor.sources.split_at(known_inputs);
         let mut parameters = self.parameters.iter().enumerate();
@@ -107,6 +118,8 @@ impl<'a> Node<'a> {
             Op::Mul => scale::check(self),
             Op::MulMat | Op::MulMatId => product::check(self),
             Op::FlashAttnExt => attention::check(self),
+            Op::SsmConv => recurrent::check_convolution(self),
+            Op::GatedDeltaNet => recurrent::check_delta_rule(self),
         }
     }
 
@@ -121,6 +134,8 @@ impl<'a> Node<'a> {
             Op::MulMat => product::multiply(self, executor, y),
             Op::MulMatId => product::multiply_by_experts(self, executor, &mut workspace.ids, y),
             Op::FlashAttnExt => attention::compute(self, executor, &mut workspace.attention, y),
+            Op::SsmConv => recurrent::convolve(self, executor, y),
+            Op::GatedDeltaNet => recurrent::apply_delta_rule(self, executor, y),
         }
     }
 }

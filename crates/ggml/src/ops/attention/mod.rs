@@ -1,6 +1,5 @@
 //! `FLASH_ATTN_EXT`, as one [`Attention`] for each stream, or for each sequence in a shared cache.
 
-mod cache;
 mod visible;
 
 use bytemuck::cast_slice;
@@ -8,8 +7,8 @@ use spinpark_gemm::half::f16;
 use spinpark_gemm::{Attention, BlockType, Dtype, Heads};
 use spinpark_pool::Executor;
 
-use self::cache::Stream;
 use self::visible::{Finder, Mask};
+use super::stream::Stream;
 use super::{Left, Node, Verdict};
 use crate::Result;
 use crate::host::{I32, Kind, Tensor, host};

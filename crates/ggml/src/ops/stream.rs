@@ -13,20 +13,28 @@ use crate::host::{Kind, Tensor};
 pub(super) struct Stream<'a> {
     tensor: &'a Tensor,
     index: usize,
+    token_axis: usize,
 }
 
 impl<'a> Stream<'a> {
     pub(super) fn of(tensor: &'a Tensor, index: usize) -> Self {
-        Self { tensor, index }
+        Self { tensor, index, token_axis: 1 }
+    }
+
+    /// For a slice of `[size, heads, tokens]`.
+    pub(super) fn by_token(tensor: &'a Tensor, index: usize) -> Self {
+        Self { tensor, index, token_axis: 2 }
     }
 
     pub(super) fn whole(self) -> Heads<'a> {
-        self.tokens(0..self.tensor.shape[1])
+        self.tokens(0..self.tensor.shape[self.token_axis])
     }
 
     pub(super) fn tokens(self, tokens: Range<usize>) -> Heads<'a> {
-        let ([size, _, heads, _], [_, token_stride, head_stride, stream_stride]) =
-            (self.tensor.shape, self.tensor.strides);
+        let (&Tensor { shape, strides, .. }, head_axis) = (self.tensor, 3 - self.token_axis);
+        let (size, heads) = (shape[0], shape[head_axis]);
+        let [token_stride, head_stride, stream_stride] =
+            [self.token_axis, head_axis, 3].map(|axis| strides[axis]);
         let bytes =
             &self.tensor.bytes()[self.index * stream_stride + tokens.start * token_stride..];
         match self.tensor.kind().expect("the type has been checked") {
@@ -39,7 +47,7 @@ impl<'a> Stream<'a> {
     /// The tokens in `cells`.
     pub(super) fn select(self, cells: &'a [u32]) -> Result<Heads<'a>> {
         let first = cells.first().map_or(0, |&cell| cell as usize);
-        let (range, held) = (first..first + cells.len(), self.tensor.shape[1]);
+        let (range, held) = (first..first + cells.len(), self.tensor.shape[self.token_axis]);
         match cells
             .iter()
             .zip(range.clone())
