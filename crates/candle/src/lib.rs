@@ -31,3 +31,8 @@ pub use cache::KvCache;
 pub use embedding::Embedding;
 pub use linear::Linear;
 pub use threads::CandleThreads;
+
+/// Runs the examples in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/candle.md")]
+struct Manual;

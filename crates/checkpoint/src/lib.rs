@@ -34,3 +34,8 @@ pub use error::Error;
 pub use gguf::{Array, Value};
 pub use layer::{Format, Layer, Order, RmsNorm, Scale, WholeLayer};
 pub use storage::Tensor;
+
+/// Runs the examples in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/checkpoints.md")]
+struct Manual;

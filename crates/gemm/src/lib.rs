@@ -58,3 +58,18 @@ pub fn release_workspace() {
     attention::WORKSPACES.clear();
     memory::release_scratch();
 }
+
+/// Runs the examples in the manual.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../../docs/arithmetic.md")]
+    struct Arithmetic;
+    #[doc = include_str!("../../../docs/attention.md")]
+    struct Attention;
+    #[doc = include_str!("../../../docs/embedding.md")]
+    struct Embedding;
+    #[doc = include_str!("../../../docs/kernels.md")]
+    struct Kernels;
+    #[doc = include_str!("../../../docs/weights.md")]
+    struct Weights;
+}

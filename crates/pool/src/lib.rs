@@ -62,3 +62,8 @@ pub use loops::{
 pub use pool::Pool;
 pub use scratch::Scratch;
 pub use topology::{Cpu, Topology};
+
+/// Runs the examples in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/pool.md")]
+struct Manual;

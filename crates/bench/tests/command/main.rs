@@ -3,6 +3,7 @@
 mod attention;
 mod bench;
 mod benchdnn;
+mod manual;
 mod memory;
 mod model;
 mod outputs;
