@@ -236,6 +236,10 @@ typedef struct spinpark_attention {
   size_t mask_stride;
   // For each query head, the score of one more key, whose value is zeros; or empty.
   struct spinpark_array sinks;
+  // If not 0, the keys are U8 blocks of ggml's Q8_0 (8) or Q4_0 (2), with strides in bytes.
+  uint32_t key_ggml_type;
+  // The same for the values.
+  uint32_t value_ggml_type;
 } spinpark_attention;
 
 typedef struct spinpark_kv_cache_options {
@@ -249,6 +253,12 @@ typedef struct spinpark_kv_cache_options {
   uint32_t dtype;
   // Room is made at once for this many tokens. Past them, the cache grows.
   size_t capacity;
+  // If not 0, keys are rounded to ggml's Q8_0 (8) or Q4_0 (2) instead.
+  uint32_t key_ggml_type;
+  // The same for values.
+  uint32_t value_ggml_type;
+  // If not 0, a value is the start of its key, as in latent attention. Only keys are stored.
+  size_t latent;
 } spinpark_kv_cache_options;
 
 // A stack of matrices, each with `n` outputs and `k` inputs.
@@ -384,6 +394,47 @@ typedef struct spinpark_host {
 
 typedef void (*spinpark_scratch_task)(void *context, size_t task, void *buffer);
 
+// For each token in turn, and each head's state S: S = exp(gate) * S, then
+// S += beta * (value - S * key) * transpose(key), then y = scale * S * query.
+typedef struct spinpark_delta_rule {
+  size_t size;
+  struct spinpark_heads queries;
+  // Of the queries' shape.
+  struct spinpark_heads keys;
+  // Consecutive heads share a head of queries and keys.
+  struct spinpark_heads values;
+  // Both are F32 [tokens, value heads].
+  struct spinpark_array gates;
+  struct spinpark_array betas;
+  // F32 [value heads, the values' head_size, the keys' head_size], which is read and advanced. A
+  // sequence starts from zeros.
+  struct spinpark_output state;
+  // Of the values' shape, and any float type. Neither it nor the state may overlap another array.
+  struct spinpark_output y;
+  // 0 means 1 / sqrt(the keys' head_size).
+  float scale;
+  // If not 0, value head h takes key head h % key heads, as in GGUF files.
+  uint32_t tiled;
+} spinpark_delta_rule;
+
+// y[t][c] = activation(the sum of weights[c][i] * x[t + i][c]), for i below the width. All is F32.
+typedef struct spinpark_causal_conv {
+  size_t size;
+  size_t tokens;
+  // From 1 to 8.
+  size_t width;
+  // [width - 1 + tokens, channels]. It starts with the tokens before those of y, or with zeros.
+  struct spinpark_array x;
+  // [channels, width].
+  struct spinpark_array weights;
+  // [tokens, channels]. It must not overlap an input.
+  struct spinpark_output y;
+  // A spinpark_activation.
+  uint32_t activation;
+  // If not 0, x is [channels, width - 1 + tokens].
+  uint32_t transposed;
+} spinpark_causal_conv;
+
 // An operation on each row of a matrix. The fields that its kind has no use for must be zero.
 typedef struct spinpark_row_op {
   size_t size;
@@ -431,7 +482,7 @@ spinpark_status spinpark_kv_cache_create(const struct spinpark_kv_cache_options 
 // Frees a cache.
 spinpark_status spinpark_kv_cache_destroy(struct spinpark_kv_cache *cache);
 
-// Copies tokens to the cache's end.
+// Copies tokens to the cache's end. For a latent cache, `values` is null.
 spinpark_status spinpark_kv_cache_append(struct spinpark_kv_cache *cache,
                                          const struct spinpark_heads *keys,
                                          const struct spinpark_heads *values);
@@ -527,6 +578,15 @@ spinpark_status spinpark_scratch_run(const struct spinpark_scratch *scratch,
                                      size_t bytes,
                                      spinpark_scratch_task task,
                                      void *context);
+
+// It can be called inside a task. A token's result and the state have the same bits whatever the
+// CPU and the thread count, in a prompt or alone.
+spinpark_status spinpark_delta_rule_run(const struct spinpark_pool *pool,
+                                        const struct spinpark_delta_rule *rule);
+
+// It can be called inside a task, and gives the same bits in the same cases.
+spinpark_status spinpark_causal_conv_run(const struct spinpark_pool *pool,
+                                         const struct spinpark_causal_conv *conv);
 
 // Computes in f32. It can be called inside a task. A row's result has the same bits whatever the
 // CPU, the thread count and the other rows.

@@ -39,6 +39,10 @@ pub struct spinpark_attention {
     pub mask_stride: usize,
     /// For each query head, the score of one more key, whose value is zeros; or empty.
     pub sinks: spinpark_array,
+    /// If not 0, the keys are U8 blocks of ggml's Q8_0 (8) or Q4_0 (2), with strides in bytes.
+    pub key_ggml_type: u32,
+    /// The same for the values.
+    pub value_ggml_type: u32,
 }
 first_ended_with!(spinpark_attention, sinks: spinpark_array);
 
@@ -67,13 +71,17 @@ pub unsafe extern "C" fn spinpark_attention_run(
         let (queries, keys, values, key_count);
         (queries, inputs[0]) = call.queries.view("queries")?;
         if let Some(cache) = call.cache.as_ref() {
-            if call.keys.data.is_given() || call.values.data.is_given() {
+            if call.keys.data.is_given()
+                || call.values.data.is_given()
+                || call.key_ggml_type | call.value_ggml_type != 0
+            {
                 return Err(Failure::invalid("cache", "given", "none with keys or values"));
             }
             ((keys, values), key_count) = ((cache.0.keys(), cache.0.values()), cache.0.len());
         } else {
-            (keys, inputs[1]) = call.keys.view("keys")?;
-            (values, inputs[2]) = call.values.view("values")?;
+            (keys, inputs[1]) = call.keys.view_as("keys", ("key_ggml_type", call.key_ggml_type))?;
+            (values, inputs[2]) =
+                call.values.view_as("values", ("value_ggml_type", call.value_ggml_type))?;
             key_count = call.keys.tokens;
         }
         let mut attention = call.with_options(Attention::new(queries, keys, values));

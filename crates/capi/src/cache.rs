@@ -1,11 +1,12 @@
 //! Keys and values that the library keeps.
 
-use spinpark_gemm::KvCache;
+use spinpark_gemm::{Format, KvCache};
 
 use crate::arguments::{destroy, float_type, give, handle, handle_mut, new_handle};
+use crate::formats::block_type;
 use crate::heads::spinpark_heads;
 use crate::options::{first_ended_with, sized};
-use crate::status::{guard, spinpark_status};
+use crate::status::{Failure, guard, spinpark_status};
 
 /// One layer's keys and values for one sequence. While a call appends to it or truncates it, no
 /// other may use it.
@@ -23,6 +24,12 @@ pub struct spinpark_kv_cache_options {
     pub dtype: u32,
     /// Room is made at once for this many tokens. Past them, the cache grows.
     pub capacity: usize,
+    /// If not 0, keys are rounded to ggml's Q8_0 (8) or Q4_0 (2) instead.
+    pub key_ggml_type: u32,
+    /// The same for values.
+    pub value_ggml_type: u32,
+    /// If not 0, a value is the start of its key, as in latent attention. Only keys are stored.
+    pub latent: usize,
 }
 first_ended_with!(spinpark_kv_cache_options, capacity: usize);
 
@@ -34,10 +41,24 @@ pub unsafe extern "C" fn spinpark_kv_cache_create(
 ) -> spinpark_status {
     // SAFETY: the caller's pointers are null or valid.
     guard(|| unsafe {
-        let spinpark_kv_cache_options { heads, key_size, value_size, dtype, capacity, .. } =
-            sized("options", options)?;
+        let options = sized("options", options)?;
+        let spinpark_kv_cache_options { heads, key_size, value_size, capacity, .. } = options;
         let value_size = if value_size == 0 { key_size } else { value_size };
-        let mut cache = KvCache::new(float_type("options", dtype)?, heads, key_size, value_size);
+        let format = |name, id| match id {
+            0 => float_type("options", options.dtype).map(Format::dense),
+            _ => block_type(name, id).map(Format::Blocks),
+        };
+        let keys = format("key_ggml_type", options.key_ggml_type)?;
+        let mut cache = match (options.latent, options.value_ggml_type) {
+            (0, id) => KvCache::with_formats(
+                [keys, format("value_ggml_type", id)?],
+                heads,
+                key_size,
+                value_size,
+            )?,
+            (_, 0) => KvCache::latent(keys, heads, key_size, value_size)?,
+            (_, id) => return Err(Failure::invalid("value_ggml_type", id, "0 in a latent cache")),
+        };
         give(out, || {
             cache.reserve(capacity)?;
             new_handle(spinpark_kv_cache(cache))
@@ -54,7 +75,7 @@ pub unsafe extern "C" fn spinpark_kv_cache_destroy(
     guard(|| unsafe { destroy("cache", cache) })
 }
 
-/// Copies tokens to the cache's end.
+/// Copies tokens to the cache's end. For a latent cache, `values` is null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinpark_kv_cache_append(
     cache: *mut spinpark_kv_cache,
@@ -64,8 +85,11 @@ pub unsafe extern "C" fn spinpark_kv_cache_append(
     // SAFETY: the caller's pointers are null or valid, and no other call is using the cache.
     guard(|| unsafe {
         let (keys, _) = handle("keys", keys)?.view("keys")?;
-        let (values, _) = handle("values", values)?.view("values")?;
-        Ok(handle_mut("cache", cache)?.0.append(keys, values)?)
+        let cache = &mut handle_mut("cache", cache)?.0;
+        if cache.is_latent() && values.is_null() {
+            return Ok(cache.append_latent(keys)?);
+        }
+        Ok(cache.append(keys, handle("values", values)?.view("values")?.0)?)
     })
 }
 

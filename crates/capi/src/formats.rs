@@ -132,13 +132,7 @@ impl spinpark_blocks {
     /// The array's elements are valid and do not change.
     pub(crate) unsafe fn locate<'a>(self) -> Result<Located<'a>> {
         let Self { shape, ggml_type, data, stride, .. } = self;
-        let block_type = BlockType::from_id(ggml_type).ok_or_else(|| {
-            let message = format_args!(
-                "ggml_type is {ggml_type}, expected that of one of {:?}",
-                BlockType::ALL
-            );
-            Failure::new(SPINPARK_UNSUPPORTED, message)
-        })?;
+        let block_type = block_type("ggml_type", ggml_type)?;
         // SAFETY: as the caller promises, and the type is checked.
         let bytes = unsafe { data.expect("data", SPINPARK_DTYPE_U8)?.slice("data") }?;
         let blocks = Blocks::new(block_type, bytes, shape.n, shape.k).experts(shape.experts.max(1));
@@ -228,4 +222,11 @@ impl spinpark_ternary {
 fn refuse_scales(arrays: &[spinpark_array]) -> Result {
     let given = arrays.iter().any(|array| array.is_given());
     if given { Err(Failure::invalid("scales", "given", "none with float data")) } else { Ok(()) }
+}
+
+pub(crate) fn block_type(name: &str, id: u32) -> Result<BlockType> {
+    BlockType::from_id(id).ok_or_else(|| {
+        let message = format_args!("{name} is {id}, expected that of one of {:?}", BlockType::ALL);
+        Failure::new(SPINPARK_UNSUPPORTED, message)
+    })
 }

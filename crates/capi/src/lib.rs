@@ -14,6 +14,7 @@ mod message;
 mod options;
 mod pack;
 mod pool;
+mod recurrent;
 mod rowwise;
 mod source;
 mod status;

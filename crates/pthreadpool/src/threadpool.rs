@@ -99,7 +99,7 @@ impl Threadpool {
         if items <= 1 || self.threads() == 1 {
             return walk(0..items, 0);
         }
-        let mut lender = self.take_turn();
+        let (mut lender, key) = (self.take_turn(), function ^ items.rotate_right(16));
         // All by value: a worker waits for the caller's cache once more for each pointer that it follows.
         let walk = move |stretch, thread| nesting::inside(id, thread, || walk(stretch, thread));
         if nesting == Nesting::InOtherPool {
@@ -107,15 +107,11 @@ impl Threadpool {
             walk(0..items, 0);
         } else if lender.is_none() && self.threads() == self.pool.threads() {
             let batches = Batches::new(items, self.pool.concurrency(), tiling);
-            self.pool.run_keyed(
-                function ^ items.rotate_right(16),
-                batches.count(),
-                &move |batch, thread| {
-                    walk(batches.items_of(batch), thread);
-                },
-            );
+            self.pool.run_keyed(key, batches.count(), &move |batch, thread| {
+                walk(batches.items_of(batch), thread);
+            });
         } else {
-            self.run_from_counter(lender.as_mut(), function, items, tiling, &walk);
+            self.run_from_counter(lender.as_mut(), key, items, tiling, &walk);
         }
     }
 
@@ -124,7 +120,7 @@ impl Threadpool {
     fn run_from_counter(
         &self,
         lender: Option<&mut Lender>,
-        function: usize,
+        key: usize,
         items: usize,
         tiling: Tiling,
         walk: &(dyn Fn(Range<usize>, usize) + Sync),
@@ -141,7 +137,7 @@ impl Threadpool {
         };
         match lender {
             Some(lender) => lender.run(threads, &work),
-            None => self.pool.run_keyed(function, threads, &|thread, _worker| work(thread)),
+            None => self.pool.run_keyed(key, threads, &|thread, _worker| work(thread)),
         }
     }
 }

@@ -95,6 +95,11 @@ impl KvCache {
         self.keys.format.dtype().unwrap_or(Dtype::F32)
     }
 
+    /// Whether [`latent`](Self::latent) made it.
+    pub fn is_latent(&self) -> bool {
+        self.values.is_none()
+    }
+
     /// The number of tokens.
     pub fn len(&self) -> usize {
         self.len
@@ -137,7 +142,11 @@ impl KvCache {
                 return Err(Error::invalid("values", "given", "none, as the cache is latent"));
             }
             (None, Some(_)) => {
-                return Err(Error::invalid("values", "missing", "some, as the cache is not latent"));
+                return Err(Error::invalid(
+                    "values",
+                    "missing",
+                    "some, as the cache is not latent",
+                ));
             }
         }
         let cpu = Isa::chosen(None, Extensions::None)?.1;

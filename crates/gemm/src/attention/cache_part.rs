@@ -118,7 +118,11 @@ impl Part {
 /// Fills `out` with the first of the `floats`.
 fn encode(cpu: Cpu, format: Format, floats: &[Line], out: &mut [u8]) {
     let Format::Blocks(block_type) = format else {
-        return with_dtype!(T = format.dtype().unwrap_or_default() => T::narrow_row(cpu, floats, cast_slice_mut(out)));
+        let mut rounded = [Line::default(); PIECE / LANES];
+        with_dtype!(T = format.dtype().unwrap_or_default() => {
+            T::narrow_row(cpu, floats, &mut T::in_lines_mut(&mut rounded)[..out.len() / size_of::<T>()])
+        });
+        return out.copy_from_slice(&cast_slice(&rounded)[..out.len()]);
     };
     let quantize = if block_type == BlockType::Q8_0 { to_q8_0 } else { to_q4_0 };
     for (x, out) in
