@@ -72,7 +72,7 @@ impl Builder {
 
     /// Keeps the workers to these CPUs, which then also decide the default size. Without it they
     /// get the caller's affinity mask, or all of OpenMP's places if it has bound the caller to one.
-    /// On systems other than Linux it needs [`pin`](Self::pin).
+    /// On systems other than Linux and Windows it needs [`pin`](Self::pin).
     pub fn cpus(self, cpus: impl IntoIterator<Item = usize>) -> Self {
         Self { cpus: Some(Vec::from_iter(BTreeSet::from_iter(cpus))), ..self }
     }

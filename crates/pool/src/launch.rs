@@ -61,7 +61,7 @@ impl<'a> Launcher<'a> {
         // Loom's threads do not run while this one waits.
         let placed = if cfg!(loom) { Some(true) } else { arrival.wait(self.patience) };
         match placed {
-            Some(placed) => self.pin_refused |= !placed,
+            Some(placed) => self.pin_refused |= !placed && self.placement.is_required(),
             None => self.patience = Duration::ZERO,
         }
         Ok(placed.map(|_| thread))

@@ -56,6 +56,11 @@ pub(crate) fn parallelism_on(cpus: &[usize]) -> Option<usize> {
     count
 }
 
+/// Only Windows has processor groups.
+pub(crate) fn own_group() -> Option<usize> {
+    None
+}
+
 /// The CPUs of all of OpenMP's places, if this thread is bound to one place. They keep within the
 /// mask that the process started with, which the thread's own no longer shows.
 pub(crate) fn openmp_cpus() -> Option<Vec<usize>> {

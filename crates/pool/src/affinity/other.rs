@@ -14,6 +14,11 @@ pub(crate) fn parallelism_on(cpus: &[usize]) -> Option<usize> {
     (!cpus.is_empty() && cpus.iter().all(|cpu| allowed.contains(cpu))).then_some(cpus.len())
 }
 
+/// Only Windows has processor groups.
+pub(crate) fn own_group() -> Option<usize> {
+    None
+}
+
 pub(crate) fn openmp_cpus() -> Option<Vec<usize>> {
     None
 }

@@ -1,7 +1,14 @@
 //! How the CPUs share cores, caches and memory.
 
+// Each system's reader is tested on the others too.
+#[cfg(any(not(any(windows, target_os = "macos")), test))]
+mod linux;
+#[cfg(any(target_os = "macos", test))]
+mod macos;
+#[cfg(any(windows, test))]
+mod windows;
+
 use std::collections::HashSet;
-use std::path::Path;
 
 use crate::affinity;
 
@@ -9,7 +16,9 @@ use crate::affinity;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Cpu {
-    /// The system's number, as [`Builder::cpus`](crate::Builder::cpus) takes it.
+    /// The system's number, as [`Builder::cpus`](crate::Builder::cpus) takes it. On Windows it is
+    /// 64 times the processor group, plus the number within the group. macOS only counts its CPUs,
+    /// so there the number names no particular one.
     pub id: usize,
     /// Equal for SMT siblings.
     pub core: usize,
@@ -23,14 +32,21 @@ pub struct Cpu {
     pub package: usize,
 }
 
-/// The CPUs that a pool may use. Only Linux describes them: elsewhere each counts as a
-/// performance core, and all share a cache.
+#[derive(Clone, Copy)]
+struct Ranked {
+    cpu: Cpu,
+    /// Orders the kinds of efficiency core, where there are several.
+    slowness: usize,
+}
+
+/// The CPUs that a pool may use. Linux, Windows and macOS describe them. Elsewhere each counts as
+/// a performance core, and all share a cache.
 ///
 /// ```
 /// use spinpark_pool::{Pool, Topology};
 ///
 /// let topology = Topology::current();
-/// # if cfg!(target_os = "linux") {
+/// # if cfg!(any(target_os = "linux", windows)) {
 /// let home = topology.cpus()[0].package;
 /// let socket = topology.cpus().iter().filter(|cpu| cpu.package == home);
 /// let pool = Pool::builder().cpus(socket.map(|cpu| cpu.id)).build()?;
@@ -51,40 +67,31 @@ impl Topology {
     }
 
     pub(crate) fn of(ids: &[usize]) -> Self {
-        Self::read(Path::new("/sys/devices"), ids)
+        #[cfg(windows)]
+        return windows::read(&windows::records(), ids);
+        #[cfg(target_os = "macos")]
+        return macos::read(macos::sysctl, ids);
+        #[cfg(not(any(windows, target_os = "macos")))]
+        return linux::read("/sys/devices".as_ref(), ids);
     }
 
-    fn read(devices: &Path, ids: &[usize]) -> Self {
-        let folder = |id: usize| devices.join(format!("system/cpu/cpu{id}"));
-        let capacity = |id| first_number(&folder(id).join("cpu_capacity"));
-        let best = ids.iter().filter_map(|&id| capacity(id)).max();
-        let list =
-            |kind| std::fs::read_to_string(devices.join(kind).join("cpus")).unwrap_or_default();
-        // Intel lists its efficiency cores, and apart from them its still slower low-power ones.
-        let (atoms, low_power) = (list("cpu_atom"), list("cpu_lowpower"));
-        let describe = |&id: &usize| {
-            let folder = folder(id);
-            let number = |file: &str| first_number(&folder.join(file));
-            let caches =
-                (0..).map_while(|index| number(&format!("cache/index{index}/shared_cpu_list")));
-            // Arm's middle cores have over half of the best one's capacity, and its little ones less.
-            let little = capacity(id).zip(best).is_some_and(|(own, best)| own <= best / 2);
-            Cpu {
-                id,
-                core: number("topology/thread_siblings_list").unwrap_or(id),
-                efficiency: little || list_contains(&atoms, id) || list_contains(&low_power, id),
-                cache: caches.last().unwrap_or(0),
-                node: node_of(&folder).unwrap_or(0),
-                package: number("topology/physical_package_id").unwrap_or(0),
-            }
-        };
-        let mut cpus: Vec<_> = ids.iter().map(describe).collect();
-        let slowness = |cpu: &Cpu| (cpu.efficiency, list_contains(&low_power, cpu.id));
-        cpus.sort_by_key(|cpu| (slowness(cpu), cpu.package, cpu.node, cpu.cache, cpu.id));
+    /// Picks `ids` from all of a machine's CPUs. One that is missing counts as a core of its own.
+    #[cfg(any(windows, target_os = "macos", test))]
+    fn among(machine: &[Ranked], ids: &[usize]) -> Self {
+        let find = |&id: &usize| machine.iter().find(|known| known.cpu.id == id).copied();
+        let unknown = |id| Cpu { id, core: id, efficiency: false, cache: 0, node: 0, package: 0 };
+        let cpus =
+            ids.iter().map(|id| find(id).unwrap_or(Ranked { cpu: unknown(*id), slowness: 0 }));
+        Self::in_pinning_order(cpus.collect(), ids.first().and_then(find).is_some())
+    }
+
+    fn in_pinning_order(mut cpus: Vec<Ranked>, is_described: bool) -> Self {
+        cpus.sort_by_key(|&Ranked { cpu, slowness }| {
+            (cpu.efficiency, slowness, cpu.package, cpu.node, cpu.cache, cpu.id)
+        });
         let mut cores = HashSet::new();
         let (whole, siblings): (Vec<_>, Vec<_>) =
-            cpus.iter().partition(|cpu| cores.insert(cpu.core));
-        let is_described = ids.first().is_some_and(|&id| folder(id).join("topology").exists());
+            cpus.iter().map(|ranked| ranked.cpu).partition(|cpu| cores.insert(cpu.core));
         Self { cpus: [whole, siblings].concat(), is_described }
     }
 
@@ -105,23 +112,8 @@ impl Topology {
     }
 }
 
-/// The number in a file, or the lowest of a list such as `0-3,8`.
-fn first_number(file: &Path) -> Option<usize> {
-    std::fs::read_to_string(file).ok()?.split([',', '-', '\n']).next()?.parse().ok()
-}
-
-fn list_contains(list: &str, id: usize) -> bool {
-    let bounds = |run: &str| {
-        let (first, last) = run.split_once('-').unwrap_or((run, run));
-        Some(first.parse().ok()?..=last.parse().ok()?)
-    };
-    list.trim().split(',').filter_map(bounds).any(|run| run.contains(&id))
-}
-
-fn node_of(cpu: &Path) -> Option<usize> {
-    let mut entries = cpu.read_dir().ok()?.flatten();
-    entries.find_map(|entry| entry.file_name().to_str()?.strip_prefix("node")?.parse().ok())
-}
-
+/// One field of each CPU, in the order of pinning.
 #[cfg(test)]
-mod tests;
+fn each<T>(topology: &Topology, field: fn(&Cpu) -> T) -> Vec<T> {
+    topology.cpus().iter().map(field).collect()
+}

@@ -4,7 +4,8 @@ use std::fs;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::*;
+use crate::Topology;
+use crate::topology::each;
 
 fn read(layout: &str, allowed: impl IntoIterator<Item = usize>) -> Topology {
     static FOLDERS: AtomicUsize = AtomicUsize::new(0);
@@ -36,13 +37,9 @@ fn read(layout: &str, allowed: impl IntoIterator<Item = usize>) -> Topology {
         let ((kind, first), (_, last)) = (same[0], same[same.len() - 1]);
         write(&format!("cpu_{kind}/cpus"), &format!("{first}-{last}"));
     }
-    let topology = Topology::read(&devices, &Vec::from_iter(allowed));
+    let topology = super::read(&devices, &Vec::from_iter(allowed));
     fs::remove_dir_all(devices).unwrap();
     topology
-}
-
-fn each<T>(topology: &Topology, field: fn(&Cpu) -> T) -> Vec<T> {
-    topology.cpus().iter().map(field).collect()
 }
 
 #[test]
