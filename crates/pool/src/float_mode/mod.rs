@@ -4,6 +4,7 @@
 //! result would depend on which thread happened to run each task.
 
 use std::hint::black_box;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
@@ -52,9 +53,17 @@ impl FloatMode {
     /// Runs `work` in this mode. The thread then has its own mode back, also after a panic.
     #[inline]
     pub fn run<R>(self, work: impl FnOnce() -> R) -> R {
-        let _restore = self.adopt().map(Restore);
+        let restore = self.adopt().map(Restore);
         // The compiler does not know that arithmetic depends on the mode, and could move it out.
-        black_box(black_box(work)())
+        let work = || black_box(black_box(work)());
+        if !cfg!(windows) {
+            return work();
+        }
+        // Where a panic is caught, Windows puts back the mode in which it began, and so undoes a
+        // destructor's write. The panic is therefore caught here, and begins again in the old mode.
+        let result = catch_unwind(AssertUnwindSafe(work));
+        drop(restore);
+        result.unwrap_or_else(|payload| resume_unwind(payload))
     }
 
     /// Puts this thread in this mode, and returns the mode that it had if that was another.
