@@ -4,13 +4,12 @@
 
 mod common;
 
-use std::sync::Barrier;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use common::{Layer, bits, crowded, uniform};
+use common::{Layer, bits, uniform};
 use fastrand::Rng;
-use spinpark_gemm::{Format, Gemm, Packer, Precision, Weights, release_workspace};
+use spinpark_gemm::{Format, Gemm, Packer, Precision};
 use spinpark_pool::{Executor, Serial};
 
 /// A host whose threads know nothing of their caller, and which counts a job's tasks.
@@ -85,9 +84,14 @@ fn one_row_has_work_for_64_threads() {
 
 #[cfg(target_os = "linux")]
 mod memory {
-    use spinpark_gemm::half::bf16;
-    use spinpark_gemm::{Attention, Dense, Dtype, Error, Heads, KvCache};
+    use std::sync::Barrier;
 
+    use spinpark_gemm::half::bf16;
+    use spinpark_gemm::{
+        Attention, Dense, Dtype, Error, Heads, KvCache, Weights, release_workspace,
+    };
+
+    use super::common::crowded;
     use super::*;
 
     fn status_bytes(field: &str) -> usize {
