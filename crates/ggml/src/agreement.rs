@@ -157,8 +157,12 @@ impl Trial<'_> {
         let mut float = || 2.0 * rng.f32() - 1.0;
         match Kind::of(type_id).expect("we have the type") {
             Kind::Dense(Dtype::F32) => cast_slice_mut(bytes).fill_with(float),
-            Kind::Dense(Dtype::F16) => cast_slice_mut(bytes).fill_with(|| f16::from_f32(float())),
-            Kind::Dense(Dtype::Bf16) => cast_slice_mut(bytes).fill_with(|| bf16::from_f32(float())),
+            Kind::Dense(Dtype::F16) => {
+                cast_slice_mut(bytes).fill_with(|| f16::from_f32(float()).to_bits())
+            }
+            Kind::Dense(Dtype::Bf16) => {
+                cast_slice_mut(bytes).fill_with(|| bf16::from_f32(float()).to_bits())
+            }
             Kind::Blocks(block_type) => {
                 bytes.fill_with(|| rng.u8(..));
                 // No quantizer writes −128, and ggml's kernels for x86 take it for +128.

@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 pub(crate) use api::{Api, Handle, Library, SUCCESS};
 pub(crate) use context::Context;
 pub(crate) use layouts::{Entry, Layouts, OUR_FORM, Parameters, Tensor};
-pub(crate) use tensor::{F16, F32, I32, Kind};
+pub(crate) use tensor::{F16, F32, I32, Kind, elements};
 
 pub(crate) struct Host {
     pub(crate) api: Api,

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::slice;
 
-use spinpark_gemm::{BlockType, Blocks, Dense, Dtype, Source};
+use spinpark_gemm::{BlockType, Blocks, Dense, Dtype, Element, Source};
 
 use super::host;
 use super::layouts::Tensor;
@@ -16,6 +16,15 @@ const BF16: u32 = 30;
 
 /// `GGML_BACKEND_BUFFER_USAGE_WEIGHTS`.
 const WEIGHTS: i32 = 1;
+
+/// `bytemuck::cast_slice` for any float type. bytemuck knows the 16-bit ones only through a feature
+/// of half, with which this library could not share the C library's build of the kernels.
+pub(crate) fn elements<T: Element>(bytes: &[u8]) -> &[T] {
+    // SAFETY: an `Element` is `f32`, `f16` or `bf16`, and any bits are a value of those.
+    let (before, elements, after) = unsafe { bytes.align_to() };
+    assert!(before.is_empty() && after.is_empty(), "the bytes are whole, aligned elements");
+    elements
+}
 
 /// A type that we can multiply by.
 #[derive(Clone, Copy, PartialEq, Eq)]

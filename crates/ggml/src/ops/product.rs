@@ -7,7 +7,7 @@ use spinpark_gemm::{BlockType, Borrowed, Format, Gemm, Precision, Weights, with_
 use spinpark_pool::{Executor, Serial, run_chunks};
 
 use super::{Left, Node, Op, Verdict};
-use crate::host::{I32, Tensor, host};
+use crate::host::{I32, Tensor, elements, host};
 use crate::{Result, packed};
 
 /// The id of a slot that goes to no expert, and whose result is zero.
@@ -96,7 +96,7 @@ fn gemm<'a>(
     weights: &'a Weights<Borrowed<'_>>,
 ) -> Gemm<'a> {
     let dtype = node.input(1).dtype().unwrap_or_default();
-    let gemm = with_dtype!(T = dtype => Gemm::new(cast_slice::<_, T>(bytes), rows, weights));
+    let gemm = with_dtype!(T = dtype => Gemm::new(elements::<T>(bytes), rows, weights));
     gemm.x_stride(stride / dtype.bytes()).precision(match weights.format() {
         _ if (1..EIGHT_BITS).contains(&node.parameters[NARROWEST_X]) => Precision::F32,
         Format::Blocks(block_type) if block_type != BlockType::F8_E4M3 => Precision::Int8,

@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
-use bytemuck::cast_slice;
 use spinpark_gemm::{Heads, with_dtype};
 
 use crate::Result;
-use crate::host::{Kind, Tensor};
+use crate::host::{Kind, Tensor, elements};
 
 /// One `[size, tokens, heads]` slice of a tensor.
 #[derive(Clone, Copy)]
@@ -38,7 +37,7 @@ impl<'a> Stream<'a> {
         let bytes =
             &self.tensor.bytes()[self.index * stream_stride + tokens.start * token_stride..];
         match self.tensor.kind().expect("the type has been checked") {
-            Kind::Dense(dtype) => with_dtype!(T = dtype => Heads::new(cast_slice::<_, T>(bytes), tokens.len(), heads, size))
+            Kind::Dense(dtype) => with_dtype!(T = dtype => Heads::new(elements::<T>(bytes), tokens.len(), heads, size))
                 .strides(token_stride / dtype.bytes(), head_stride / dtype.bytes()),
             Kind::Blocks(block_type) => Heads::quantized(block_type, bytes, tokens.len(), heads, size).strides(token_stride, head_stride),
         }

@@ -4,11 +4,10 @@
 
 use std::ops::Range;
 
-use bytemuck::cast_slice;
 use spinpark_gemm::half::f16;
 
 use crate::Result;
-use crate::host::Tensor;
+use crate::host::{Tensor, elements};
 
 /// A mask's rows, one for each query.
 #[derive(Clone, Copy)]
@@ -21,7 +20,7 @@ pub(super) struct Mask<'a> {
 impl<'a> Mask<'a> {
     pub(super) fn of(tensor: &'a Tensor, stream: usize) -> Self {
         let [columns, queries, ..] = tensor.shape;
-        let entries = &cast_slice(tensor.bytes())[stream * queries * columns..];
+        let entries = &elements(tensor.bytes())[stream * queries * columns..];
         Self { entries, columns, stride: columns }
     }
 
