@@ -16,9 +16,9 @@
 #include <stdint.h>
 
 // This header's version. spinpark_version() gives the library's.
-#define SPINPARK_VERSION "0.1.0"
+#define SPINPARK_VERSION "0.2.0"
 #define SPINPARK_VERSION_MAJOR 0
-#define SPINPARK_VERSION_MINOR 1
+#define SPINPARK_VERSION_MINOR 2
 #define SPINPARK_VERSION_PATCH 0
 
 // The most scratch that a worker can have, in bytes.
@@ -467,7 +467,7 @@ typedef struct spinpark_row_op {
 extern "C" {
 #endif // __cplusplus
 
-// The library's version, such as "0.1.0". SPINPARK_VERSION is the header's.
+// The library's version, such as "0.2.0". SPINPARK_VERSION is the header's.
 const char *spinpark_version(void);
 
 // Computes attention. It can be called inside a task. A query's result has the same bits whatever

@@ -23,7 +23,7 @@ mod weights;
 
 use std::ffi::c_char;
 
-/// The library's version, such as "0.1.0". SPINPARK_VERSION is the header's.
+/// The library's version, such as "0.2.0". SPINPARK_VERSION is the header's.
 #[unsafe(no_mangle)]
 pub extern "C" fn spinpark_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
