@@ -1,4 +1,14 @@
-//! Spinpark for C and C++. `include/spinpark.h` is the reference; this crate has no Rust API.
+//! Spinpark's thread pool, matrix products and attention for C99 and C++11.
+//!
+//! `include/spinpark.h` is the reference. This crate has no Rust API: from Rust, use
+//! [`spinpark_pool`] and [`spinpark_gemm`]. In its folder, install the shared and the static library,
+//! and build the example, which quantizes a layer and multiplies by it:
+//!
+//! ```sh
+//! ./install ~/.local
+//! export PKG_CONFIG_PATH=~/.local/lib/pkgconfig LD_LIBRARY_PATH=~/.local/lib
+//! cc examples/layer.c $(pkg-config --cflags --libs spinpark) -o layer && ./layer
+//! ```
 
 // These are C's names, and the header's first lines are every function's safety section.
 #![allow(non_camel_case_types, clippy::missing_safety_doc)]

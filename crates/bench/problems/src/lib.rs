@@ -1,4 +1,14 @@
 //! Seeded matrix products that check their own results. Start at [`Problem`].
+//!
+//! ```
+//! use spinpark_pool::Serial;
+//! use spinpark_problems::{Format, Matrix, Problem};
+//!
+//! let matrix = Matrix::new(Format::F32, 64, 128);
+//! let weights = matrix.pack(&Serial)?;
+//! Problem::new(matrix, 4).trial(&weights).verify(&Serial)?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 mod array;
 mod blocks;
