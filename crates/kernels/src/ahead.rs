@@ -2,6 +2,7 @@
 
 use crate::isa::Simd;
 use crate::line::LINE_BYTES;
+use crate::unroll::{reused, unroll};
 
 const PARTS: usize = 8;
 
@@ -29,7 +30,7 @@ impl Ahead {
         Self { next: cached.as_ptr(), row_end: cached.as_ptr().addr(), row_bytes: 0, stride: 0 }
     }
 
-    /// Prefetches the next `bytes`, which should be a constant.
+    /// Prefetches the next `bytes`, which should be a constant, and at most 1,024.
     #[inline(always)]
     pub fn fetch<S: Simd>(&mut self, s: S, bytes: usize) {
         for part in 0..PARTS {
@@ -41,13 +42,23 @@ impl Ahead {
     /// that follow it.
     #[inline(always)]
     pub fn fetch_part<S: Simd>(&mut self, s: S, bytes: usize, part: usize) {
-        let lines = bytes.div_ceil(LINE_BYTES);
-        for line in (part * lines).div_ceil(PARTS)..((part + 1) * lines).div_ceil(PARTS) {
-            s.prefetch_after(self.next, line);
-        }
-        if part + 1 < PARTS {
-            return;
-        }
+        reused!(s => {
+            let lines = bytes.div_ceil(LINE_BYTES);
+            debug_assert!(lines <= 2 * PARTS);
+            let (first, end) = ((part * lines).div_ceil(PARTS), ((part + 1) * lines).div_ceil(PARTS));
+            unroll!(line in 2 => {
+                if first + line < end {
+                    s.prefetch_after(self.next, first + line);
+                }
+            });
+            if part + 1 == PARTS {
+                self.advance(bytes);
+            }
+        })
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, bytes: usize) {
         self.next = self.next.wrapping_add(bytes);
         if self.next.addr() >= self.row_end {
             // Keeps this `if` a branch. Otherwise the compiler emits a chain of conditional moves,

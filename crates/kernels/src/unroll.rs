@@ -55,6 +55,18 @@ macro_rules! always_inline {
 }
 pub use always_inline;
 
+/// Evaluates `$body` through [`Simd::reuse`](crate::isa::Simd::reuse).
+#[macro_export]
+macro_rules! reused {
+    ($token:expr => $body:expr) => {
+        $token.reuse(
+            #[inline(always)]
+            move || $body,
+        )
+    };
+}
+pub use reused;
+
 /// Lets a closure that is bound to a name have `#[inline(always)]`, which only an argument can.
 #[inline(always)]
 pub fn inlined<F>(closure: F) -> F {

@@ -9,7 +9,7 @@ use half::f16;
 use super::avx2::{Avx2, align_stack, prefetch_to_write, sub_scale_operands};
 use super::simd::{PairSums, Simd, SixteenRows, partwise, transpose_quarters};
 use crate::line::LANES;
-use crate::unroll::unroll;
+use crate::unroll::{reused, unroll};
 
 type F32 = [__m512; 1];
 type I32 = [__m512i; 1];
@@ -26,6 +26,28 @@ impl<const VNNI: bool> Avx512<VNNI> {
             && is_x86_feature_detected!("avx512vl")
             && (!VNNI || is_x86_feature_detected!("avx512vnni"));
         present.then_some(Self(()))
+    }
+
+    /// The first and the second 16 bytes of one `row` of each quarter.
+    ///
+    /// # Safety
+    /// They can be read.
+    #[inline(always)]
+    unsafe fn quarters(self, rows: &SixteenRows, row: usize) -> [I32; 2] {
+        // SAFETY: the token proves that the CPU has the instructions, and the rest is promised.
+        reused!(self => unsafe {
+            let mut pairs = [self.splat_word(0); 2];
+            unroll!(pair in 2 => {
+                let low = _mm512_castsi256_si512(_mm256_loadu_si256(rows.at(2 * pair, row).cast()));
+                let high = _mm256_loadu_si256(rows.at(2 * pair + 1, row).cast());
+                pairs[pair] = self.settle([_mm512_inserti64x4::<1>(low, high)]);
+            });
+            let [[low], [high]] = pairs;
+            [
+                self.settle([_mm512_shuffle_i32x4::<0b10_00_10_00>(low, high)]),
+                self.settle([_mm512_shuffle_i32x4::<0b11_01_11_01>(low, high)]),
+            ]
+        })
     }
 }
 
@@ -68,6 +90,22 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
         #[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512vnni")]
         fn with_vnni<R>(body: impl FnOnce() -> R) -> R {
             align_stack();
+            body()
+        }
+        // SAFETY: the token proves that the CPU has the features.
+        unsafe { if const { VNNI } { with_vnni(body) } else { enabled(body) } }
+    }
+
+    #[inline(always)]
+    fn reuse<R>(self, body: impl FnOnce() -> R) -> R {
+        #[inline]
+        #[target_feature(enable = "avx512f,avx512bw,avx512vl")]
+        fn enabled<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        #[inline]
+        #[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512vnni")]
+        fn with_vnni<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
         // SAFETY: the token proves that the CPU has the features.
@@ -214,20 +252,10 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
     #[inline(always)]
     unsafe fn transpose(self, rows: *const u8, stride: usize) -> [I32; 8] {
         let (mut words, rows) = ([self.splat_word(0); 8], SixteenRows::new(rows, stride));
-        // SAFETY: the token proves that the CPU has the instructions, and the rest is promised.
-        unsafe {
-            unroll!(row in 4 => {
-                let mut pairs = [self.splat_word(0); 2];
-                unroll!(pair in 2 => {
-                    let low = _mm512_castsi256_si512(_mm256_loadu_si256(rows.at(2 * pair, row).cast()));
-                    let high = _mm256_loadu_si256(rows.at(2 * pair + 1, row).cast());
-                    pairs[pair] = self.settle([_mm512_inserti64x4::<1>(low, high)]);
-                });
-                let [[low], [high]] = pairs;
-                words[row] = self.settle([_mm512_shuffle_i32x4::<0b10_00_10_00>(low, high)]);
-                words[4 + row] = self.settle([_mm512_shuffle_i32x4::<0b11_01_11_01>(low, high)]);
-            });
-        }
+        unroll!(row in 4 => {
+            // SAFETY: as the caller promises.
+            [words[row], words[4 + row]] = unsafe { self.quarters(&rows, row) };
+        });
         transpose_quarters(self, words)
     }
 

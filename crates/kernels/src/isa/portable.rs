@@ -50,6 +50,11 @@ unsafe impl Simd for Portable {
         body()
     }
 
+    #[cfg_attr(any(target_arch = "x86_64", target_arch = "aarch64"), inline(never))]
+    fn reuse<R>(self, body: impl FnOnce() -> R) -> R {
+        body()
+    }
+
     #[inline(always)]
     fn prefetch(self, _: *const u8) {}
 

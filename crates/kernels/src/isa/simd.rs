@@ -5,7 +5,7 @@ use std::mem::transmute_copy;
 use half::f16;
 
 use crate::line::{LANES, LINE_BYTES, Line};
-use crate::unroll::{opaque, unroll};
+use crate::unroll::{opaque, reused, unroll};
 
 /// The limit on a dot product's length times its codes' largest distance from zero. Beyond it,
 /// 16-bit accumulators could overflow.
@@ -56,6 +56,13 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
     /// Calls `body` in a function of its own with the instruction set enabled. To be compiled for
     /// it, `body` and all that it calls must be `#[inline(always)]`.
     fn enter<R>(self, body: impl FnOnce() -> R) -> R;
+
+    /// Calls a small `body` that many tiles have in common. The compiler optimises it once and then
+    /// inlines it, whereas it would optimise each copy of `#[inline(always)]` code from the start.
+    #[inline(always)]
+    fn reuse<R>(self, body: impl FnOnce() -> R) -> R {
+        body()
+    }
 
     /// Asks for a cache line. The address need not be valid.
     fn prefetch(self, address: *const u8);
@@ -160,17 +167,19 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn gather<const N: usize>(self, table: &[u32; N], indices: Self::I32) -> Self::I32 {
         const { assert!(N.is_power_of_two()) };
-        // x86's own gathers are slow on AMD's cores, and on Intel's with their security fixes.
-        let (indices, mut entries) =
-            (self.line(self.and(indices, self.splat_word(N as u32 - 1))), Line::default());
-        for lane in 0..LANES {
-            // SAFETY: the index is below `N`. Volatile makes it a load, which is cheaper than
-            // extracting it from a register.
-            entries.0[lane] = unsafe {
-                *table.get_unchecked((&raw const indices.0[lane]).read_volatile() as usize)
-            };
-        }
-        self.words(&entries)
+        reused!(self => {
+            // x86's own gathers are slow on AMD's cores, and on Intel's with their security fixes.
+            let (indices, mut entries) =
+                (self.line(self.and(indices, self.splat_word(N as u32 - 1))), Line::default());
+            for lane in 0..LANES {
+                // SAFETY: the index is below `N`. Volatile makes it a load, which is cheaper than
+                // extracting it from a register.
+                entries.0[lane] = unsafe {
+                    *table.get_unchecked((&raw const indices.0[lane]).read_volatile() as usize)
+                };
+            }
+            self.words(&entries)
+        })
     }
 
     /// Makes each lane's two halves of the bytes at `places` in that lane of `lower` and `upper`.
@@ -204,15 +213,8 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
         // Each load fills a quarter of a vector, which leaves only shuffles within quarters.
         let (mut words, rows) = ([self.splat_word(0); 8], SixteenRows::new(rows, stride));
         unroll!(row in 4 => {
-            unroll!(half in 2 => {
-                let mut line = Line::default();
-                unroll!(quarter in 4 => {
-                    // SAFETY: as the caller promises.
-                    let four = unsafe { rows.at(quarter, row).add(16 * half).cast::<[u32; 4]>().read_unaligned() };
-                    line.0[4 * quarter..][..4].copy_from_slice(&four);
-                });
-                words[4 * half + row] = self.settle(self.words(&line));
-            });
+            // SAFETY: as the caller promises.
+            [words[row], words[4 + row]] = unsafe { rows.quarters(self, row) };
         });
         transpose_quarters(self, words)
     }
@@ -354,11 +356,32 @@ pub(super) struct SixteenRows {
 }
 
 impl SixteenRows {
-    #[inline(always)]
+    #[inline]
     pub(super) fn new(first: *const u8, stride: usize) -> Self {
         let mut quarters = [first.map_addr(opaque); 4];
         unroll!(before in 3 => { quarters[before + 1] = quarters[before].wrapping_add(4 * stride).map_addr(opaque); });
         Self { quarters, offsets: [0, stride, 2 * stride, opaque(3 * stride)] }
+    }
+
+    /// The first and the second 16 bytes of one `row` of each quarter.
+    ///
+    /// # Safety
+    /// They can be read.
+    #[inline(always)]
+    unsafe fn quarters<S: Simd>(&self, s: S, row: usize) -> [S::I32; 2] {
+        reused!(s => {
+            let mut halves = [s.splat_word(0); 2];
+            unroll!(half in 2 => {
+                let mut line = Line::default();
+                unroll!(quarter in 4 => {
+                    let four = self.at(quarter, row).wrapping_add(16 * half).cast::<[u32; 4]>();
+                    // SAFETY: as the caller promises.
+                    line.0.as_chunks_mut().0[quarter] = unsafe { four.read_unaligned() };
+                });
+                halves[half] = s.settle(s.words(&line));
+            });
+            halves
+        })
     }
 
     /// One of a quarter's four rows.
@@ -371,15 +394,17 @@ impl SixteenRows {
 /// Transposes the 4 by 4 words in each quarter of the first four vectors, and of the last four.
 #[inline(always)]
 pub(super) fn transpose_quarters<S: Simd>(s: S, mut words: [S::I32; 8]) -> [S::I32; 8] {
-    unroll!(_round in 2 => {
-        let old = words;
-        unroll!(pair in 4 => {
-            let first = pair / 2 * 4 + pair % 2;
-            words[2 * pair] = s.zip_low(old[first], old[first + 2]);
-            words[2 * pair + 1] = s.zip_high(old[first], old[first + 2]);
+    reused!(s => {
+        unroll!(_round in 2 => {
+            let old = words;
+            unroll!(pair in 4 => {
+                let first = pair / 2 * 4 + pair % 2;
+                words[2 * pair] = s.zip_low(old[first], old[first + 2]);
+                words[2 * pair + 1] = s.zip_high(old[first], old[first + 2]);
+            });
         });
-    });
-    words
+        words
+    })
 }
 
 /// Adds the upper half to the lower, twice.

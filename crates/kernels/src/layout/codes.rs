@@ -10,7 +10,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::isa::Simd;
 use crate::line::Line;
-use crate::unroll::unroll;
+use crate::unroll::{reused, unroll};
 
 /// k is padded to a multiple of this, which fills whole lines at any width.
 pub const CODE_RUN: usize = 32;
@@ -238,15 +238,17 @@ pub trait CodeLayout: 'static {
     /// Those lines can be read.
     #[inline(always)]
     unsafe fn read<S: Simd>(s: S, first: *const Line, quad: usize, table: &[u8; 16]) -> S::I32 {
-        let mut codes = s.splat_word(0);
-        unroll!(index in 3 below if 8 % Self::BITS == 0 { 1 } else { MAX_PIECES } => {
-            let Piece { line, from, to, mask } = Self::PIECES[quad][index];
-            // SAFETY: as the caller promises.
-            let words = s.words(unsafe { &*first.add(line) });
-            codes = s.or(codes, s.byte_fields(words, from - to, mask));
-        });
-        let stored = if const { Self::LOOKS_UP } { s.look_up(codes, *table) } else { codes };
-        if const { Self::WIDE } { s.flip_wide(stored) } else { stored }
+        reused!(s => {
+            let mut codes = s.splat_word(0);
+            unroll!(index in 3 below if 8 % Self::BITS == 0 { 1 } else { MAX_PIECES } => {
+                let Piece { line, from, to, mask } = Self::PIECES[quad][index];
+                // SAFETY: as the caller promises.
+                let words = s.words(unsafe { &*first.add(line) });
+                codes = s.or(codes, s.byte_fields(words, from - to, mask));
+            });
+            let stored = if const { Self::LOOKS_UP } { s.look_up(codes, *table) } else { codes };
+            if const { Self::WIDE } { s.flip_wide(stored) } else { stored }
+        })
     }
 
     /// What `weights` takes where there are no biases. Making `−zero · scale` a bias is exact, and
@@ -259,7 +261,7 @@ pub trait CodeLayout: 'static {
     /// The weights of one of a quad's k.
     #[inline(always)]
     fn weights<S: Simd>(s: S, quad: S::I32, byte: usize, [scale, bias]: [S::F32; 2]) -> S::F32 {
-        s.mul_add(scale, s.to_float(s.field(quad, 8 * byte as u32, 8)), bias)
+        reused!(s => s.mul_add(scale, s.to_float(s.field(quad, 8 * byte as u32, 8)), bias))
     }
 
     /// Puts codes in the zeroed place from which `read` takes them.

@@ -3,12 +3,12 @@
 use std::marker::PhantomData;
 
 use super::rectangle::{Pass, Rectangle};
-use super::step::{as_floats, zeros};
+use super::step::{MAX_RUNS, as_floats, zeros};
 use super::{Kernel, Operands, Reads};
 use crate::isa::Simd;
 use crate::layout::{CodeLayout, Coded};
 use crate::line::Line;
-use crate::unroll::{always_inline, each, unroll};
+use crate::unroll::{always_inline, each, reused, unroll};
 
 /// The k in one turn of the inner loop: the shortest group.
 const TURN: usize = 16;
@@ -33,7 +33,7 @@ impl<S: Simd, C: CodeLayout> Kernel<S> for DecodingKernel<C> {
 }
 
 /// Where a tile is in each row and each panel, and each panel's current scale and bias.
-type Position<'a, F, const P: usize> = (&'a [*const u32], &'a [*const Line], &'a [[F; 2]; P]);
+type Position<'a, F, const P: usize> = (&'a [*const u32; MAX_RUNS], &'a [*const Line; MAX_RUNS], &'a [[F; 2]; P]);
 
 impl<C: CodeLayout> DecodingKernel<C> {
     /// # Safety
@@ -57,7 +57,7 @@ impl<C: CodeLayout> DecodingKernel<C> {
                     groups.advance(coded.scales.layout.group_bytes());
                 }
                 prefetch.turn::<S, P>(s, (C::BITS + 2) / 2);
-                let position = (&rows.all()[..], &panels.all()[..], &factors);
+                let position = (&rows.all(), &panels.all(), &factors);
                 if const { 4 * C::QUADS > TURN } && k % (2 * TURN) == 0 {
                     Self::turn(s, &mut sums, position, 0);
                 } else {
@@ -94,14 +94,28 @@ impl<C: CodeLayout> DecodingKernel<C> {
                     }
                     unroll!(byte in 4 => {
                         let weights = C::weights(s, codes, byte, factors[p]);
-                        each!(r in R => {
-                            let x = s.splat(*rows[r].add(4 * quad + byte).cast());
-                            let sum = s.mul_add(x, weights, s.as_float(sums[r][p]));
-                            sums[r][p] = s.pin(s.as_words(sum));
-                        });
+                        add_weights(s, sums, (rows, 4 * quad + byte), (weights, p));
                     });
                 });
             });
         }
     }
+}
+
+/// Adds the products of one panel's weights and each row's `k`-th float.
+///
+/// # Safety
+/// The rows have that float.
+#[inline(always)]
+unsafe fn add_weights<S: Simd, const R: usize, const P: usize>(
+    s: S,
+    sums: &mut [[S::I32; P]; R],
+    (rows, k): (&[*const u32; MAX_RUNS], usize),
+    (weights, p): (S::F32, usize),
+) {
+    reused!(s => each!(r in R => {
+        // SAFETY: as the caller promises.
+        let x = s.splat(unsafe { *rows[r].add(k).cast() });
+        sums[r][p] = s.pin(s.as_words(s.mul_add(x, weights, s.as_float(sums[r][p]))));
+    }))
 }

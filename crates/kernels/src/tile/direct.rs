@@ -3,12 +3,13 @@
 
 use half::f16;
 
+use super::dots::dot_at;
 use super::sums::Sums;
 use crate::encoding::Coding;
 use crate::isa::Simd;
 use crate::layout::{Quantizing, SubBlocks, XHeader, XRows, bias_pair, power_of_two};
 use crate::line::{LANES, Line};
-use crate::unroll::{each, unroll};
+use crate::unroll::{each, reused, unroll};
 
 /// Direct tiles are compiled for one row, and for this many.
 pub const MAX_DIRECT_ROWS: usize = 4;
@@ -119,17 +120,15 @@ impl<'a, S: Simd, const R: usize> DirectTile<'a, S, R> {
     /// The rows have that header.
     #[inline(always)]
     unsafe fn fold(&mut self, word: usize) {
-        let (s, [scale, bias]) = (self.s, self.floats);
-        each!(r in R => {
-            // SAFETY: as the caller promises.
-            let XHeader { step, sum, .. } = unsafe { *self.x[r].add(word).cast() };
-            if self.coding.scaling.layout().biased {
-                let centre = s.mul_add(scale, s.splat(self.coding.zero.into()), bias);
-                self.sums[r] = s.mul_add(centre, s.splat(sum), self.sums[r]);
+        let (s, [scale, bias], x) = (self.s, self.floats, &self.x);
+        let Coding { zero, scaling, codes, .. } = *self.coding;
+        // SAFETY: as the caller promises.
+        unsafe {
+            if scaling.layout().biased {
+                add_biases(s, &mut self.sums, (x, word), s.mul_add(scale, s.splat(zero.into()), bias));
             }
-            let dot = if self.coding.codes.is_wide() { self.dots[r] } else { s.widen_dot(self.dots[r]) };
-            self.sums[r] = s.mul_add(s.mul(scale, s.splat(step)), s.dot_total(dot), self.sums[r]);
-        });
+            add_dots(s, &mut self.sums, (x, word), (&self.dots, codes.is_wide()), scale);
+        }
     }
 
     /// # Safety
@@ -182,10 +181,10 @@ impl<S: Simd, const R: usize> Sink<S> for DirectTile<'_, S, R> {
             return;
         }
         unroll!(byte in 4 => {
-            self.room.0[4 * (quad >> u32::from(scales.biased)) + byte] = s.line(match in_halves {
-                true => s.sub_scale::<true>(bytes, byte as u32, scales.zero),
-                false => s.sub_scale::<false>(bytes, byte as u32, scales.zero),
-            });
+            self.room.0[4 * (quad >> u32::from(scales.biased)) + byte] = match in_halves {
+                true => sub_scale::<S, true>(s, bytes, byte, scales.zero),
+                false => sub_scale::<S, false>(s, bytes, byte, scales.zero),
+            };
         });
     }
 
@@ -199,29 +198,25 @@ impl<S: Simd, const R: usize> Sink<S> for DirectTile<'_, S, R> {
         let (place, wide) = (quad % quads, self.coding.codes.is_wide());
         let seed = skipped + quad / quads * (header + (quads << u32::from(widened)));
         // Where `x` is widened, each 16 k take four words for the even k, then four for the odd.
-        let (word, odd) = if widened {
-            (seed + header + place / 4 * 8 + place % 4, 4)
-        } else {
-            (seed + header + place, 0)
-        };
+        let word = seed + header + if widened { place / 4 * 8 + place % 4 } else { place };
         // SAFETY: as the caller promises, and `new` has checked the rows.
         unsafe {
-            each!(r in R => {
-                let dots = if place == 0 { s.splat_word(*self.x[r].add(seed)) } else { self.dots[r] };
-                let x = [*self.x[r].add(word), *self.x[r].add(word + odd)];
-                self.dots[r] = s.pin(if wide { s.dot::<true>(dots, s.flip_wide(codes), x) } else { s.dot::<false>(dots, codes, x) });
-            });
+            if place == 0 {
+                self.dots = seeds(s, &self.x, seed);
+            }
+            match wide {
+                true => add_quad::<S, true, R>(s, &mut self.dots, (&self.x, word), codes),
+                false => add_quad::<S, false, R>(s, &mut self.dots, (&self.x, word), codes),
+            }
             match sub_blocks {
                 _ if place + 1 < quads => {}
                 None => self.fold(seed),
                 Some(SubBlocks { scales, .. }) => {
-                    let scale = s.words(&self.room.0[4 * quad / scales.group]);
-                    each!(r in R => {
-                        self.scaled[r] = s.pin(match wide {
-                            true => s.add_scaled::<true>(self.scaled[r], self.dots[r], scale),
-                            false => s.add_scaled::<false>(self.scaled[r], self.dots[r], scale),
-                        });
-                    });
+                    let scale = &self.room.0[4 * quad / scales.group];
+                    match wide {
+                        true => add_scaled::<S, true, R>(s, &mut self.scaled, &self.dots, scale),
+                        false => add_scaled::<S, false, R>(s, &mut self.scaled, &self.dots, scale),
+                    }
                 }
             }
         }
@@ -235,4 +230,88 @@ impl<S: Simd, const R: usize> Sink<S> for DirectTile<'_, S, R> {
         }
         each!(r in R => { self.x[r] = self.x[r].wrapping_add(self.quantizing.words(self.len)); });
     }
+}
+
+#[inline(always)]
+fn sub_scale<S: Simd, const IN_HALVES: bool>(s: S, bytes: S::I32, byte: usize, zero: u8) -> Line {
+    reused!(s => s.line(s.sub_scale::<IN_HALVES>(bytes, byte as u32, zero)))
+}
+
+/// Where each row has a block, and a word in that.
+type Place<'a, const R: usize> = (&'a [*const u32; R], usize);
+
+/// # Safety
+/// The rows have that word.
+#[inline(always)]
+unsafe fn seeds<S: Simd, const R: usize>(s: S, x: &[*const u32; R], word: usize) -> [S::I32; R] {
+    reused!(s => {
+        let mut dots = [s.splat_word(0); R];
+        // SAFETY: as the caller promises.
+        each!(r in R => { dots[r] = s.splat_word(unsafe { *x[r].add(word) }); });
+        dots
+    })
+}
+
+/// # Safety
+/// The rows have a quad at that word.
+#[inline(always)]
+unsafe fn add_quad<S: Simd, const WIDE: bool, const R: usize>(
+    s: S,
+    dots: &mut [S::I32; R],
+    (x, word): Place<'_, R>,
+    codes: S::I32,
+) {
+    reused!(s => {
+        // SAFETY: as the caller promises.
+        let add = unsafe { dot_at::<S, WIDE, R>(s, x, word) };
+        let bytes = if WIDE { s.flip_wide(codes) } else { codes };
+        each!(r in R => { dots[r] = s.pin(add(dots[r], bytes, r)); });
+    })
+}
+
+#[inline(always)]
+fn add_scaled<S: Simd, const WIDE: bool, const R: usize>(
+    s: S,
+    scaled: &mut [S::I32; R],
+    dots: &[S::I32; R],
+    scale: &Line,
+) {
+    reused!(s => {
+        let scale = s.words(scale);
+        each!(r in R => { scaled[r] = s.pin(s.add_scaled::<WIDE>(scaled[r], dots[r], scale)); });
+    })
+}
+
+/// # Safety
+/// The rows have a header at that word.
+#[inline(always)]
+unsafe fn add_biases<S: Simd, const R: usize>(
+    s: S,
+    sums: &mut [S::F32; R],
+    (x, word): Place<'_, R>,
+    centre: S::F32,
+) {
+    reused!(s => each!(r in R => {
+        // SAFETY: as the caller promises.
+        let XHeader { sum, .. } = unsafe { *x[r].add(word).cast() };
+        sums[r] = s.mul_add(centre, s.splat(sum), sums[r]);
+    }))
+}
+
+/// # Safety
+/// The rows have a header at that word.
+#[inline(always)]
+unsafe fn add_dots<S: Simd, const R: usize>(
+    s: S,
+    sums: &mut [S::F32; R],
+    (x, word): Place<'_, R>,
+    (dots, are_wide): (&[S::I32; R], bool),
+    scale: S::F32,
+) {
+    reused!(s => each!(r in R => {
+        // SAFETY: as the caller promises.
+        let XHeader { step, .. } = unsafe { *x[r].add(word).cast() };
+        let dot = if are_wide { dots[r] } else { s.widen_dot(dots[r]) };
+        sums[r] = s.mul_add(s.mul(scale, s.splat(step)), s.dot_total(dot), sums[r]);
+    }))
 }

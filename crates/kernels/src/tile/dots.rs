@@ -3,11 +3,11 @@
 use std::marker::PhantomData;
 
 use super::rectangle::XGrid;
-use super::step::{Prefetch, accumulate, zeros};
+use super::step::{Add, Prefetch, accumulate, zeros};
 use crate::isa::{MAX_NARROW_REACH, Simd};
 use crate::layout::{CODE_RUN, CodeLayout};
 use crate::line::Line;
-use crate::unroll::{always_inline, each, inlined, opaque, unroll};
+use crate::unroll::{each, inlined, opaque, reused, unroll};
 
 /// A turn of an inner loop takes a run of codes, in two halves.
 pub(super) const HALF: usize = CODE_RUN / 2;
@@ -34,7 +34,7 @@ pub(super) struct XCursor<const R: usize> {
 impl<const R: usize> XCursor<R> {
     /// # Safety
     /// `x` has `R` rows.
-    #[inline(always)]
+    #[inline]
     pub(super) unsafe fn new(x: XGrid) -> Self {
         let mut starts = [x.start; R];
         each!(r in R => {
@@ -57,11 +57,15 @@ impl<const R: usize> XCursor<R> {
         s: S,
         words: usize,
     ) -> [[S::I32; P]; R] {
-        let mut dots = zeros::<S, R, P>(s);
-        // SAFETY: as the caller promises.
-        each!(r in R => { dots[r] = [s.splat_word(unsafe { *self.starts[r].add(self.word) }); P]; });
-        self.word += words;
-        dots
+        reused!(s => {
+            let mut dots = zeros::<S, R, P>(s);
+            each!(r in R => {
+                // SAFETY: as the caller promises.
+                dots[r] = [s.splat_word(unsafe { *self.starts[r].add(self.word) }); P];
+            });
+            self.word += words;
+            dots
+        })
     }
 }
 
@@ -119,22 +123,16 @@ impl<C: CodeLayout> Dots<C> {
         let (line, first_quad) = (first_step / C::QUADS * C::LINES, first_step % C::QUADS);
         // SAFETY: as the caller promises.
         unsafe {
-            let add = inlined(
-                #[inline(always)]
-                |dot, bytes, r: usize, quad: usize| {
-                    let x = rows.starts[r].add(rows.word + quad);
-                    if const { C::WIDE } {
-                        s.dot::<true>(dot, bytes, [*x, *x.add(odd)])
-                    } else {
-                        s.dot::<false>(dot, bytes, [*x; 2])
-                    }
-                },
-            );
+            let (starts, word) = (&rows.starts, rows.word);
             if const { Self::goes_by_panel::<S>(R) } {
                 unroll!(p in 4 below P => {
                     unroll!(quad in 4 below HALF_QUADS => {
                         let bytes = C::read(s, panels[p].add(line), first_quad + quad, table);
-                        dots[0][p] = add(dots[0][p], bytes, 0, quad);
+                        dots[0][p] = if const { C::WIDE } {
+                            dot_at::<S, true, R>(s, starts, word + quad)(dots[0][p], bytes, 0)
+                        } else {
+                            dot_at::<S, false, R>(s, starts, word + quad)(dots[0][p], bytes, 0)
+                        };
                     });
                 });
                 each!(p in P => { dots[0][p] = s.pin(dots[0][p]); });
@@ -146,19 +144,18 @@ impl<C: CodeLayout> Dots<C> {
                     }
                     let sums =
                         if const { Self::widens_early::<S>() } { &mut *short } else { &mut *dots };
-                    accumulate::<S, false, R, P>(s, sums,
-                        always_inline!(|p| {
-                            C::read(s, panels[p].add(line), first_quad + quad, table)
-                        }),
-                        always_inline!(|dot, bytes, r| add(dot, bytes, r, quad)),
-                    );
+                    let bytes = inlined(#[inline(always)] |p: usize| {
+                        C::read(s, panels[p].add(line), first_quad + quad, table)
+                    });
+                    if const { C::WIDE } {
+                        accumulate::<S, false, R, P>(s, sums, bytes, dot_at::<S, true, R>(s, starts, word + quad));
+                    } else {
+                        accumulate::<S, false, R, P>(s, sums, bytes, dot_at::<S, false, R>(s, starts, word + quad));
+                    }
                     if const { Self::widens_early::<S>() }
                         && (quad + 1).is_multiple_of(Self::SHORT_QUADS)
                     {
-                        each!(r in R => { each!(p in P => {
-                            dots[r][p] = s.add_words(dots[r][p], s.widen_dot(short[r][p]));
-                        }); });
-                        *short = zeros::<S, R, P>(s);
+                        widen_into(s, dots, short);
                     }
                 });
             }
@@ -169,4 +166,39 @@ impl<C: CodeLayout> Dots<C> {
             rows.word = opaque(rows.word);
         }
     }
+}
+
+/// Adds the products of four bytes in each lane, and of a row's quad at `word`.
+///
+/// # Safety
+/// The rows have that quad.
+#[inline(always)]
+pub(super) unsafe fn dot_at<S: Simd, const WIDE: bool, const R: usize>(
+    s: S,
+    starts: &[*const u32; R],
+    word: usize,
+) -> impl Add<S> {
+    inlined(
+        #[inline(always)]
+        move |dot, bytes, r: usize| {
+            let odd = if S::WIDENS_BYTES && WIDE { HALF_QUADS } else { 0 };
+            // SAFETY: as the caller promises.
+            s.dot::<WIDE>(dot, bytes, unsafe { [*starts[r].add(word), *starts[r].add(word + odd)] })
+        },
+    )
+}
+
+/// Moves sums of 16 bits into those of 32.
+#[inline(always)]
+fn widen_into<S: Simd, const R: usize, const P: usize>(
+    s: S,
+    dots: &mut [[S::I32; P]; R],
+    short: &mut [[S::I32; P]; R],
+) {
+    reused!(s => {
+        each!(r in R => {
+            each!(p in P => { dots[r][p] = s.add_words(dots[r][p], s.widen_dot(short[r][p])); });
+        });
+        *short = zeros::<S, R, P>(s);
+    })
 }

@@ -3,12 +3,12 @@
 use std::marker::PhantomData;
 
 use super::rectangle::{Pass, Rectangle};
-use super::step::{MAX_RUNS, accumulate, as_floats, zeros};
+use super::step::{Add, MAX_RUNS, accumulate, as_floats, zeros};
 use super::{Kernel, Operands, Reads};
 use crate::isa::Simd;
 use crate::layout::DenseLayout;
 use crate::line::Line;
-use crate::unroll::{always_inline, opaque, unroll};
+use crate::unroll::{always_inline, inlined, opaque, unroll};
 
 /// The k in one turn of the inner loop.
 const TURN: usize = 4;
@@ -77,11 +77,28 @@ impl<T: DenseLayout, const TRIMMED: bool> FloatKernel<T, TRIMMED> {
                 s,
                 sums,
                 always_inline!(|p| s.as_words(T::read(s, panels[p], k))),
-                always_inline!(|sum, weights, r| {
-                    let x = s.splat(*rows[r / MAX_RUNS][r % MAX_RUNS].add(k).cast());
-                    s.as_words(s.mul_add(x, s.as_float(weights), s.as_float(sum)))
-                }),
+                multiply_add_at(s, rows, k),
             );
         }
     }
+}
+
+/// Adds the products of a panel's weights and a row's `k`-th float.
+///
+/// # Safety
+/// The rows have that float.
+#[inline(always)]
+unsafe fn multiply_add_at<S: Simd>(
+    s: S,
+    rows: &[[*const u32; MAX_RUNS]; 2],
+    k: usize,
+) -> impl Add<S> {
+    inlined(
+        #[inline(always)]
+        move |sum, weights, r: usize| {
+            // SAFETY: as the caller promises.
+            let x = s.splat(unsafe { *rows[r / MAX_RUNS][r % MAX_RUNS].add(k).cast() });
+            s.as_words(s.mul_add(x, s.as_float(weights), s.as_float(sum)))
+        },
+    )
 }

@@ -75,7 +75,7 @@ impl Rectangle<'_> {
     pub(super) unsafe fn for_each<S: Simd, const GATHERS: bool, const R: usize, const P: usize>(
         &mut self,
         s: S,
-        mut multiply: impl FnMut(Pass) -> [[S::F32; P]; R],
+        multiply: impl Fn(Pass) -> [[S::F32; P]; R] + Copy,
     ) {
         let (mut left, mut tiles) = (self.across, self);
         loop {
@@ -104,17 +104,17 @@ impl Rectangle<'_> {
                 if tiles.adds_earlier {
                     add_earlier(s, &tiles.earlier, &mut sums);
                 }
-                store(s, &tiles.out, sums, if left == 0 { tiles.last_lanes } else { LANES });
+                store(s, &tiles.out, &sums, if left == 0 { tiles.last_lanes } else { LANES });
             }
             if left > 0 {
-                tiles.advance(|grid| grid.right);
+                tiles.advance::<false>();
                 continue;
             }
             tiles.down -= 1;
             if tiles.down == 0 {
                 return;
             }
-            tiles.advance(|grid| grid.down);
+            tiles.advance::<true>();
             left = tiles.across;
             if GATHERS && !tiles.x.runs.is_null() {
                 tiles.x.runs = tiles.x.runs.wrapping_add(R);
@@ -124,9 +124,11 @@ impl Rectangle<'_> {
         }
     }
 
-    #[inline(always)]
-    fn advance(&mut self, by: impl Fn(&Grid) -> usize) {
-        let advance = |grid: &mut Grid| grid.start = grid.start.wrapping_add(by(grid));
+    #[inline]
+    fn advance<const DOWN: bool>(&mut self) {
+        let advance = |grid: &mut Grid| {
+            grid.start = grid.start.wrapping_add(if DOWN { grid.down } else { grid.right });
+        };
         advance(&mut self.weights);
         advance(&mut self.scales);
         advance(&mut self.ahead);

@@ -11,7 +11,7 @@ use super::{Kernel, Operands, Reads};
 use crate::isa::Simd;
 use crate::layout::{CODE_RUN, CodeLayout, Codes, SUPER_BLOCK, SubScales};
 use crate::line::{LINE_BYTES, Line};
-use crate::unroll::{always_inline, each, opaque, unroll};
+use crate::unroll::{always_inline, each, opaque, reused, unroll};
 
 /// For codes in the layout `C`, in sub-blocks of `LEN`: 16 or 32.
 pub struct SubScaledKernel<C, const LEN: usize>(PhantomData<C>);
@@ -80,7 +80,7 @@ impl<C: CodeLayout, const LEN: usize> SubScaledKernel<C, LEN> {
                         &mut prefetch,
                     );
                     if const { LEN == HALF } {
-                        Self::add_scaled(s, sums, dots, &lines);
+                        Self::add_scaled(s, sums, &dots, &lines);
                         lines.advance(half_step);
                         dots = rows.seeds(s, 1);
                     }
@@ -93,7 +93,7 @@ impl<C: CodeLayout, const LEN: usize> SubScaledKernel<C, LEN> {
                         &table,
                         &mut prefetch,
                     );
-                    Self::add_scaled(s, sums, dots, &lines);
+                    Self::add_scaled(s, sums, &dots, &lines);
                     lines.advance(LINE_BYTES);
                     panels.advance(C::BITS);
                 }
@@ -109,21 +109,34 @@ impl<C: CodeLayout, const LEN: usize> SubScaledKernel<C, LEN> {
     unsafe fn add_scaled<S: Simd, const R: usize, const P: usize>(
         s: S,
         sums: &mut [[S::I32; P]; R],
-        dots: [[S::I32; P]; R],
+        dots: &[[S::I32; P]; R],
         scales: &Runs<u8>,
     ) {
-        unroll!(p in 4 below P => {
-            // SAFETY: as the caller promises.
-            let scale = s.words(unsafe { &*scales.all()[p].cast() });
-            each!(r in R => {
-                sums[r][p] = if const { C::WIDE } {
-                    s.add_scaled::<true>(sums[r][p], dots[r][p], scale)
-                } else {
-                    s.add_scaled::<false>(sums[r][p], dots[r][p], scale)
-                };
-            });
-        });
+        // SAFETY: as the caller promises.
+        unsafe {
+            if const { C::WIDE } {
+                add_scaled::<S, true, R, P>(s, sums, dots, scales)
+            } else {
+                add_scaled::<S, false, R, P>(s, sums, dots, scales)
+            }
+        }
     }
+}
+
+/// # Safety
+/// Each panel has a line at `scales`.
+#[inline(always)]
+unsafe fn add_scaled<S: Simd, const WIDE: bool, const R: usize, const P: usize>(
+    s: S,
+    sums: &mut [[S::I32; P]; R],
+    dots: &[[S::I32; P]; R],
+    scales: &Runs<u8>,
+) {
+    reused!(s => unroll!(p in 4 below P => {
+        // SAFETY: as the caller promises.
+        let scale = s.words(unsafe { &*scales.all()[p].cast() });
+        each!(r in R => { sums[r][p] = s.add_scaled::<WIDE>(sums[r][p], dots[r][p], scale); });
+    }))
 }
 
 /// Adds a super-block's `sums` to the totals, and then its biases. `lines` starts at the first of
@@ -173,14 +186,30 @@ unsafe fn add_times_factor<S: Simd, const R: usize, const P: usize>(
     (rows, header): (&XCursor<R>, usize),
     (factors, which): (&Runs<u8>, usize),
 ) {
+    let factors = &factors.all();
+    unroll!(p in 4 below P => {
+        let factor = factors[p].cast::<Line>().wrapping_add(which);
+        // SAFETY: as the caller promises.
+        unsafe { add_panel_times_factor(s, totals, sums, (rows, header), (factor, p)) };
+    });
+}
+
+/// # Safety
+/// The rows have a step at the word `header`, and `factor` can be read.
+#[inline(always)]
+unsafe fn add_panel_times_factor<S: Simd, const R: usize, const P: usize>(
+    s: S,
+    totals: &mut [[S::F32; P]; R],
+    sums: &[[S::I32; P]; R],
+    (rows, header): (&XCursor<R>, usize),
+    (factor, p): (*const Line, usize),
+) {
     // SAFETY: as the caller promises.
-    unsafe {
-        unroll!(p in 4 below P => {
-            let factor = s.as_float(s.words(&*factors.all()[p].cast::<Line>().add(which)));
-            each!(r in R => {
-                let step = s.splat(*rows.starts[r].add(header).cast());
-                totals[r][p] = s.mul_add(s.mul(factor, step), s.to_float(sums[r][p]), totals[r][p]);
-            });
+    reused!(s => unsafe {
+        let factor = s.as_float(s.words(&*factor));
+        each!(r in R => {
+            let step = s.splat(*rows.starts[r].add(header).cast());
+            totals[r][p] = s.mul_add(s.mul(factor, step), s.to_float(sums[r][p]), totals[r][p]);
         });
-    }
+    })
 }

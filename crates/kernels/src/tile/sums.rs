@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use super::rectangle::Grid;
 use crate::isa::Simd;
 use crate::line::{LANES, Line};
-use crate::unroll::{each, opaque};
+use crate::unroll::{each, opaque, reused};
 
 /// Where the sums' cache lines probably are. It fills a word so that `Sums` has no padding: a copy
 /// of a padded struct stalls on the narrower stores that wrote it.
@@ -122,10 +122,12 @@ impl TileSums {
 /// the stores would miss one after another.
 #[inline(always)]
 pub(super) fn prefetch_out<S: Simd, const R: usize, const P: usize>(s: S, &(mut out): &TileSums) {
-    for _ in 0..opaque(R) {
-        each!(p in P => { s.prefetch_to_write(out.panel(p).wrapping_add(LANES - 1).cast()); });
-        out.next_row();
-    }
+    reused!(s => {
+        for _ in 0..opaque(R) {
+            each!(p in P => { s.prefetch_to_write(out.panel(p).wrapping_add(LANES - 1).cast()); });
+            out.next_row();
+        }
+    })
 }
 
 /// # Safety
@@ -137,12 +139,24 @@ pub(super) unsafe fn add_earlier<S: Simd, const R: usize, const P: usize>(
     tile: &mut [[S::F32; P]; R],
 ) {
     each!(r in R => {
-        each!(p in P => {
-            // SAFETY: as the caller promises.
-            tile[r][p] = s.add(s.floats(unsafe { &*earlier.panel(p).cast() }), tile[r][p]);
-        });
-        earlier.next_row();
+        // SAFETY: as the caller promises.
+        unsafe { add_earlier_row(s, &mut earlier, &mut tile[r]) };
     });
+}
+
+/// # Safety
+/// `earlier` has another row.
+#[inline(always)]
+unsafe fn add_earlier_row<S: Simd, const P: usize>(
+    s: S,
+    earlier: &mut TileSums,
+    row: &mut [S::F32; P],
+) {
+    reused!(s => {
+        // SAFETY: as the caller promises.
+        each!(p in P => { row[p] = s.add(s.floats(unsafe { &*earlier.panel(p).cast() }), row[p]); });
+        earlier.next_row();
+    })
 }
 
 /// # Safety
@@ -151,11 +165,11 @@ pub(super) unsafe fn add_earlier<S: Simd, const R: usize, const P: usize>(
 pub(super) unsafe fn store<S: Simd, const R: usize, const P: usize>(
     s: S,
     out: &TileSums,
-    tile: [[S::F32; P]; R],
+    tile: &[[S::F32; P]; R],
     lanes: usize,
 ) {
     // SAFETY: as the caller promises.
-    unsafe {
+    reused!(s => unsafe {
         // Row by row: unaligned stores are faster if each goes on where the last ended.
         let mut row = *out;
         each!(r in R => {
@@ -173,5 +187,5 @@ pub(super) unsafe fn store<S: Simd, const R: usize, const P: usize>(
             each!(r in R => { rows[r] = tile[r][P - 1]; });
             s.store_short(rows, out.panel(P - 1), out.row_stride / size_of::<f32>(), lanes);
         }
-    }
+    })
 }

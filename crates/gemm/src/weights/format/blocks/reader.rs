@@ -77,7 +77,7 @@ impl<'a, S: Simd, K: Sink<S>> Decoder<'a, S, K> {
 
     /// Decodes up to `count` more blocks, and returns whether any are left.
     #[inline(always)]
-    pub(super) fn run(&mut self, count: usize, decode: impl Fn(&mut Self)) -> bool {
+    pub(super) fn run(&mut self, count: usize, decode: impl Fn(&mut Self) + Copy) -> bool {
         let end = opaque(self.rows.blocks.min(self.done + count));
         while self.done < end {
             decode(self);
