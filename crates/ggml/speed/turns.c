@@ -6,7 +6,7 @@
 
 #include "llama.h"
 
-enum { BURST_TOKENS = 4 };
+enum { BURST_TOKENS = 4, MOST_BURSTS = 256 };
 
 static void quiet(enum ggml_log_level level, const char *text, void *data) {
     if (level == GGML_LOG_LEVEL_ERROR) fputs(text, stderr);
@@ -34,7 +34,9 @@ int main(int argc, char **argv) {
     struct llama_model *model = llama_model_load_from_file(argv[1], llama_model_default_params());
     struct llama_context_params options = llama_context_default_params();
     options.n_threads = options.n_threads_batch = atoi(argv[2]);
-    options.n_ctx = options.n_batch = sequences * (prompt + BURST_TOKENS);
+    // A recurrent state cannot go back to the prompt's end, so there each burst follows the last.
+    int bursts = model && (llama_model_is_hybrid(model) || llama_model_is_recurrent(model)) ? MOST_BURSTS : 1;
+    options.n_ctx = options.n_batch = sequences * (prompt + bursts * BURST_TOKENS);
     // As in a default llama-server.
     options.n_seq_max = sequences, options.kv_unified = true;
     for (enum ggml_type type = 0; type < GGML_TYPE_COUNT; type++) {
@@ -52,9 +54,10 @@ int main(int argc, char **argv) {
         if (!fgets(line, sizeof line, stdin)) return 0;
         bool is_prompt = !strcmp(line, "prompt\n");
         for (int i = 0; i < sequences; i++) llama_memory_seq_rm(llama_get_memory(context), i, is_prompt ? 0 : prompt, -1);
+        int next = llama_memory_seq_pos_max(llama_get_memory(context), 0) + 1;
         start = ggml_time_us();
         if (is_prompt) decode(context, sequences, 0, prompt);
-        for (int i = 0; !is_prompt && i < BURST_TOKENS; i++) decode(context, sequences, prompt + i, 1);
+        for (int i = 0; !is_prompt && i < BURST_TOKENS; i++) decode(context, sequences, next + i, 1);
         tokens = sequences * (is_prompt ? prompt : BURST_TOKENS);
     }
 }

@@ -216,6 +216,12 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
     }
 
     #[inline(always)]
+    unsafe fn gather<const BYTES: usize>(self, table: *const u32, indices: *const u8) -> I32 {
+        // SAFETY: the token proves that the CPU has the instructions, and the rest is promised.
+        unsafe { [gather::<BYTES, 0>(table, indices), gather::<BYTES, 32>(table, indices)] }
+    }
+
+    #[inline(always)]
     fn split_halves(self, [low, high]: I32) -> [[u16; LANES]; 2] {
         // SAFETY: the token proves that the CPU has the instructions; the types are plain data.
         unsafe {
@@ -352,6 +358,45 @@ fn multiply_pairs(a: I32, b: I32) -> I32 {
 #[target_feature(enable = "avx2,avxvnni")]
 fn add_pairs_vnni(sum: I32, a: I32, b: I32) -> I32 {
     [_mm256_dpwssd_avx_epi32(sum[0], a[0], b[0]), _mm256_dpwssd_avx_epi32(sum[1], a[1], b[1])]
+}
+
+/// Eight lanes of [`Simd::gather`], whose indices start at the byte `FIRST`. x86's own gathers are
+/// slow on AMD's cores, and on Intel's with their security fixes. The compiler would use inserts,
+/// which are twice as slow as these blends.
+///
+/// # Safety
+/// The indices and their entries can be read.
+#[inline]
+#[target_feature(enable = "avx2")]
+pub(super) unsafe fn gather<const BYTES: usize, const FIRST: usize>(
+    table: *const u32,
+    indices: *const u8,
+) -> __m256i {
+    let entries;
+    macro_rules! gather {
+        ($index:literal, $($lane:literal)*) => {
+            asm!(
+                concat!("movzx {index:e}, ", $index, " ptr [{indices} + {first}]"),
+                "vpbroadcastd {entries}, [{table} + 4 * {index}]",
+                $(
+                    concat!("movzx {index:e}, ", $index, " ptr [{indices} + {first} + 4 * ", $lane, "]"),
+                    "vpbroadcastd {entry}, [{table} + 4 * {index}]",
+                    concat!("vpblendd {entries}, {entries}, {entry}, 1 << ", $lane),
+                )*
+                table = in(reg) table, indices = in(reg) indices, first = const FIRST,
+                entries = out(ymm_reg) entries, entry = out(ymm_reg) _, index = out(reg) _,
+                options(pure, readonly, nostack, preserves_flags),
+            )
+        };
+    }
+    // SAFETY: as the caller promises.
+    unsafe {
+        match BYTES {
+            1 => gather!("byte", 1 2 3 4 5 6 7),
+            _ => gather!("word", 1 2 3 4 5 6 7),
+        }
+    }
+    entries
 }
 
 /// For [`Simd::sub_scale`]: the byte shuffle, and the word to subtract.

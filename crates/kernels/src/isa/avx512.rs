@@ -6,7 +6,7 @@ use std::mem::transmute;
 
 use half::f16;
 
-use super::avx2::{Avx2, align_stack, prefetch_to_write, sub_scale_operands};
+use super::avx2::{Avx2, align_stack, gather, prefetch_to_write, sub_scale_operands};
 use super::simd::{PairSums, Simd, SixteenRows, partwise, transpose_quarters};
 use crate::line::LANES;
 use crate::unroll::{reused, unroll};
@@ -26,6 +26,11 @@ impl<const VNNI: bool> Avx512<VNNI> {
             && is_x86_feature_detected!("avx512vl")
             && (!VNNI || is_x86_feature_detected!("avx512vnni"));
         present.then_some(Self(()))
+    }
+
+    pub(super) fn avx2(self) -> Avx2<false> {
+        // SAFETY: `detect` has checked for it.
+        unsafe { Avx2::assume() }
     }
 
     /// The first and the second 16 bytes of one `row` of each quarter.
@@ -68,6 +73,7 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
     type Base = Avx512<false>;
 
     const VECTORS: usize = 32;
+    const HAS_DIRECT_TILES: bool = VNNI;
     const MASKS_STORES: bool = true;
     const WIDENS_BYTES: bool = !VNNI;
     const BYTES_ALIKE: bool = VNNI;
@@ -235,6 +241,15 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
             } else {
                 self.add_words(sum, [_mm512_madd_epi16(pairs, x)])
             }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn gather<const BYTES: usize>(self, table: *const u32, indices: *const u8) -> I32 {
+        // SAFETY: the token proves that the CPU has the instructions, and the rest is promised.
+        unsafe {
+            let low = _mm512_castsi256_si512(gather::<BYTES, 0>(table, indices));
+            [_mm512_inserti64x4::<1>(low, gather::<BYTES, 32>(table, indices))]
         }
     }
 

@@ -112,6 +112,16 @@ impl Cpu {
         }
     }
 
+    /// The instruction set whose direct tiles to use. It takes `x` in the same form.
+    #[inline(always)]
+    pub fn for_direct_tiles(self) -> Self {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(token) => Self::Avx2(token.avx2()),
+            same => same,
+        }
+    }
+
     /// See [`Simd::WIDENS_BYTES`].
     #[inline(always)]
     pub fn widens_bytes(self) -> bool {

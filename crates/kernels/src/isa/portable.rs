@@ -35,7 +35,7 @@ unsafe impl Simd for Portable {
     type Base = Self;
 
     const VECTORS: usize = 4;
-    const IS_PORTABLE: bool = true;
+    const HAS_DIRECT_TILES: bool = false;
 
     unsafe fn assume() -> Self {
         Self
@@ -119,11 +119,6 @@ unsafe impl Simd for Portable {
     #[inline(never)]
     fn look_up(self, bytes: Self::I32, table: [u8; 16]) -> Self::I32 {
         bytes.map(|word| u32::from_le_bytes(word.to_le_bytes().map(|at| table[at as usize % 16])))
-    }
-
-    #[inline(never)]
-    fn gather<const N: usize>(self, table: &[u32; N], indices: Self::I32) -> Self::I32 {
-        indices.map(|index| table[index as usize % N])
     }
 
     #[inline(never)]

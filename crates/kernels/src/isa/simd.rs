@@ -30,8 +30,8 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
     /// How many vectors the registers hold.
     const VECTORS: usize;
 
-    /// Whether it is plain Rust, for which no special path is worth compiling.
-    const IS_PORTABLE: bool = false;
+    /// Whether [direct tiles](crate::tile::DirectTile) are worth their build time.
+    const HAS_DIRECT_TILES: bool = true;
 
     /// Whether `store_short` is as fast as a plain store.
     const MASKS_STORES: bool = false;
@@ -163,34 +163,27 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
     /// Replaces each byte, which is below 16, with its entry in `table`.
     fn look_up(self, bytes: Self::I32, table: [u8; 16]) -> Self::I32;
 
-    /// Replaces each lane with the entry that its low bits name. `N` is a power of two.
+    /// Each lane's entry of `table`. The lanes' indices have `BYTES` bytes, 1 or 2, and lie a word
+    /// apart from `indices` on.
+    ///
+    /// # Safety
+    /// The indices and their entries can be read.
     #[inline(always)]
-    fn gather<const N: usize>(self, table: &[u32; N], indices: Self::I32) -> Self::I32 {
-        const { assert!(N.is_power_of_two()) };
+    unsafe fn gather<const BYTES: usize>(self, table: *const u32, indices: *const u8) -> Self::I32 {
         reused!(self => {
-            // x86's own gathers are slow on AMD's cores, and on Intel's with their security fixes.
-            let (indices, mut entries) =
-                (self.line(self.and(indices, self.splat_word(N as u32 - 1))), Line::default());
+            let mut entries = Line::default();
             for lane in 0..LANES {
-                // SAFETY: the index is below `N`. Volatile makes it a load, which is cheaper than
-                // extracting it from a register.
+                // SAFETY: as the caller promises. Volatile makes it a load, which is cheaper than
+                // extracting the index from a register.
                 entries.0[lane] = unsafe {
-                    *table.get_unchecked((&raw const indices.0[lane]).read_volatile() as usize)
+                    *table.add(match BYTES {
+                        1 => indices.add(4 * lane).read_volatile().into(),
+                        _ => indices.add(4 * lane).cast::<u16>().read_volatile().into(),
+                    })
                 };
             }
             self.words(&entries)
         })
-    }
-
-    /// Makes each lane's two halves of the bytes at `places` in that lane of `lower` and `upper`.
-    #[inline(always)]
-    fn join_bytes(self, lower: Self::I32, upper: Self::I32, places: [u32; 2]) -> Self::I32 {
-        let mut joined = self.splat_word(0);
-        unroll!(byte in 4 => {
-            let from = self.field([lower, upper][byte % 2], 8 * places[byte / 2], 8);
-            joined = self.or(joined, self.shift_left(from, 8 * byte as u32));
-        });
-        joined
     }
 
     /// In each quarter, the first two lanes of `a` and `b` in turn.

@@ -5,7 +5,7 @@ use super::transpose::{TRANSPOSED_BYTES, in_steps};
 use crate::ahead::Ahead;
 use crate::isa::{Cpu, Simd, vectorised};
 use crate::line::{LANES, LINE_BYTES, Line};
-use crate::unroll::unroll;
+use crate::unroll::{inlined, unroll};
 
 /// The least magnitude but zero.
 pub const LEAST_E4M3: f32 = 1.0 / 512.0;
@@ -81,6 +81,12 @@ fn to_pairs<S: Simd>(s: S, words: S::I32) -> [S::I32; 2] {
     let upper = s
         .or(upper, s.and(s.look_up(low, table!(low => if low == 15 { 0x7f } else { 0 })), is_most));
 
+    let pick = inlined(
+        #[inline(always)]
+        |mask: u32, yes, no| s.or(s.and(yes, s.splat_word(mask)), s.and(no, s.splat_word(!mask))),
+    );
+    let even = pick(0x00ff_00ff, lower, s.shift_left(upper, 8));
+    let odd = pick(0x00ff_00ff, s.shift_right(lower, 8), upper);
     // A word has its first k in the upper half.
-    [s.join_bytes(lower, upper, [1, 0]), s.join_bytes(lower, upper, [3, 2])]
+    [pick(0xffff, odd, s.shift_left(even, 16)), pick(0xffff, s.shift_right(odd, 16), even)]
 }

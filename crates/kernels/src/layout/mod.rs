@@ -6,6 +6,7 @@
 mod codes;
 mod dense;
 mod e4m3;
+mod indices;
 mod quantized_x;
 mod scales;
 mod small_scales;
@@ -18,11 +19,12 @@ pub use codes::{
 };
 pub use dense::DenseLayout;
 pub use e4m3::{LEAST_E4M3, pack_e4m3};
+pub use indices::Indices;
 pub use quantized_x::{Quantizing, SubBlocks, XHeader};
 pub use scales::{ScaleLayout, Scales};
 pub use small_scales::{
     MAX_SMALL_SCALES, MIN_SUB_BLOCK, SUPER_BLOCK, ScaleForm, SmallScales, SubScales, bias_pair,
-    power_of_two,
+    half_of_e4m3, power_of_two,
 };
 pub use transpose::{TRANSPOSED_BYTES, Unpacked, pack_columns, pack_rows};
 pub use unpack::{Coded, PanelSpan, dense_to_floats, pack_codes};

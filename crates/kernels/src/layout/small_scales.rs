@@ -276,7 +276,7 @@ fn bytes_to_floats<S: Simd, const POWERS: bool>(s: S, (_, codes): Header<'_>, ou
 
 /// What a byte of [`SmallScales::E4M3`] stands for. Its top bit is ignored.
 #[inline(always)]
-fn half_of_e4m3<S: Simd>(s: S, code: S::I32) -> S::F32 {
+pub fn half_of_e4m3<S: Simd>(s: S, code: S::I32) -> S::F32 {
     const BIAS: u32 = (127 - 8) << 23;
     let normal = s.as_float(s.add_words(s.shift_left(s.field(code, 0, 7), 20), s.splat_word(BIAS)));
     // An exponent of 0 has no leading one. This line through such values is above all the others.

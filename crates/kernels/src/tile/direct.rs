@@ -5,9 +5,9 @@ use half::f16;
 
 use super::dots::dot_at;
 use super::sums::Sums;
-use crate::encoding::Coding;
+use crate::encoding::{Coding, Scaling};
 use crate::isa::Simd;
-use crate::layout::{Quantizing, SubBlocks, XHeader, XRows, bias_pair, power_of_two};
+use crate::layout::{Quantizing, SmallScales, SubBlocks, XHeader, XRows, bias_pair, half_of_e4m3, power_of_two};
 use crate::line::{LANES, Line};
 use crate::unroll::{each, reused, unroll};
 
@@ -16,8 +16,8 @@ pub const MAX_DIRECT_ROWS: usize = 4;
 
 /// Takes a block of 16 columns from a decoder: its scales first, and then its codes.
 ///
-/// A *quad* is four codes or scales in a byte each. Quads count from the block's start, and come
-/// in runs of eight that may be in any order.
+/// A *quad* is four codes or scales in a byte each. Quads count from the block's start, and codes
+/// come in order, but for whole sub-blocks under integer sub-scales.
 pub trait Sink<S: Simd> {
     /// The block's `index`-th f16 is the lower or the upper `half` of `words`.
     fn float(&mut self, index: usize, words: S::I32, half: usize);
@@ -114,14 +114,18 @@ impl<'a, S: Simd, const R: usize> DirectTile<'a, S, R> {
         });
     }
 
-    /// Adds the dot products of a block whose header is at `word` to the sums.
+    /// Adds the dot products of the `index`-th run of `x` with one step, whose header is at `word`.
     ///
     /// # Safety
     /// The rows have that header.
     #[inline(always)]
-    unsafe fn fold(&mut self, word: usize) {
+    unsafe fn fold(&mut self, word: usize, index: usize) {
         let (s, [scale, bias], x) = (self.s, self.floats, &self.x);
         let Coding { zero, scaling, codes, .. } = *self.coding;
+        let scale = match scaling {
+            Scaling::Small(SmallScales::E4M3 { .. }) => s.as_float(s.words(&self.room.0[index])),
+            _ => scale,
+        };
         // SAFETY: as the caller promises.
         unsafe {
             if scaling.layout().biased {
@@ -174,6 +178,7 @@ impl<S: Simd, const R: usize> Sink<S> for DirectTile<'_, S, R> {
     fn scales(&mut self, quad: usize, bytes: S::I32) {
         let (s, Some(SubBlocks { scales, in_halves, .. })) = (self.s, self.quantizing.sub_blocks)
         else {
+            unroll!(byte in 4 => { self.room.0[4 * quad + byte] = e4m3_scale(self.s, bytes, byte); });
             return;
         };
         if scales.biased && quad % 2 == 1 {
@@ -210,7 +215,7 @@ impl<S: Simd, const R: usize> Sink<S> for DirectTile<'_, S, R> {
             }
             match sub_blocks {
                 _ if place + 1 < quads => {}
-                None => self.fold(seed),
+                None => self.fold(seed, quad / quads),
                 Some(SubBlocks { scales, .. }) => {
                     let scale = &self.room.0[4 * quad / scales.group];
                     match wide {
@@ -230,6 +235,11 @@ impl<S: Simd, const R: usize> Sink<S> for DirectTile<'_, S, R> {
         }
         each!(r in R => { self.x[r] = self.x[r].wrapping_add(self.quantizing.words(self.len)); });
     }
+}
+
+#[inline(always)]
+fn e4m3_scale<S: Simd>(s: S, bytes: S::I32, byte: usize) -> Line {
+    reused!(s => s.to_line(half_of_e4m3(s, s.shift_right(bytes, 8 * byte as u32))))
 }
 
 #[inline(always)]

@@ -105,6 +105,7 @@ impl SourceRows<'_> {
         let (ahead, stride) = (self.ahead(geometry, expert, panel + 1, ks), self.stride);
         match self.order {
             _ if (panel + 1) * LANES > geometry.shape.n => false,
+            Order::Blocks(BlockType::F8_E4M3) => false,
             Order::Blocks(block_type) => block_type.multiply_directly(
                 cpu,
                 (x, rows),

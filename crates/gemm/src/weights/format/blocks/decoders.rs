@@ -2,9 +2,8 @@
 //! a lane for each row, and gives a [`Sink`] its codes and its small scales in a byte each.
 
 use spinpark_kernels::isa::Simd;
-use spinpark_kernels::line::LANES;
 use spinpark_kernels::tile::Sink;
-use spinpark_kernels::unroll::unroll;
+use spinpark_kernels::unroll::{reused, unroll};
 
 use super::reader::Decoder;
 
@@ -204,28 +203,16 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
     /// give all their first digits, then their second, and so on. Runs of 16 and of 4 follow.
     #[inline(always)]
     pub(super) fn tq1_0(&mut self) {
-        let (s, first, last) = (self.s, self.read(0), self.read(32));
+        let (first, last) = (self.read(0), self.read(32));
         self.sink.float(0, last[5], 0);
-        for word in 0..13 {
-            let (bytes, quad, step) = match word {
-                ..8 => (first[word], word, 8),
-                8..12 => (last[word - 8], 32 + word, 4),
-                _ => (last[4], 60, 1),
-            };
-            if word < 12 {
-                self.ahead.fetch(s, LANES * 54 / 12);
-            }
-            // Even and odd bytes each get 16 bits, so that tripling carries the next digit out.
-            let mut halves = [bytes, s.shift_right(bytes, 8)];
-            unroll!(digit in 8 below 5 => {
-                unroll!(half in 2 => {
-                    let rest = s.and(halves[half], s.splat_word(0x00ff_00ff));
-                    halves[half] = s.add_words(s.add_words(rest, rest), rest);
-                });
-                let even = s.byte_fields(halves[0], 8, 0x0003_0003);
-                if digit < 4 || word < 12 {
-                    self.write_codes_only(quad + step * digit, s.or(even, s.and(halves[1], s.splat_word(0x0300_0300))));
-                }
+        for digit in 0..5 {
+            unroll!(word in 8 => { self.write_codes(8 * digit + word, self.digits(first[word], digit)); });
+        }
+        // Runs of eight keep a quad's place in its run a constant.
+        for run in 0..3 {
+            unroll!(quad in 8 => {
+                let (word, digit) = if run == 2 && quad >= 4 { (4, quad - 4) } else { (quad % 4, 2 * run + quad / 4) };
+                self.write_codes(40 + 8 * run + quad, self.digits(last[word], digit));
             });
         }
     }
@@ -324,9 +311,30 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
         s.and(s.or(twos, s.shift_left(twos, 8 - bits)), s.splat_word(((1 << bits) - 1) * BYTES))
     }
 
+    /// One digit in base 3 of each byte, which is a fraction of 256.
+    #[inline(always)]
+    fn digits(&self, words: S::I32, digit: usize) -> S::I32 {
+        base_three_digits(self.s, words, [1, 3, 9, 27, 81][digit])
+    }
+
     /// Signed bytes, as codes whose zero is 128.
     #[inline(always)]
     fn raise(&self, words: S::I32) -> S::I32 {
         self.s.xor(words, self.s.splat_word(0x80 * BYTES))
     }
+}
+
+/// The first digit of each byte after it is multiplied by `power`.
+#[inline(always)]
+fn base_three_digits<S: Simd>(s: S, words: S::I32, power: u32) -> S::I32 {
+    reused!(s => {
+        // Even and odd bytes each get 16 bits, so that tripling carries the digit out.
+        let (mut halves, bytes) = ([words, s.shift_right(words, 8)], s.splat_word(0x00ff_00ff));
+        unroll!(half in 2 => {
+            let rest = s.and(s.mul_words(s.and(halves[half], bytes), s.splat_word(power)), bytes);
+            halves[half] = s.add_words(s.add_words(rest, rest), rest);
+        });
+        let digits = s.splat_word(0x0300_0300);
+        s.or(s.shift_right(s.and(halves[0], digits), 8), s.and(halves[1], digits))
+    })
 }

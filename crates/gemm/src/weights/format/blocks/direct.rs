@@ -1,5 +1,5 @@
-//! Multiplying a few rows of `Int8` straight from a decoder's registers. Each type here costs build
-//! time on every instruction set, so only the common ones are.
+//! Multiplying a few rows of `Int8` straight from a decoder's registers. Every type has a tile of
+//! one row. A taller tile costs four times the build time, so only the common types have one.
 
 use spinpark_kernels::ahead::Ahead;
 use spinpark_kernels::isa::{Cpu, Simd, with_simd};
@@ -37,31 +37,48 @@ impl BlockType {
             return false;
         };
         let operands = &Operands { x, rows, weights, ahead, out };
-        with_simd!(s = cpu => match rows {
-            1 => multiply::<_, 1>(s, operands),
-            _ => multiply::<_, MAX_DIRECT_ROWS>(s, operands),
-        })
+        with_simd!(s = cpu.for_direct_tiles() => multiply(s, operands))
     }
 }
 
-fn multiply<S: Simd, const R: usize>(s: S, operands: &Operands<'_>) -> bool {
-    if const { S::IS_PORTABLE } {
+fn multiply<S: Simd>(s: S, operands: &Operands<'_>) -> bool {
+    if const { !S::HAS_DIRECT_TILES } {
         return false;
     }
-    with_decoder!(ABOUT, decode = operands.weights.block_type, [
-        Q4_0 q4_0, Q5_0 q5_0, Q8_0 q8_0, Q4_K q4_k, Q5_K q5_k, Q6_K q6_k, MXFP4 mxfp4
-    ] => s.enter(always_inline!(|| {
-        let (&Operands { x, rows, weights, ahead, out }, room) = (operands, &mut SubScaleRoom::default());
-        let tile = DirectTile::<S, R>::new(s, ABOUT.coding(), (weights.blocks, ABOUT.len), (x, rows), room);
-        // SAFETY: it is the rows' type, and the tile is for their blocks.
-        let mut decoder = unsafe { Decoder::new(s, ABOUT, weights, true, ahead, tile) };
-        loop {
-            let has_more = decoder.run(SPAN / ABOUT.len, always_inline!(|decoder| decode(decoder)));
-            decoder.sink.end_span();
-            if !has_more {
-                break decoder.sink.store(out, rows);
-            }
-        }
-    })), else return false);
+    let block_type = operands.weights.block_type;
+    macro_rules! multiply {
+        ($rows:expr, $about:ident, $decode:ident) => {
+            s.enter(always_inline!(|| {
+                multiply_panel::<S, $rows>(s, $about, operands, always_inline!(|decoder| $decode(decoder)))
+            }))
+        };
+    }
+    match operands.rows {
+        1 => with_decoder!(ABOUT, decode = block_type, all => multiply!(1, ABOUT, decode)),
+        _ => with_decoder!(ABOUT, decode = block_type, [
+            Q4_0 q4_0, Q5_0 q5_0, Q8_0 q8_0, Q4_K q4_k, Q5_K q5_k, Q6_K q6_k, MXFP4 mxfp4
+        ] => multiply!(MAX_DIRECT_ROWS, ABOUT, decode), else return false),
+    }
     true
+}
+
+/// `about` and `decode` are for the weights' type.
+#[inline(always)]
+fn multiply_panel<S: Simd, const R: usize>(
+    s: S,
+    about: &'static Descriptor,
+    &Operands { x, rows, weights, ahead, out }: &Operands<'_>,
+    decode: impl Fn(&mut Decoder<'_, S, DirectTile<'_, S, R>>) + Copy,
+) {
+    let room = &mut SubScaleRoom::default();
+    let tile = DirectTile::new(s, about.coding(), (weights.blocks, about.len), (x, rows), room);
+    // SAFETY: it is the rows' type, and the tile is for their blocks.
+    let mut decoder = unsafe { Decoder::new(s, about, weights, true, ahead, tile) };
+    loop {
+        let has_more = decoder.run(SPAN / about.len, decode);
+        decoder.sink.end_span();
+        if !has_more {
+            break decoder.sink.store(out, rows);
+        }
+    }
 }

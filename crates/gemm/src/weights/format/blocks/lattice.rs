@@ -6,8 +6,9 @@
 //! the rank of the magnitude, so it is an index into the type's table.
 
 use spinpark_kernels::isa::Simd;
+use spinpark_kernels::layout::Indices;
 use spinpark_kernels::tile::Sink;
-use spinpark_kernels::unroll::unroll;
+use spinpark_kernels::unroll::{reused, unroll};
 
 use super::decoders::{BYTES, COPIES};
 use super::reader::Decoder;
@@ -51,9 +52,9 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
         for group in 0..8 {
             let highs = s.shift_right(rest[1 + group / 2], 16 * (group as u32 % 2));
             let signs = s.mul_words(s.field(highs, 15, 1), s.splat_word(SIGNS));
+            let indices = indices(s, lows[group], highs, 3);
             unroll!(run in 4 => {
-                let index = self.index(lows[group], run, highs, 3 * run);
-                self.write_eight(4 * group + run, s.gather(&IQ1, index), signs);
+                self.write_eight(4 * group + run, indices[run % 2].entries(s, &IQ1, run / 2), signs);
             });
         }
     }
@@ -72,10 +73,10 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
         self.sink.float(0, float, 0);
         for group in 0..8 {
             let highs = s.shift_right(rest[group / 2], 16 * (group as u32 % 2));
+            let indices = indices(s, lows[group], highs, 4);
             unroll!(run in 4 => {
-                let index = self.index(lows[group], run, highs, 4 * run);
                 let signs = s.mul_words(s.field(highs, 4 * run as u32 + 3, 1), s.splat_word(SIGNS));
-                self.write_eight(4 * group + run, s.gather(&IQ1, index), signs);
+                self.write_eight(4 * group + run, indices[run % 2].entries(s, &IQ1, run / 2), signs);
             });
         }
     }
@@ -89,9 +90,10 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
             let words = self.read(2 + 32 * half as isize);
             self.write_top_scales(half, [words[1], words[3], words[5], words[7]]);
             for group in 0..4 {
+                let indices = Indices::new(s, words[2 * group]);
                 unroll!(run in 4 => {
-                    let entry = s.gather(&IQ2_XXS, s.shift_right(words[2 * group], 8 * run as u32));
-                    self.write_eight(16 * half + 4 * group + run, entry, self.even_signs(words[2 * group + 1], 7 * run));
+                    let entry = indices.entries(s, &IQ2_XXS, run);
+                    self.write_eight(16 * half + 4 * group + run, entry, even_signs(s, words[2 * group + 1], 7 * run));
                 });
             }
         }
@@ -107,9 +109,10 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
         for half in 0..2 {
             let words = self.read(2 + 32 * half as isize);
             for group in 0..4 {
+                let indices = [Indices::new(s, words[2 * group]), Indices::new(s, words[2 * group + 1])];
                 unroll!(run in 4 => {
-                    let bits = s.shift_right(words[2 * group + run / 2], 16 * (run as u32 % 2));
-                    self.write_eight(16 * half + 4 * group + run, s.gather(&IQ2_XS, bits), self.even_signs(bits, 9));
+                    let signs = even_signs(s, words[2 * group + run / 2], 16 * (run % 2) + 9);
+                    self.write_eight(16 * half + 4 * group + run, indices[run / 2].entries(s, &IQ2_XS, run), signs);
                 });
             }
         }
@@ -123,9 +126,10 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
         unroll!(quad in 4 => { self.write_odd_scales(quad, self.spread(rest[2 + quad / 2], 4, quad % 2)); });
         for group in 0..8 {
             let highs = s.shift_right(rest[group / 4], 8 * (group as u32 % 4));
+            let indices = indices(s, lows[group], highs, 2);
             unroll!(run in 4 => {
-                let entry = s.gather(&IQ2_S, self.index(lows[group], run, highs, 2 * run));
-                self.write_eight(4 * group + run, entry, self.signs(signs[group], run));
+                let entry = indices[run % 2].entries(s, &IQ2_S, run / 2);
+                self.write_eight(4 * group + run, entry, byte_signs(s, signs[group], run));
             });
         }
     }
@@ -141,10 +145,11 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
         for half in 0..2 {
             let words = self.read(2 + 32 * half as isize);
             for group in 0..4 {
+                let indices = [Indices::new(s, words[2 * group]), Indices::new(s, words[2 * group + 1])];
                 unroll!(run in 4 => {
-                    let bits = s.shift_right(words[2 * group + run / 2], 16 * (run as u32 % 2));
-                    let entries = self.two_entries(&IQ3_XXS, [bits, s.shift_right(bits, 8)]);
-                    self.write_eight(16 * half + 4 * group + run, entries, self.even_signs(signs[4 * half + group], 7 * run));
+                    let own = &indices[run / 2];
+                    let entries = self.two_entries(&IQ3_XXS, [(own, 2 * run), (own, 2 * run + 1)]);
+                    self.write_eight(16 * half + 4 * group + run, entries, even_signs(s, signs[4 * half + group], 7 * run));
                 });
             }
         }
@@ -161,11 +166,11 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
             let words = self.read(2 + 32 * half as isize);
             for group in 0..4 {
                 let highs = s.shift_right(all_highs[half], 8 * group as u32);
+                let indices = [indices(s, words[2 * group], highs, 1), indices(s, words[2 * group + 1], s.shift_right(highs, 4), 1)];
                 unroll!(run in 4 => {
-                    let (lows, first) = (words[2 * group + run / 2], 2 * (run % 2));
-                    let indices = [self.index(lows, first, highs, 2 * run), self.index(lows, first + 1, highs, 2 * run + 1)];
-                    let signs = self.signs(signs[4 * half + group], run);
-                    self.write_eight(16 * half + 4 * group + run, self.two_entries(&IQ3_S, indices), signs);
+                    let [even, odd] = &indices[run / 2];
+                    let entries = self.two_entries(&IQ3_S, [(even, run), (odd, run)]);
+                    self.write_eight(16 * half + 4 * group + run, entries, byte_signs(s, signs[4 * half + group], run));
                 });
             }
         }
@@ -174,42 +179,15 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
 
 /// What the lattice types share.
 impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
-    /// One `byte` of `lows`, under the bits of `highs` from `bit` on. `gather` drops the excess.
+    /// Eight weights from two entries of four. Each is at a place among some indices.
     #[inline(always)]
-    fn index(&self, lows: S::I32, byte: usize, highs: S::I32, bit: usize) -> S::I32 {
+    fn two_entries<const N: usize>(
+        &self,
+        grid: &[u32; N],
+        [first, second]: [(&Indices<N>, usize); 2],
+    ) -> S::I32 {
         let s = self.s;
-        s.or(s.field(lows, 8 * byte as u32, 8), s.shift_left(s.shift_right(highs, bit as u32), 8))
-    }
-
-    #[inline(always)]
-    fn two_entries<const N: usize>(&self, grid: &[u32; N], indices: [S::I32; 2]) -> S::I32 {
-        let s = self.s;
-        s.or(s.gather(grid, indices[0]), s.shift_left(s.gather(grid, indices[1]), 4))
-    }
-
-    /// The seven signs from `bit` on, in their nibbles.
-    #[inline(always)]
-    fn seven_signs(&self, words: S::I32, bit: usize) -> S::I32 {
-        let s = self.s;
-        s.and(s.mul_words(s.field(words, bit as u32, 7), s.splat_word(COPIES)), s.splat_word(SIGNS))
-    }
-
-    /// The same with an eighth, which makes the number of negative weights even.
-    #[inline(always)]
-    fn even_signs(&self, words: S::I32, bit: usize) -> S::I32 {
-        let (s, seven) = (self.s, self.seven_signs(words, bit));
-        // The product's top nibble is the sum of all nibbles.
-        s.or(seven, s.and(s.mul_words(seven, s.splat_word(SIGNS)), s.splat_word(1 << 28)))
-    }
-
-    /// The eight signs in one `byte`.
-    #[inline(always)]
-    fn signs(&self, words: S::I32, byte: usize) -> S::I32 {
-        let s = self.s;
-        s.or(
-            self.seven_signs(words, 8 * byte),
-            s.shift_left(s.field(words, 8 * byte as u32 + 7, 1), 28),
-        )
+        s.or(first.0.entries(s, grid, first.1), s.shift_left(second.0.entries(s, grid, second.1), 4))
     }
 
     #[inline(always)]
@@ -239,4 +217,42 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
         let s = self.s;
         self.sink.scales(quad, s.or(s.shift_left(stored, 1), s.splat_word(BYTES)));
     }
+}
+
+/// Four indices, whose low bytes are in `lows` and whose other bits start each field of `step` bits
+/// in `highs`. The first and the third come together, and then the second and the fourth.
+#[inline(always)]
+fn indices<S: Simd, const N: usize>(s: S, lows: S::I32, highs: S::I32, step: u32) -> [Indices<N>; 2] {
+    reused!(s => {
+        let halves = s.or(s.field(highs, 0, 2 * step), s.shift_left(s.shift_right(highs, 2 * step), 16));
+        let even = s.or(s.byte_fields(lows, 0, 0x00ff_00ff), s.shift_left(halves, 8));
+        let odd_highs = s.and(s.shift_left(halves, 8 - step), s.splat_word(0xff00_ff00));
+        let odd = s.or(s.and(s.shift_right(lows, 8), s.splat_word(0x00ff_00ff)), odd_highs);
+        [Indices::new(s, even), Indices::new(s, odd)]
+    })
+}
+
+/// The seven signs from `bit` on, in their nibbles.
+#[inline(always)]
+fn seven_signs<S: Simd>(s: S, words: S::I32, bit: usize) -> S::I32 {
+    s.and(s.mul_words(s.field(words, bit as u32, 7), s.splat_word(COPIES)), s.splat_word(SIGNS))
+}
+
+/// The same with an eighth, which makes the number of negative weights even.
+#[inline(always)]
+fn even_signs<S: Simd>(s: S, words: S::I32, bit: usize) -> S::I32 {
+    reused!(s => {
+        let seven = seven_signs(s, words, bit);
+        // The product's top nibble is the sum of all nibbles.
+        s.or(seven, s.and(s.mul_words(seven, s.splat_word(SIGNS)), s.splat_word(1 << 28)))
+    })
+}
+
+/// The eight signs in one `byte`.
+#[inline(always)]
+fn byte_signs<S: Simd>(s: S, words: S::I32, byte: usize) -> S::I32 {
+    reused!(s => {
+        let eighth = s.shift_left(s.field(words, 8 * byte as u32 + 7, 1), 28);
+        s.or(seven_signs(s, words, 8 * byte), eighth)
+    })
 }

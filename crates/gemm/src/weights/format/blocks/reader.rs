@@ -103,12 +103,6 @@ impl<'a, S: Simd, K: Sink<S>> Decoder<'a, S, K> {
     pub(super) fn write_codes(&mut self, quad: usize, codes: S::I32) {
         let bytes = LANES * self.about.bytes * QUADS_PER_FETCH / (self.about.len / 4);
         self.ahead.fetch_part(self.s, bytes, quad % QUADS_PER_FETCH);
-        self.write_codes_only(quad, codes);
-    }
-
-    /// The same without prefetching.
-    #[inline(always)]
-    pub(super) fn write_codes_only(&mut self, quad: usize, codes: S::I32) {
         assert!(quad < self.about.len / 4);
         let bytes = if let Codes::Table(_) = self.about.coding().codes {
             self.s.look_up(codes, self.table)
