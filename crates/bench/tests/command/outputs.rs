@@ -1,7 +1,5 @@
 //! What is at an output's path survives.
 
-use std::fs::File;
-
 use crate::{Folder, SPINPARK, exits};
 
 const BENCH: &str = "bench --shape 1x2x3 --mode run -o";
@@ -78,7 +76,7 @@ fn a_log_that_the_shell_has_opened_is_added_to() {
     // Without `>>`, rows and other lines share one position. A rank's number is no part of the name.
     let mut command = folder.command(SPINPARK, &format!("{BENCH} /dev/stdout"));
     command.envs([("PMI_RANK", "1"), ("PMI_SIZE", "2")]);
-    exits(command.stdout(File::create(folder.path("log")).unwrap()), 0);
+    exits(command.stdout(std::fs::File::create(folder.path("log")).unwrap()), 0);
     let log = folder.read("log");
     assert_eq!(log.lines().map(|line| &line[..4]).collect::<Vec<_>>(), ["name", "gemm", "rank"]);
 }
