@@ -19,6 +19,15 @@ impl<const N: usize> Indices<N> {
         Self(s.line(s.and(words, s.splat_word(mask))))
     }
 
+    #[inline(always)]
+    pub fn of_each<S: Simd>(s: S, words: &[S::I32; 8]) -> [Self; 8] {
+        let mut all = [Self::default(); 8];
+        for word in 0..8 {
+            all[word] = Self::new(s, words[word]);
+        }
+        all
+    }
+
     /// The entries for each lane's `place`-th index, which counts around.
     #[inline(always)]
     pub fn entries<S: Simd>(&self, s: S, table: &[u32; N], place: usize) -> S::I32 {

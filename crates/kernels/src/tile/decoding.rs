@@ -33,7 +33,8 @@ impl<S: Simd, C: CodeLayout> Kernel<S> for DecodingKernel<C> {
 }
 
 /// Where a tile is in each row and each panel, and each panel's current scale and bias.
-type Position<'a, F, const P: usize> = (&'a [*const u32; MAX_RUNS], &'a [*const Line; MAX_RUNS], &'a [[F; 2]; P]);
+type Position<'a, F, const P: usize> =
+    (&'a [*const u32; MAX_RUNS], &'a [*const Line; MAX_RUNS], &'a [[F; 2]; P]);
 
 impl<C: CodeLayout> DecodingKernel<C> {
     /// # Safety

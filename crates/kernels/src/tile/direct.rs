@@ -7,7 +7,9 @@ use super::dots::dot_at;
 use super::sums::Sums;
 use crate::encoding::{Coding, Scaling};
 use crate::isa::Simd;
-use crate::layout::{Quantizing, SmallScales, SubBlocks, XHeader, XRows, bias_pair, half_of_e4m3, power_of_two};
+use crate::layout::{
+    Quantizing, SmallScales, SubBlocks, XHeader, XRows, bias_pair, half_of_e4m3, power_of_two,
+};
 use crate::line::{LANES, Line};
 use crate::unroll::{each, reused, unroll};
 
@@ -16,8 +18,9 @@ pub const MAX_DIRECT_ROWS: usize = 4;
 
 /// Takes a block of 16 columns from a decoder: its scales first, and then its codes.
 ///
-/// A *quad* is four codes or scales in a byte each. Quads count from the block's start, and codes
-/// come in order, but for whole sub-blocks under integer sub-scales.
+/// A *quad* is four codes or scales in a byte each. Quads count from the block's start. The
+/// codes that make one dot product come together, from its first quad to its last, with the others
+/// in any order.
 pub trait Sink<S: Simd> {
     /// The block's `index`-th f16 is the lower or the upper `half` of `words`.
     fn float(&mut self, index: usize, words: S::I32, half: usize);
@@ -129,7 +132,12 @@ impl<'a, S: Simd, const R: usize> DirectTile<'a, S, R> {
         // SAFETY: as the caller promises.
         unsafe {
             if scaling.layout().biased {
-                add_biases(s, &mut self.sums, (x, word), s.mul_add(scale, s.splat(zero.into()), bias));
+                add_biases(
+                    s,
+                    &mut self.sums,
+                    (x, word),
+                    s.mul_add(scale, s.splat(zero.into()), bias),
+                );
             }
             add_dots(s, &mut self.sums, (x, word), (&self.dots, codes.is_wide()), scale);
         }

@@ -205,16 +205,16 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
     pub(super) fn tq1_0(&mut self) {
         let (first, last) = (self.read(0), self.read(32));
         self.sink.float(0, last[5], 0);
-        for digit in 0..5 {
-            unroll!(word in 8 => { self.write_codes(8 * digit + word, self.digits(first[word], digit)); });
+        let mut fifths = first;
+        for word in 0..8 {
+            fifths[word] = self.write_four_digits(first[word], word, 8);
         }
-        // Runs of eight keep a quad's place in its run a constant.
-        for run in 0..3 {
-            unroll!(quad in 8 => {
-                let (word, digit) = if run == 2 && quad >= 4 { (4, quad - 4) } else { (quad % 4, 2 * run + quad / 4) };
-                self.write_codes(40 + 8 * run + quad, self.digits(last[word], digit));
-            });
+        unroll!(word in 8 => { self.write_codes(32 + word, fifths[word]); });
+        for word in 0..4 {
+            let fifth = self.write_four_digits(last[word], 40 + word, 4);
+            self.write_codes(56 + word, fifth);
         }
+        self.write_four_digits(last[4], 60, 1);
     }
 
     #[inline(always)]
@@ -311,10 +311,20 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
         s.and(s.or(twos, s.shift_left(twos, 8 - bits)), s.splat_word(((1 << bits) - 1) * BYTES))
     }
 
-    /// One digit in base 3 of each byte, which is a fraction of 256.
+    /// Writes each byte's first four digits in base 3 to quads that are `step` apart, and returns
+    /// its fifth.
     #[inline(always)]
-    fn digits(&self, words: S::I32, digit: usize) -> S::I32 {
-        base_three_digits(self.s, words, [1, 3, 9, 27, 81][digit])
+    fn write_four_digits(&mut self, bytes: S::I32, first: usize, step: usize) -> S::I32 {
+        const EARLIER: [u8; 16] = [0, 0, 0, 1, 1, 1, 2, 2, 2, 0, 0, 0, 0, 0, 0, 0];
+        const LATER: [u8; 16] = [0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 0, 0, 0, 0, 0, 0];
+        let s = self.s;
+        let halves = &mut [bytes, s.shift_right(bytes, 8)];
+        unroll!(pair in 2 => {
+            let digits = carry_out(s, halves, 9);
+            self.write_codes(first + step * 2 * pair, s.look_up(digits, EARLIER));
+            self.write_codes(first + step * (2 * pair + 1), s.look_up(digits, LATER));
+        });
+        carry_out(s, halves, 3)
     }
 
     /// Signed bytes, as codes whose zero is 128.
@@ -324,17 +334,15 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
     }
 }
 
-/// The first digit of each byte after it is multiplied by `power`.
+/// Multiplies fractions of 256 by `factor`, and returns the whole parts. The even and the odd bytes
+/// each have 16 bits, in one of the `halves`.
 #[inline(always)]
-fn base_three_digits<S: Simd>(s: S, words: S::I32, power: u32) -> S::I32 {
+fn carry_out<S: Simd>(s: S, halves: &mut [S::I32; 2], factor: u32) -> S::I32 {
     reused!(s => {
-        // Even and odd bytes each get 16 bits, so that tripling carries the digit out.
-        let (mut halves, bytes) = ([words, s.shift_right(words, 8)], s.splat_word(0x00ff_00ff));
+        let (fractions, wholes) = (s.splat_word(0x00ff_00ff), s.splat_word(0xff00_ff00));
         unroll!(half in 2 => {
-            let rest = s.and(s.mul_words(s.and(halves[half], bytes), s.splat_word(power)), bytes);
-            halves[half] = s.add_words(s.add_words(rest, rest), rest);
+            halves[half] = s.mul_words(s.and(halves[half], fractions), s.splat_word(factor));
         });
-        let digits = s.splat_word(0x0300_0300);
-        s.or(s.shift_right(s.and(halves[0], digits), 8), s.and(halves[1], digits))
+        s.or(s.shift_right(s.and(halves[0], wholes), 8), s.and(halves[1], wholes))
     })
 }

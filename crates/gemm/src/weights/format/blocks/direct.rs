@@ -49,7 +49,12 @@ fn multiply<S: Simd>(s: S, operands: &Operands<'_>) -> bool {
     macro_rules! multiply {
         ($rows:expr, $about:ident, $decode:ident) => {
             s.enter(always_inline!(|| {
-                multiply_panel::<S, $rows>(s, $about, operands, always_inline!(|decoder| $decode(decoder)))
+                multiply_panel::<S, $rows>(
+                    s,
+                    $about,
+                    operands,
+                    always_inline!(|decoder| $decode(decoder)),
+                )
             }))
         };
     }

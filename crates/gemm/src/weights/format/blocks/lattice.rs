@@ -49,10 +49,10 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
             let four = [s.shift_right(first, 12), s.shift_right(first, 28), s.shift_right(second, 12), s.shift_right(second, 28)];
             self.write_odd_scales(quad, self.lowest_fields(four, 3));
         });
-        for group in 0..8 {
-            let highs = s.shift_right(rest[1 + group / 2], 16 * (group as u32 % 2));
-            let signs = s.mul_words(s.field(highs, 15, 1), s.splat_word(SIGNS));
-            let indices = indices(s, lows[group], highs, 3);
+        let indices = &joined_indices(s, &lows, &rest[1..], (3, 16));
+        for (group, indices) in indices.iter().enumerate() {
+            let sign = s.field(rest[1 + group / 2], 16 * (group as u32 % 2) + 15, 1);
+            let signs = s.mul_words(sign, s.splat_word(SIGNS));
             unroll!(run in 4 => {
                 self.write_eight(4 * group + run, indices[run % 2].entries(s, &IQ1, run / 2), signs);
             });
@@ -71,9 +71,9 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
             float = s.or(float, s.shift_left(s.field(bits, 12, 4), 4 * quad as u32));
         });
         self.sink.float(0, float, 0);
-        for group in 0..8 {
+        let indices = &joined_indices(s, &lows, &rest, (4, 16));
+        for (group, indices) in indices.iter().enumerate() {
             let highs = s.shift_right(rest[group / 2], 16 * (group as u32 % 2));
-            let indices = indices(s, lows[group], highs, 4);
             unroll!(run in 4 => {
                 let signs = s.mul_words(s.field(highs, 4 * run as u32 + 3, 1), s.splat_word(SIGNS));
                 self.write_eight(4 * group + run, indices[run % 2].entries(s, &IQ1, run / 2), signs);
@@ -89,10 +89,10 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
         for half in 0..2 {
             let words = self.read(2 + 32 * half as isize);
             self.write_top_scales(half, [words[1], words[3], words[5], words[7]]);
+            let indices = Indices::of_each(s, &words);
             for group in 0..4 {
-                let indices = Indices::new(s, words[2 * group]);
                 unroll!(run in 4 => {
-                    let entry = indices.entries(s, &IQ2_XXS, run);
+                    let entry = indices[2 * group].entries(s, &IQ2_XXS, run);
                     self.write_eight(16 * half + 4 * group + run, entry, even_signs(s, words[2 * group + 1], 7 * run));
                 });
             }
@@ -108,11 +108,11 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
         unroll!(quad in 4 => { self.write_odd_scales(quad, self.spread(scales[quad / 2], 4, quad % 2)); });
         for half in 0..2 {
             let words = self.read(2 + 32 * half as isize);
+            let indices = Indices::of_each(s, &words);
             for group in 0..4 {
-                let indices = [Indices::new(s, words[2 * group]), Indices::new(s, words[2 * group + 1])];
                 unroll!(run in 4 => {
                     let signs = even_signs(s, words[2 * group + run / 2], 16 * (run % 2) + 9);
-                    self.write_eight(16 * half + 4 * group + run, indices[run / 2].entries(s, &IQ2_XS, run), signs);
+                    self.write_eight(16 * half + 4 * group + run, indices[2 * group + run / 2].entries(s, &IQ2_XS, run), signs);
                 });
             }
         }
@@ -124,9 +124,8 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
         let (s, lows, signs, rest) = (self.s, self.read(2), self.read(34), self.read(66));
         self.sink.float(0, self.read(0)[0], 0);
         unroll!(quad in 4 => { self.write_odd_scales(quad, self.spread(rest[2 + quad / 2], 4, quad % 2)); });
-        for group in 0..8 {
-            let highs = s.shift_right(rest[group / 4], 8 * (group as u32 % 4));
-            let indices = indices(s, lows[group], highs, 2);
+        let indices = &joined_indices(s, &lows, &rest, (2, 8));
+        for (group, indices) in indices.iter().enumerate() {
             unroll!(run in 4 => {
                 let entry = indices[run % 2].entries(s, &IQ2_S, run / 2);
                 self.write_eight(4 * group + run, entry, byte_signs(s, signs[group], run));
@@ -144,10 +143,10 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
         });
         for half in 0..2 {
             let words = self.read(2 + 32 * half as isize);
+            let indices = Indices::of_each(s, &words);
             for group in 0..4 {
-                let indices = [Indices::new(s, words[2 * group]), Indices::new(s, words[2 * group + 1])];
                 unroll!(run in 4 => {
-                    let own = &indices[run / 2];
+                    let own = &indices[2 * group + run / 2];
                     let entries = self.two_entries(&IQ3_XXS, [(own, 2 * run), (own, 2 * run + 1)]);
                     self.write_eight(16 * half + 4 * group + run, entries, even_signs(s, signs[4 * half + group], 7 * run));
                 });
@@ -158,17 +157,15 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
     /// A byte for each index, one more bit for each, a bit for each sign, and the scales.
     #[inline(always)]
     pub(super) fn iq3_s(&mut self) {
-        let (s, all_highs, signs, scales) =
-            (self.s, self.read(66), self.read(74), self.read(106)[0]);
+        let (s, highs, signs, scales) = (self.s, self.read(66), self.read(74), self.read(106)[0]);
         self.sink.float(0, self.read(0)[0], 0);
         unroll!(quad in 2 => { self.write_odd_scales(quad, self.spread(scales, 4, quad)); });
         for half in 0..2 {
-            let words = self.read(2 + 32 * half as isize);
+            let lows = self.read(2 + 32 * half as isize);
+            let indices = joined_indices(s, &lows, &highs[half..], (1, 4));
             for group in 0..4 {
-                let highs = s.shift_right(all_highs[half], 8 * group as u32);
-                let indices = [indices(s, words[2 * group], highs, 1), indices(s, words[2 * group + 1], s.shift_right(highs, 4), 1)];
                 unroll!(run in 4 => {
-                    let [even, odd] = &indices[run / 2];
+                    let [even, odd] = &indices[2 * group + run / 2];
                     let entries = self.two_entries(&IQ3_S, [(even, run), (odd, run)]);
                     self.write_eight(16 * half + 4 * group + run, entries, byte_signs(s, signs[4 * half + group], run));
                 });
@@ -187,7 +184,10 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
         [first, second]: [(&Indices<N>, usize); 2],
     ) -> S::I32 {
         let s = self.s;
-        s.or(first.0.entries(s, grid, first.1), s.shift_left(second.0.entries(s, grid, second.1), 4))
+        s.or(
+            first.0.entries(s, grid, first.1),
+            s.shift_left(second.0.entries(s, grid, second.1), 4),
+        )
     }
 
     #[inline(always)]
@@ -219,17 +219,27 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
     }
 }
 
-/// Four indices, whose low bytes are in `lows` and whose other bits start each field of `step` bits
-/// in `highs`. The first and the third come together, and then the second and the fourth.
+/// Indices whose low bytes are in `lows`. Each word there has `bits` bits of `highs`, which give
+/// its four indices a field of `step` bits each. Of those four, the first and the third come
+/// together, and then the second and the fourth.
 #[inline(always)]
-fn indices<S: Simd, const N: usize>(s: S, lows: S::I32, highs: S::I32, step: u32) -> [Indices<N>; 2] {
-    reused!(s => {
-        let halves = s.or(s.field(highs, 0, 2 * step), s.shift_left(s.shift_right(highs, 2 * step), 16));
-        let even = s.or(s.byte_fields(lows, 0, 0x00ff_00ff), s.shift_left(halves, 8));
+fn joined_indices<S: Simd, const N: usize>(
+    s: S,
+    lows: &[S::I32; 8],
+    highs: &[S::I32],
+    (step, bits): (u32, usize),
+) -> [[Indices<N>; 2]; 8] {
+    let (mut indices, bytes) = ([[Indices::default(); 2]; 8], s.splat_word(0x00ff_00ff));
+    for word in 0..8 {
+        let highs = s.shift_right(highs[word * bits / 32], (word * bits % 32) as u32);
+        let later_two = s.shift_left(s.shift_right(highs, 2 * step), 16);
+        let halves = s.or(s.field(highs, 0, 2 * step), later_two);
+        let even = s.or(s.and(lows[word], bytes), s.shift_left(halves, 8));
         let odd_highs = s.and(s.shift_left(halves, 8 - step), s.splat_word(0xff00_ff00));
-        let odd = s.or(s.and(s.shift_right(lows, 8), s.splat_word(0x00ff_00ff)), odd_highs);
-        [Indices::new(s, even), Indices::new(s, odd)]
-    })
+        let odd = s.or(s.and(s.shift_right(lows[word], 8), bytes), odd_highs);
+        indices[word] = [Indices::new(s, even), Indices::new(s, odd)];
+    }
+    indices
 }
 
 /// The seven signs from `bit` on, in their nibbles.
