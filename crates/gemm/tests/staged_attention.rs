@@ -44,7 +44,7 @@ impl Stored {
 #[test]
 fn any_mix_gives_the_bits_of_plain_floats() {
     let (mut rng, pool) = (Rng::with_seed(1), crowded(3));
-    for round in 0..36 {
+    for round in 0..72 {
         let (queries, tokens) = ([1, 3, 20][round % 3], rng.usize(20..600));
         let (key_size, value_size) = (32 * rng.usize(1..4), 32 * rng.usize(1..3));
         let (keys, values) = (
@@ -56,7 +56,7 @@ fn any_mix_gives_the_bits_of_plain_floats() {
             rng.shuffle(&mut cells);
             cells.truncate(rng.usize(20..=tokens));
         }
-        let (count, shown) = (cells.len(), [1.0, 0.5, 0.01][round / 12]);
+        let (count, shown) = (cells.len(), [1.0, 0.5, 0.01][round / 24]);
         let mask = Vec::from_iter(
             (0..queries * count).map(|_| if rng.f32() < shown { 0.0 } else { f32::NEG_INFINITY }),
         );
@@ -172,6 +172,26 @@ fn values_that_start_the_keys_in_an_array_are_read_from_there() {
     });
     let plain = |size| Heads::new(&floats, 300, 1, size).strides(96, 0);
     assert_eq!(attend(quantized(96), quantized(64)), attend(plain(96), plain(64)));
+}
+
+#[test]
+fn a_hidden_block_may_have_any_scale() {
+    let (mut rng, q8_0, hidden) = (Rng::with_seed(4), BlockType::Q8_0, 7);
+    let (layer, q) =
+        (Layer::random(&mut rng, Format::Blocks(q8_0), 1, 40, 32), uniform(&mut rng, 32));
+    let mut mask = [0.0; 40];
+    mask[hidden] = f32::NEG_INFINITY;
+    let attend = |bytes: &[u8]| {
+        let (cache, mut y) = (Heads::quantized(q8_0, bytes, 40, 1, 32), [0.0; 32]);
+        let attention = Attention::new(Heads::new(&q, 1, 1, 32), cache, cache).mask(&mask, 40);
+        attention.run(&Serial, &mut y).unwrap();
+        y
+    };
+    for scale in [f16::NAN, f16::INFINITY] {
+        let mut bytes = layer.codes.clone();
+        bytes[34 * hidden..][..2].copy_from_slice(&scale.to_le_bytes());
+        assert_eq!(attend(&bytes), attend(&layer.codes));
+    }
 }
 
 #[test]

@@ -75,37 +75,46 @@ impl<'a> Rows<'a> {
         let Some(span) = span_of(seen) else { return };
         let (keys, values) = (&attention.keys, &attention.values);
         if !keys.need_staging() && !values.need_staging() {
-            return self.summarise_span((first, span), seen, spare, take);
+            self.summarise_span((first, span), seen, spare, take);
+            return;
         }
-        let (key_room, spare) = spare.split_at_mut(keys.staged_lines());
-        let (value_room, spare) = spare.split_at_mut(values.staged_lines());
-        let staged = keys.stage(cpu, head, (first, span.clone()), key_room);
-        let values = match values.lie_within(keys) {
-            true => staged.shortened(values.size),
-            false => values.stage(cpu, head, (first, span.clone()), value_room),
-        };
-        let attention = &Attention { keys: staged, values, ..*attention };
-        Rows { attention, rows: start..end, ..*self }.summarise_span(
-            (first, span),
-            seen,
-            spare,
-            take,
-        );
+        let is_in_place = InPlace::suits(attention, end - start, &span) && !self.picks(seen, &span);
+        for takes_q8_0 in [is_in_place, false] {
+            let (key_room, spare) = spare.split_at_mut(keys.staged_lines());
+            let (value_room, spare) = spare.split_at_mut(values.staged_lines());
+            let staged = keys.stage((cpu, takes_q8_0), head, (first, span.clone()), key_room);
+            let values = match values.lie_within(keys) {
+                true => staged.shortened(values.size),
+                false => values.stage((cpu, takes_q8_0), head, (first, span.clone()), value_room),
+            };
+            let attention = &Attention { keys: staged, values, ..*attention };
+            let rows = Rows { attention, rows: start..end, ..*self };
+            if rows.summarise_span((first, span.clone()), seen, spare, take) {
+                return;
+            }
+        }
     }
 
-    /// The same, where the rows see none but `keys`, which tiles can read.
+    /// Whether the rows see so few of `keys` that those are picked one by one.
+    fn picks(&self, seen: &[Seen], keys: &Range<usize>) -> bool {
+        self.attention.mask.is_some() && are_scattered(seen, keys.len())
+    }
+
+    /// As `summarise`, where the rows see none but `keys`, which tiles can read. Returns false, with
+    /// nothing taken, if values in Q8_0 are not finite, and must be given as floats.
     fn summarise_span(
         &self,
         (first, keys): (usize, Range<usize>),
         seen: &[Seen],
         spare: &mut [Line],
         take: &mut dyn FnMut(usize, &[Line]),
-    ) {
+    ) -> bool {
         let (&Self { attention, cpu, head, .. }, lines) = (self, self.attention.summary_lines());
         let (scores, spare) = spare.split_at_mut(CHUNK_ROWS * SCORE_LINES);
         let (summaries, spare) = spare.split_at_mut(CHUNK_ROWS * lines);
-        if attention.mask.is_some() && are_scattered(seen, keys.len()) {
-            return self.summarise_scattered(first, seen, [scores, summaries, spare], take);
+        if self.picks(seen, &keys) {
+            self.summarise_scattered(first, seen, [scores, summaries, spare], take);
+            return true;
         }
         let block = match InPlace::suits(attention, self.rows.len(), &keys) {
             true => Block::InPlace(InPlace {
@@ -156,6 +165,9 @@ impl<'a> Rows<'a> {
             }
             // Tiles multiply a hidden value by 0, which makes a NaN of one that is not finite.
             if !is_finite {
+                if attention.values.are_q8_0() {
+                    return false;
+                }
                 let weights = Strided { data: cast_slice(scores), stride: SCORE_LINES * LANES };
                 let keys = own.start - first..own.end - first;
                 let values = self.picker(&attention.values, first);
@@ -163,6 +175,7 @@ impl<'a> Rows<'a> {
             }
             take(chunk.start, summaries);
         }
+        true
     }
 
     /// A row's mask from the key `first` on, unless it changes nothing that the row has `seen`.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use bytemuck::cast_slice;
 use spinpark_kernels::element::{Dtype, Element, Float, Floats};
 use spinpark_kernels::line::{LINE_BYTES, Line};
 
@@ -129,14 +130,25 @@ impl<'a> Heads<'a> {
             .map_or(Format::dense(self.data.dtype()), |(block_type, _)| Format::Blocks(block_type))
     }
 
-    /// The same, where `data` has one head's vectors from the token `origin` on, `stride` apart.
-    pub(super) fn staged<'b>(&self, data: Floats<'b>, origin: usize, stride: usize) -> Heads<'b> {
-        Heads {
-            data,
-            origin,
-            strides: Some((stride, 0)),
-            ..Heads::new::<f32>(&[], self.tokens, self.heads, self.size)
+    /// The same, where `lines` have one head's vectors from the token `origin` on, `stride` bytes
+    /// apart.
+    pub(super) fn staged(&self, lines: &'a [Line], origin: usize, stride: usize) -> Self {
+        let (dtype, plain) =
+            (self.data.dtype(), Self { cached: None, cells: None, origin, ..*self });
+        match self.blocks {
+            Some((block_type, _)) => {
+                let blocks = Some((block_type, cast_slice(lines)));
+                Self { blocks, strides: Some((stride, 0)), ..plain }
+            }
+            None => {
+                let data = crate::with_dtype!(T = dtype => T::erased(T::in_lines(lines)));
+                Self { data, strides: Some((stride / dtype.bytes(), 0)), ..plain }
+            }
         }
+    }
+
+    pub(super) fn are_q8_0(&self) -> bool {
+        matches!(self.blocks, Some((BlockType::Q8_0, _)))
     }
 
     /// The start of each staged vector.
@@ -267,10 +279,13 @@ impl<'a> Heads<'a> {
         self.data.skip(start)
     }
 
-    /// False for a token outside a block that has been staged.
+    /// The same in bytes. It is empty for a token outside a block that has been staged.
     #[inline(always)]
-    pub(super) fn hold(&self, token: usize) -> bool {
-        token >= self.origin && (token - self.origin) * self.token_stride() < self.data.len()
+    pub(super) fn bytes_from(&self, token: usize, head: usize) -> &'a [u8] {
+        let (bytes, _, (token_stride, head_stride)) = self.layout();
+        let start =
+            token.checked_sub(self.origin).map(|token| token * token_stride + head * head_stride);
+        start.and_then(|start| bytes.get(start..)).unwrap_or_default()
     }
 
     #[inline(always)]

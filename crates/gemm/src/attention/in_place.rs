@@ -6,21 +6,33 @@ use std::ops::Range;
 
 use bytemuck::cast_slice_mut;
 use spinpark_kernels::ahead::Ahead;
-use spinpark_kernels::element::{Floats, typed};
 use spinpark_kernels::isa::{Cpu, Simd, vectorised};
-use spinpark_kernels::layout::DenseLayout;
-use spinpark_kernels::line::{LANES, LINE_BYTES, Line, SPAN, Strided};
+use spinpark_kernels::line::{LANES, Line, SPAN, Strided};
 use spinpark_kernels::ranges::ranges;
-use spinpark_kernels::tile::{MAX_TRANSPOSING_ROWS as TILE_ROWS, sum_unpacked};
+use spinpark_kernels::tile::MAX_TRANSPOSING_ROWS as TILE_ROWS;
 use spinpark_kernels::unroll::{inlined, unroll};
 
 use super::Attention;
 use super::heads::Heads;
+use super::stored::{Q8_0, Stored};
+use crate::with_dtype;
 
 /// More rows make up for packing.
 const MAX_ROWS: usize = 2 * TILE_ROWS;
 
-/// One head's keys and values.
+/// Evaluates `$body` with a name for the [`Stored`] type of `$heads`.
+macro_rules! with_stored {
+    ($name:ident = $heads:expr => $body:expr) => {
+        if $heads.blocks.is_some() {
+            type $name = Q8_0;
+            $body
+        } else {
+            with_dtype!($name = $heads.data.dtype() => $body)
+        }
+    };
+}
+
+/// One head's keys and values, in floats or Q8_0.
 pub(super) struct InPlace<'a> {
     pub(super) cpu: Cpu,
     pub(super) keys: &'a Heads<'a>,
@@ -31,7 +43,8 @@ pub(super) struct InPlace<'a> {
 impl InPlace<'_> {
     pub(super) fn suits(attention: &Attention<'_>, rows: usize, keys: &Range<usize>) -> bool {
         let is_whole = |heads: &Heads<'_>| {
-            heads.size.is_multiple_of(LANES) && heads.size <= SPAN && !heads.are_cached()
+            let are_panels = heads.are_cached() && !heads.need_staging();
+            heads.size.is_multiple_of(LANES) && heads.size <= SPAN && !are_panels
         };
         rows <= MAX_ROWS
             && keys.len() >= LANES
@@ -47,16 +60,11 @@ impl InPlace<'_> {
         keys: Range<usize>,
         (out, stride): (&mut [Line], usize),
     ) {
-        let all = self.keys.starting_at(keys.start, self.head);
         for rows in ranges(0..rows, TILE_ROWS) {
-            let tile = Tile::new(
-                queries,
-                rows,
-                (keys.len(), self.keys),
-                ahead(self.values, keys.start, self.head),
-            );
-            typed!(Floats(all) = all => vectorised!(s = self.cpu => {
-                tile.scores(s, all, out, stride)
+            let ahead = ahead(self.values, keys.start, self.head);
+            let tile = Tile::new(queries, rows, (self.keys, self.head, &keys), ahead);
+            with_stored!(T = self.keys => vectorised!(s = self.cpu => {
+                tile.scores::<_, T>(s, out, stride)
             }));
         }
     }
@@ -69,7 +77,6 @@ impl InPlace<'_> {
         keys: Range<usize>,
         (out, stride): (&mut [Line], usize),
     ) {
-        let all = self.values.starting_at(keys.start, self.head);
         // Blocks are taken in the order of memory.
         let following = keys.end.min(self.keys.tokens - keys.len());
         let (token, head) = match self.keys.are_interleaved() {
@@ -78,10 +85,10 @@ impl InPlace<'_> {
             false => (following, self.head),
         };
         for rows in ranges(0..rows, TILE_ROWS) {
-            let tile =
-                Tile::new(weights, rows, (keys.len(), self.values), ahead(self.keys, token, head));
-            typed!(Floats(all) = all => vectorised!(s = self.cpu => {
-                tile.values(s, all, out, stride)
+            let ahead = ahead(self.keys, token, head);
+            let tile = Tile::new(weights, rows, (self.values, self.head, &keys), ahead);
+            with_stored!(T = self.values => vectorised!(s = self.cpu => {
+                tile.values::<_, T>(s, out, stride)
             }));
         }
     }
@@ -89,18 +96,19 @@ impl InPlace<'_> {
 
 /// Prefetches a head's vectors from `token` on. The hardware does not follow their strides.
 fn ahead(heads: &Heads<'_>, token: usize, head: usize) -> Ahead {
-    if !heads.hold(token) {
-        return Ahead::idle(heads.data.bytes());
+    let (array, len, (stride, _)) = heads.layout();
+    match heads.bytes_from(token, head) {
+        [] => Ahead::idle(array),
+        bytes => Ahead::new(bytes.as_ptr(), len, stride),
     }
-    let (start, element) = (heads.starting_at(token, head).bytes(), heads.data.dtype().bytes());
-    Ahead::new(start.as_ptr(), heads.size * element, heads.token_stride() * element)
 }
 
-/// A few rows against `count` vectors of `size`, which are `stride` apart.
+/// A few rows against `count` vectors of `size`, which `vectors` holds `stride` bytes apart.
 struct Tile<'a> {
     /// The last row stands in for any that are missing.
     x: [&'a [u32]; TILE_ROWS],
     rows: Range<usize>,
+    vectors: &'a [u8],
     count: usize,
     size: usize,
     stride: usize,
@@ -111,36 +119,28 @@ impl<'a> Tile<'a> {
     fn new(
         x: Strided<'a, u32>,
         rows: Range<usize>,
-        (count, heads): (usize, &Heads<'_>),
+        (heads, head, tokens): (&Heads<'a>, usize, &Range<usize>),
         ahead: Ahead,
     ) -> Self {
         let x = std::array::from_fn(|r| x.run((rows.start + r).min(rows.end - 1)));
-        Self { x, rows, count, size: heads.size, stride: heads.token_stride(), ahead }
+        let (vectors, count) = (heads.bytes_from(tokens.start, head), tokens.len());
+        let (_, len, (stride, _)) = heads.layout();
+        assert!(heads.blocks.is_none() || heads.are_q8_0());
+        assert!(count >= LANES && heads.size.is_multiple_of(LANES));
+        assert!((count - 1) * stride + len <= vectors.len());
+        Self { x, rows, vectors, count, size: heads.size, stride, ahead }
     }
 
     #[inline(always)]
-    fn scores<S: Simd, T: DenseLayout>(
-        &self,
-        s: S,
-        keys: &[T],
-        out: &mut [Line],
-        out_stride: usize,
-    ) {
-        let Self { x, count, size, stride, mut ahead, .. } = *self;
+    fn scores<S: Simd, T: Stored>(&self, s: S, out: &mut [Line], out_stride: usize) {
+        let Self { x, vectors, count, size, stride, mut ahead, .. } = *self;
         assert!(x.iter().all(|row| row.len() >= size));
-        assert!(
-            count >= LANES
-                && size.is_multiple_of(LANES)
-                && (count - 1) * stride + size <= keys.len()
-        );
         for panel in 0..count.div_ceil(LANES) {
             // A last, short panel starts early, and repeats some keys.
             let first = (panel * LANES).min(count - LANES);
-            let keys = (keys[first * stride..].as_ptr().cast(), stride * size_of::<T>());
-            // SAFETY: as checked.
-            let sums = unsafe {
-                sum_unpacked::<S, T, TILE_ROWS>(s, x.map(<[u32]>::as_ptr), keys, size, &mut ahead)
-            };
+            let keys = (vectors[first * stride..].as_ptr(), stride);
+            // SAFETY: as checked here and in `new`.
+            let sums = unsafe { T::scores(s, x.map(<[u32]>::as_ptr), keys, size, &mut ahead) };
             for (row, sums) in self.rows.clone().zip(sums) {
                 cast_slice_mut(&mut out[row * out_stride..])[first..][..LANES]
                     .copy_from_slice(&s.to_array(sums));
@@ -149,26 +149,17 @@ impl<'a> Tile<'a> {
     }
 
     #[inline(always)]
-    fn values<S: Simd, T: DenseLayout>(
-        &self,
-        s: S,
-        values: &[T],
-        out: &mut [Line],
-        out_stride: usize,
-    ) {
-        let Self { x, count, size, stride, mut ahead, .. } = *self;
-        assert!(
-            x.iter().all(|row| row.len() >= count) && (count - 1) * stride + size <= values.len()
-        );
+    fn values<S: Simd, T: Stored>(&self, s: S, out: &mut [Line], out_stride: usize) {
+        let Self { x, vectors, count, size, stride, mut ahead, .. } = *self;
+        assert!(x.iter().all(|row| row.len() >= count));
         for panel in 0..size / LANES {
             let mut sums = [s.splat(0.0); TILE_ROWS];
             let mut add_key = inlined(
                 #[inline(always)]
                 |key: usize| {
-                    // SAFETY: as checked, for a key below `count`.
+                    // SAFETY: as checked here and in `new`, for a key below `count`.
                     unsafe {
-                        let values =
-                            T::load(s, &*values.as_ptr().add(key * stride + panel * LANES).cast());
+                        let values = T::panel(s, vectors.as_ptr().add(key * stride), panel);
                         for r in 0..TILE_ROWS {
                             let weight = s.splat(f32::from_bits(*x[r].get_unchecked(key)));
                             sums[r] = s.mul_add(weight, values, sums[r]);
@@ -177,7 +168,7 @@ impl<'a> Tile<'a> {
                 },
             );
             for quad in 0..count / 4 {
-                ahead.fetch(s, 4 * LINE_BYTES / T::PER_LINE);
+                T::fetch_four(s, &mut ahead);
                 unroll!(key in 4 => { add_key(4 * quad + key); });
             }
             for key in count / 4 * 4..count {

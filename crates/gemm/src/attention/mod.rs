@@ -14,6 +14,7 @@ mod segments;
 mod softmax;
 mod squares;
 mod staging;
+mod stored;
 mod tasks;
 mod visible;
 

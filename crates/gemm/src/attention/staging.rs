@@ -4,15 +4,13 @@
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use half::f16;
-use spinpark_kernels::element::Float;
 use spinpark_kernels::isa::{Cpu, Simd, vectorised};
 use spinpark_kernels::line::{LANES, LINE_BYTES, Line};
 
 use super::BLOCK;
 use super::heads::Heads;
+use super::stored::dequantize;
 use crate::weights::format::BlockType;
-use crate::with_dtype;
 
 /// The hardware cannot foresee the next cell, so each is asked for this many tokens early.
 const TOKENS_AHEAD: usize = 16;
@@ -28,27 +26,27 @@ impl<'a> Heads<'a> {
         if self.need_staging() { BLOCK * self.staged_vector_lines() } else { 0 }
     }
 
-    /// Vectors in which `tokens` of one `head` can be read. They lie in the block from `first` on.
+    /// Vectors in which `tokens` of one `head` can be read. They lie in the block from `first` on,
+    /// and are floats, unless the reader `takes_q8_0`.
     pub(super) fn stage(
         &self,
-        cpu: Cpu,
+        (cpu, takes_q8_0): (Cpu, bool),
         head: usize,
         (first, tokens): (usize, Range<usize>),
         room: &'a mut [Line],
     ) -> Self {
-        if !self.need_staging() {
-            return *self;
-        }
-        let (dtype, lines) = (self.data.dtype(), self.staged_vector_lines());
+        let kept = self.blocks.filter(|_| takes_q8_0 && self.are_q8_0());
+        let widened = self.blocks.filter(|_| kept.is_none()).map(|(block_type, _)| block_type);
         let (array, len, (token_stride, head_stride)) = self.layout();
         let (bytes, origin, stride) = match self.cached_rows(head, first) {
-            Some((rows, row_bytes)) if self.blocks.is_none() => {
-                let data = with_dtype!(T = dtype => T::erased(T::in_lines(rows)));
-                return self.staged(data, first, row_bytes / dtype.bytes());
+            Some((rows, row_bytes)) if widened.is_none() => {
+                return self.staged(rows, first, row_bytes);
             }
             Some((rows, row_bytes)) => (cast_slice(rows), first, row_bytes),
+            None if widened.is_none() && self.cells.is_none() => return *self,
             None => (&array[head * head_stride..], 0, token_stride),
         };
+        let lines = self.staged_vector_lines();
         let (cells, last) = (self.cells.map(|(cells, _)| cells), self.tokens - 1);
         let start =
             |token: usize| cells.map_or(token - origin, |cells| cells[token] as usize) * stride;
@@ -58,14 +56,15 @@ impl<'a> Heads<'a> {
                 s.prefetch_after(ahead, line);
             }
             let (stored, out) = (&bytes[start(token)..][..len], &mut room[(token - first) * lines..][..lines]);
-            match self.blocks {
+            match widened {
                 None => cast_slice_mut(out)[..stored.len()].copy_from_slice(stored),
-                Some((BlockType::Q8_0, _)) => widen::<_, 34>(s, stored, out, |codes, half, lane| (codes[LANES * half + lane] as i8).into()),
+                Some(BlockType::Q8_0) => widen::<_, 34>(s, stored, out, |codes, half, lane| (codes[LANES * half + lane] as i8).into()),
                 Some(_) => widen::<_, 18>(s, stored, out, |codes, half, lane| i32::from(codes[lane] >> (4 * half) & 15) - 8),
             }
         });
-        let data = with_dtype!(T = dtype => T::erased(T::in_lines(room)));
-        self.staged(data, first, lines * LINE_BYTES / dtype.bytes())
+        let mut copy = *self;
+        copy.blocks = kept;
+        copy.staged(room, first, lines * LINE_BYTES)
     }
 }
 
@@ -78,13 +77,9 @@ fn widen<S: Simd, const BYTES: usize>(
     code: impl Fn(&[u8], usize, usize) -> i32,
 ) {
     for (block, out) in blocks.as_chunks::<BYTES>().0.iter().zip(out.as_chunks_mut::<2>().0) {
-        let scale = s.widen_f16(&[f16::from_le_bytes([block[0], block[1]]); LANES]);
         for half in 0..2 {
-            let mut codes = Line::default();
-            for lane in 0..LANES {
-                codes.0[lane] = code(&block[2..], half, lane) as u32;
-            }
-            out[half] = s.to_line(s.mul(scale, s.to_float(s.words(&codes))));
+            let values = dequantize(s, [block[0], block[1]], |lane| code(&block[2..], half, lane));
+            out[half] = s.to_line(values);
         }
     }
 }
