@@ -75,7 +75,7 @@ impl Rectangle<'_> {
     pub(super) unsafe fn for_each<S: Simd, const GATHERS: bool, const R: usize, const P: usize>(
         &mut self,
         s: S,
-        multiply: impl Fn(Pass) -> [[S::F32; P]; R] + Copy,
+        mut multiply: impl FnMut(Pass) -> [[S::F32; P]; R],
     ) {
         let (mut left, mut tiles) = (self.across, self);
         loop {
