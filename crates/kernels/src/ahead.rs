@@ -38,6 +38,16 @@ impl Ahead {
         }
     }
 
+    /// A row of attention's keys may be this short, and a longer `fetch` would run past it.
+    #[inline(always)]
+    pub fn fetch_two_lines<S: Simd>(&mut self, s: S) {
+        reused!(s => {
+            s.prefetch(self.next);
+            s.prefetch_after(self.next, 1);
+            self.advance(2 * LINE_BYTES);
+        })
+    }
+
     /// A `fetch` in eight calls, one for each `part`. A burst of requests would stall the loads
     /// that follow it.
     #[inline(always)]

@@ -7,9 +7,10 @@ use std::mem::{MaybeUninit, transmute};
 
 use half::f16;
 
-use super::simd::{PairSums, Simd, WHOLE, partwise};
+use super::simd::{PairSums, Simd, SixteenRows, WHOLE, partwise};
 use crate::line::{LANES, Line};
 use crate::once::OnceByte;
+use crate::unroll::unroll;
 
 type F32 = [__m256; 2];
 type I32 = [__m256i; 2];
@@ -234,6 +235,32 @@ unsafe impl<const VNNI: bool> Simd for Avx2<VNNI> {
                 _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_unpacklo_epi64(low, high)),
                 _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_unpackhi_epi64(low, high)),
             ])
+        }
+    }
+
+    /// Shuffles only within 128 bits, which takes half the instructions of the default.
+    #[inline(always)]
+    unsafe fn transpose_halves(self, rows: *const u8, stride: usize) -> [Line; 8] {
+        let (mut eights, rows) = ([self.splat_word(0); 8], SixteenRows::new(rows, stride));
+        // SAFETY: the token proves that the CPU has the instructions, and the rest is promised.
+        unsafe {
+            unroll!(row in 8 => {
+                unroll!(half in 2 => { eights[row][half] = _mm256_loadu_si256(rows.at(2 * half + row / 4, row % 4).cast()); });
+            });
+            unroll!(_round in 3 => {
+                let old = eights;
+                unroll!(pair in 4 => {
+                    let ([a, b], [c, d]) = (old[pair], old[pair + 4]);
+                    eights[2 * pair] = self.settle([_mm256_unpacklo_epi16(a, c), _mm256_unpacklo_epi16(b, d)]);
+                    eights[2 * pair + 1] = self.settle([_mm256_unpackhi_epi16(a, c), _mm256_unpackhi_epi16(b, d)]);
+                });
+            });
+            // Each register now has eight rows' `k`-th numbers, and then their `k + 8`-th.
+            let mut columns = [[_mm_setzero_si128(); 2]; 16];
+            unroll!(k in 8 => {
+                unroll!(half in 2 => { [columns[k][half], columns[k + 8][half]] = transmute::<__m256i, [__m128i; 2]>(eights[k][half]); });
+            });
+            transmute(columns)
         }
     }
 

@@ -212,6 +212,18 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
         transpose_quarters(self, words)
     }
 
+    /// The same for sixteen 16-bit numbers of each row, two to a line.
+    ///
+    /// # Safety
+    /// They can be read.
+    #[inline(always)]
+    unsafe fn transpose_halves(self, rows: *const u8, stride: usize) -> [Line; 8] {
+        // SAFETY: as the caller promises.
+        let (words, mut lines) = (unsafe { self.transpose(rows, stride) }, [Line::default(); 8]);
+        unroll!(word in 8 => { lines[word] = bytemuck::cast(self.split_halves(words[word])); });
+        lines
+    }
+
     /// The word that a dot product starts from in every lane.
     ///
     /// A dot product is `Σ (byte − zero) · x`, exactly, with `x` within ±127. `WIDE` bytes have any

@@ -5,6 +5,7 @@ use half::{bf16, f16};
 use crate::element::Float;
 use crate::isa::Simd;
 use crate::line::{LANES, Line};
+use crate::unroll::unroll;
 
 pub trait DenseLayout: Float {
     /// How many k a line holds.
@@ -32,6 +33,18 @@ pub trait DenseLayout: Float {
     /// Makes a line of `words`, in which each lane has a word of its column's row-major weights.
     fn pack_words<S: Simd>(s: S, words: S::I32) -> Line;
 
+    /// The lines of the first 32 bytes of 16 rows, which start `stride` bytes apart.
+    ///
+    /// # Safety
+    /// They can be read.
+    #[inline(always)]
+    unsafe fn pack_step<S: Simd>(s: S, rows: *const u8, stride: usize) -> [Line; 8] {
+        // SAFETY: as the caller promises.
+        let (words, mut lines) = (unsafe { s.transpose(rows, stride) }, [Line::default(); 8]);
+        unroll!(word in 8 => { lines[word] = Self::pack_words(s, words[word]); });
+        lines
+    }
+
     /// The `k`-th weights of such words.
     #[inline(always)]
     fn read_words<S: Simd>(s: S, words: S::I32, k: usize) -> S::F32 {
@@ -51,6 +64,12 @@ impl DenseLayout for f16 {
     #[inline(always)]
     fn pack_words<S: Simd>(s: S, words: S::I32) -> Line {
         bytemuck::cast(s.split_halves(words))
+    }
+
+    #[inline(always)]
+    unsafe fn pack_step<S: Simd>(s: S, rows: *const u8, stride: usize) -> [Line; 8] {
+        // SAFETY: as the caller promises.
+        unsafe { s.transpose_halves(rows, stride) }
     }
 }
 

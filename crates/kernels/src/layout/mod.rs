@@ -9,6 +9,7 @@ mod e4m3;
 mod indices;
 mod quantized_x;
 mod scales;
+mod skewed;
 mod small_scales;
 mod transpose;
 mod unpack;
@@ -22,6 +23,7 @@ pub use e4m3::{LEAST_E4M3, pack_e4m3};
 pub use indices::Indices;
 pub use quantized_x::{Quantizing, SubBlocks, XHeader};
 pub use scales::{ScaleLayout, Scales};
+pub(crate) use skewed::Skewed;
 pub use small_scales::{
     MAX_SMALL_SCALES, MIN_SUB_BLOCK, SUPER_BLOCK, ScaleForm, SmallScales, SubScales, bias_pair,
     half_of_e4m3, power_of_two,

@@ -1,10 +1,11 @@
 //! Making a panel of dense weights from a matrix in either order.
 
 use super::dense::DenseLayout;
+use super::skewed::Skewed;
 use crate::ahead::Ahead;
 use crate::element::{Dtype, Floats};
 use crate::isa::{Cpu, Simd, vectorised};
-use crate::line::{LANES, LINE_BYTES, Line};
+use crate::line::{LANES, Line};
 use crate::unroll::unroll;
 
 /// What [`Simd::transpose`] takes of each row.
@@ -86,16 +87,13 @@ pub(super) fn in_steps<const LINES: usize>(
 #[inline(never)]
 fn transpose(cpu: Cpu, from: Unpacked<'_>, ahead: &mut Ahead, out: &mut [[Line; 8]]) {
     assert!(out.is_empty() || from.holds(LANES, out.len() * TRANSPOSED_BYTES / from.dtype.bytes()));
-    let (rows, stride) = (from.bytes.as_ptr(), from.stride);
+    let (rows, stride, steps) = (from.bytes.as_ptr(), from.stride, out.len());
+    let skewed = Skewed { rows, stride, steps, out: out.as_mut_ptr(), mask: usize::MAX };
     crate::with_dtype!(T = from.dtype => vectorised!(s = cpu => {
         let mut next = *ahead;
-        for (step, out) in out.iter_mut().enumerate() {
+        for turn in 0..steps + Skewed::lag(s) {
             // SAFETY: as checked.
-            let words = unsafe { s.transpose(rows.add(step * TRANSPOSED_BYTES), stride) };
-            unroll!(word in 8 => {
-                next.fetch_part(s, 8 * LINE_BYTES, word);
-                out[word] = T::pack_words(s, words[word]);
-            });
+            unroll!(part in 2 => { unsafe { skewed.pack::<_, T>(s, turn, part, &mut next) }; });
         }
         *ahead = next;
     }));

@@ -1,11 +1,14 @@
-//! The float kernel for a few rows against row-major weights, which it transposes in registers. Its
+//! The float kernel for a few rows against row-major weights, which it transposes as it goes. Its
 //! sums are the float tiles', bit for bit.
 
+use std::mem::MaybeUninit;
+
+use super::dots::has_many_registers;
 use super::sums::Sums;
 use crate::ahead::Ahead;
 use crate::isa::{Cpu, Simd, vectorised};
-use crate::layout::{DenseLayout, TRANSPOSED_BYTES, Unpacked};
-use crate::line::{LANES, LINE_BYTES, SPAN, Strided};
+use crate::layout::{DenseLayout, Skewed, TRANSPOSED_BYTES, Unpacked};
+use crate::line::{LANES, Line, SPAN, Strided};
 use crate::ranges::ranges;
 use crate::unroll::{each, unroll};
 
@@ -25,19 +28,58 @@ pub unsafe fn sum_unpacked<S: Simd, T: DenseLayout, const R: usize>(
     depth: usize,
     ahead: &mut Ahead,
 ) -> [S::F32; R] {
-    let mut sums = [s.splat(0.0); R];
-    for step in 0..depth / (8 * T::PER_LINE) {
+    let (mut sums, steps) = ([s.splat(0.0); R], depth / (8 * T::PER_LINE));
+    if const { !has_many_registers::<S>() } {
+        // SAFETY: as the caller promises.
+        return unsafe { sum_through_ring::<S, T, R>(s, x, (weights, stride), steps, ahead) };
+    }
+    for step in 0..steps {
         // SAFETY: as the caller promises.
         unsafe {
             let words = s.transpose(weights.add(step * TRANSPOSED_BYTES), stride);
             unroll!(word in 8 => {
-                ahead.fetch_part(s, 8 * LINE_BYTES, word);
+                if word.is_multiple_of(2) {
+                    ahead.fetch_two_lines(s);
+                }
                 unroll!(half in 2 below T::PER_LINE => {
                     let (k, weights) = ((8 * step + word) * T::PER_LINE + half, T::read_words(s, words[word], half));
                     each!(r in R => { sums[r] = s.mul_add(s.splat(*x[r].add(k).cast()), weights, sums[r]); });
                 });
             });
         }
+    }
+    sums
+}
+
+/// The same for so many `steps`, where their lines would not fit in registers. Packing runs a few
+/// steps ahead of the multiply-adds, and fills the time in which those wait for one another.
+///
+/// # Safety
+/// As for [`sum_unpacked`].
+#[inline(always)]
+unsafe fn sum_through_ring<S: Simd, T: DenseLayout, const R: usize>(
+    s: S,
+    x: [*const u32; R],
+    (rows, stride): (*const u8, usize),
+    steps: usize,
+    ahead: &mut Ahead,
+) -> [S::F32; R] {
+    const RING: usize = 2 * Skewed::LAG;
+    let (mut sums, mut ring) = ([s.splat(0.0); R], MaybeUninit::<[[Line; 8]; RING]>::uninit());
+    let skewed = Skewed { rows, stride, steps, out: ring.as_mut_ptr().cast(), mask: RING - 1 };
+    for turn in 0..steps + Skewed::LAG + 1 {
+        // SAFETY: as the caller promises. A step is read in the turn after it has become whole.
+        unroll!(part in 2 => { unsafe {
+            skewed.pack::<S, T>(s, turn, part, ahead);
+            if let Some(step) = turn.checked_sub(Skewed::LAG + 1) {
+                let lines = skewed.out.add(step % RING).cast::<Line>().add(4 * part);
+                unroll!(k in 8 below 4 * T::PER_LINE => {
+                    let (weights, k) = (T::read(s, lines, k), (8 * step + 4 * part) * T::PER_LINE + k);
+                    each!(r in R => { sums[r] = s.mul_add(s.splat(*x[r].add(k).cast()), weights, sums[r]); });
+                    sums[0] = s.as_float(s.pin(s.as_words(sums[0])));
+                });
+            }
+        } });
     }
     sums
 }
