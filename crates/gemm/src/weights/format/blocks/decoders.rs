@@ -264,9 +264,9 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
     fn write_two_bits(&mut self, start: isize) {
         for run in 0..2 {
             let words = self.read(start + 32 * run as isize);
-            for place in 0..4 {
+            unroll!(place in 4 => {
                 unroll!(word in 8 => { self.write_codes(32 * run + 8 * place + word, self.field(words[word], 2, place)); });
-            }
+            });
         }
     }
 
