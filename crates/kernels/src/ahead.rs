@@ -38,16 +38,6 @@ impl Ahead {
         }
     }
 
-    /// A row of attention's keys may be this short, and a longer `fetch` would run past it.
-    #[inline(always)]
-    pub fn fetch_two_lines<S: Simd>(&mut self, s: S) {
-        reused!(s => {
-            s.prefetch(self.next);
-            s.prefetch_after(self.next, 1);
-            self.advance(2 * LINE_BYTES);
-        })
-    }
-
     /// A `fetch` in eight calls, one for each `part`. A burst of requests would stall the loads
     /// that follow it.
     #[inline(always)]
@@ -77,5 +67,36 @@ impl Ahead {
             self.row_end = self.row_end.wrapping_add(self.stride);
             self.next = self.next.with_addr(self.row_end.wrapping_sub(self.row_bytes));
         }
+    }
+}
+
+/// Prefetching for the kernels that transpose dense rows.
+pub trait FetchLines {
+    /// A row of attention's keys may have no more, and a longer request would run past it.
+    fn two_lines<S: Simd>(&mut self, s: S);
+}
+
+impl FetchLines for Ahead {
+    #[inline(always)]
+    fn two_lines<S: Simd>(&mut self, s: S) {
+        reused!(s => {
+            s.prefetch(self.next);
+            s.prefetch_after(self.next, 1);
+            self.advance(2 * LINE_BYTES);
+        })
+    }
+}
+
+/// Prefetches 16 rows as two streams of eight, which memory delivers faster than one or four.
+pub(crate) struct InHalves(pub(crate) Ahead);
+
+impl FetchLines for InHalves {
+    #[inline(always)]
+    fn two_lines<S: Simd>(&mut self, s: S) {
+        reused!(s => {
+            s.prefetch(self.0.next);
+            s.prefetch(self.0.next.wrapping_add(8 * self.0.stride));
+            self.0.advance(LINE_BYTES);
+        })
     }
 }

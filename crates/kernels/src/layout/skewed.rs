@@ -5,7 +5,7 @@
 
 use super::dense::DenseLayout;
 use super::transpose::TRANSPOSED_BYTES;
-use crate::ahead::Ahead;
+use crate::ahead::FetchLines;
 use crate::isa::Simd;
 use crate::line::{LANES, Line};
 use crate::unroll::unroll;
@@ -46,7 +46,7 @@ impl Skewed {
         s: S,
         turn: usize,
         part: usize,
-        ahead: &mut Ahead,
+        ahead: &mut impl FetchLines,
     ) {
         let (parts, step) = (const { Self::parts::<S>() }, turn.wrapping_sub(part * Self::LAG));
         if part >= parts || step >= self.steps {
@@ -62,7 +62,7 @@ impl Skewed {
         let len = LANES / runs / parts;
         unroll!(line in 8 => {
             if line.is_multiple_of(2 * parts) {
-                ahead.fetch_two_lines(s);
+                ahead.two_lines(s);
             }
             unroll!(run in 2 => {
                 if run < runs {

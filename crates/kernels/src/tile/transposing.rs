@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 
 use super::dots::has_many_registers;
 use super::sums::Sums;
-use crate::ahead::Ahead;
+use crate::ahead::{Ahead, FetchLines, InHalves};
 use crate::isa::{Cpu, Simd, vectorised};
 use crate::layout::{DenseLayout, Skewed, TRANSPOSED_BYTES, Unpacked};
 use crate::line::{LANES, Line, SPAN, Strided};
@@ -26,7 +26,7 @@ pub unsafe fn sum_unpacked<S: Simd, T: DenseLayout, const R: usize>(
     x: [*const u32; R],
     (weights, stride): (*const u8, usize),
     depth: usize,
-    ahead: &mut Ahead,
+    ahead: &mut impl FetchLines,
 ) -> [S::F32; R] {
     let (mut sums, steps) = ([s.splat(0.0); R], depth / (8 * T::PER_LINE));
     if const { !has_many_registers::<S>() } {
@@ -39,7 +39,7 @@ pub unsafe fn sum_unpacked<S: Simd, T: DenseLayout, const R: usize>(
             let words = s.transpose(weights.add(step * TRANSPOSED_BYTES), stride);
             unroll!(word in 8 => {
                 if word.is_multiple_of(2) {
-                    ahead.fetch_two_lines(s);
+                    ahead.two_lines(s);
                 }
                 unroll!(half in 2 below T::PER_LINE => {
                     let (k, weights) = ((8 * step + word) * T::PER_LINE + half, T::read_words(s, words[word], half));
@@ -62,7 +62,7 @@ unsafe fn sum_through_ring<S: Simd, T: DenseLayout, const R: usize>(
     x: [*const u32; R],
     (rows, stride): (*const u8, usize),
     steps: usize,
-    ahead: &mut Ahead,
+    ahead: &mut impl FetchLines,
 ) -> [S::F32; R] {
     const RING: usize = 2 * Skewed::LAG;
     let (mut sums, mut ring) = ([s.splat(0.0); R], MaybeUninit::<[[Line; 8]; RING]>::uninit());
@@ -118,10 +118,10 @@ unsafe fn multiply_panel<S: Simd, T: DenseLayout, const R: usize>(
     s: S,
     (x, rows): (Strided<'_, u32>, usize),
     (weights, depth): (Unpacked<'_>, usize),
-    mut ahead: Ahead,
+    ahead: Ahead,
     out: &Sums<'_>,
 ) {
-    let mut totals = [s.splat(0.0); R];
+    let (mut totals, mut ahead) = ([s.splat(0.0); R], InHalves(ahead));
     for ks in ranges(0..depth, SPAN) {
         // The last row stands in for any that are missing.
         let x = std::array::from_fn(|r| x.skip(r.min(rows - 1), ks.start).data.as_ptr());
