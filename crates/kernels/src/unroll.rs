@@ -9,7 +9,7 @@
 macro_rules! unroll {
     ($index:ident in $most:tt $(below $count:expr)? => $body:block) => {{
         #[cfg(debug_assertions)]
-        for $index in 0..unroll!(@first $($count,)? $most) $body
+        for $index in 0usize..unroll!(@first $($count,)? $most) $body
         #[cfg(not(debug_assertions))]
         unroll!(@list $most $index, unroll!(@first $($count,)? $most), $body);
     }};
