@@ -31,10 +31,16 @@ pub fn compiled(cpu: Cpu) -> Vec<&'static str> {
             scaling: Scaling::Matrix,
             block: 32,
             has_long_blocks: false,
+            safe_x: 127,
         };
         let sub_scaled = |group: usize| {
-            let scales =
-                SmallScales::Multiples(SubScales { group, biased: false, bits: 8, zero: 0 });
+            let scales = SmallScales::Multiples(SubScales {
+                group,
+                biased: false,
+                bits: 8,
+                zero: 0,
+                shift: 0,
+            });
             Coding { scaling: Scaling::Small(scales), ..plain }
         };
         let long = Coding { has_long_blocks: matches!(codes, Codes::Bits(5 | 6)), ..plain };
