@@ -72,7 +72,8 @@ impl Ahead {
 
 /// Prefetching for the kernels that transpose dense rows.
 pub trait FetchLines {
-    /// A row of attention's keys may have no more, and a longer request would run past it.
+    /// Asks for two cache lines. One of attention's keys may be that short, and a longer request
+    /// would run past it.
     fn two_lines<S: Simd>(&mut self, s: S);
 }
 

@@ -1,5 +1,6 @@
 //! Keys or values that are quantized, or scattered among other sequences', become a plain array one
 //! block of one head at a time. That stays in cache, so memory is still read only once.
+//! For a few rows, Q8_0 stays as it is, and is dequantized in registers.
 
 use std::ops::Range;
 

@@ -7,7 +7,8 @@ use std::mem::{MaybeUninit, transmute};
 
 use half::f16;
 
-use super::simd::{PairSums, Simd, SixteenRows, WHOLE, partwise};
+use super::simd::{PairSums, Simd, WHOLE, partwise};
+use super::sixteen_rows::SixteenRows;
 use crate::line::{LANES, Line};
 use crate::once::OnceByte;
 use crate::unroll::unroll;

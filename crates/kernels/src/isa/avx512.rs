@@ -7,7 +7,8 @@ use std::mem::transmute;
 use half::f16;
 
 use super::avx2::{Avx2, align_stack, gather, prefetch_to_write, sub_scale_operands};
-use super::simd::{PairSums, Simd, SixteenRows, partwise, transpose_quarters};
+use super::simd::{PairSums, Simd, partwise};
+use super::sixteen_rows::{SixteenRows, transpose_quarters};
 use crate::line::LANES;
 use crate::unroll::{reused, unroll};
 

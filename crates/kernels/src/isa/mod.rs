@@ -8,6 +8,7 @@ mod avx512;
 mod neon;
 mod portable;
 mod simd;
+mod sixteen_rows;
 
 #[cfg(target_arch = "aarch64")]
 pub use neon::{HasI8mm, Neon};

@@ -21,7 +21,8 @@ pub(crate) struct Skewed {
 }
 
 impl Skewed {
-    /// Two lines, since the hardware prefetches the next.
+    /// The steps by which the second part is behind. They are two cache lines, because the hardware
+    /// prefetches the line after the one being read.
     pub(crate) const LAG: usize = 4;
 
     /// Where a register holds all 16 rows, the first part has them all.
