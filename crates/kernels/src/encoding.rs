@@ -75,7 +75,7 @@ impl Coding {
     }
 
     #[inline(always)]
-    pub fn sub_scales(&self) -> Option<SubScales> {
+    pub const fn sub_scales(&self) -> Option<SubScales> {
         match self.scaling {
             Scaling::Small(SmallScales::Multiples(scales)) => Some(scales),
             _ => None,

@@ -4,9 +4,16 @@
 /// Repeats `$body` for each `$index` below `$most`, which is 2, 3, 4 or 8. With `below`, it stops
 /// at that constant. The compiler gives up on unrolling large bodies, and then keeps their arrays
 /// of registers in memory. A debug build gets a plain loop, which compiles in a fraction of the
-/// time.
+/// time. With `on S:`, so does an instruction set that [gains nothing](crate::isa::Simd::UNROLLS).
 #[macro_export]
 macro_rules! unroll {
+    (on $simd:ty: $index:ident in $most:tt => $body:block) => {
+        if <$simd>::UNROLLS {
+            unroll!($index in $most => $body)
+        } else {
+            for $index in 0..$crate::unroll::opaque($most) $body
+        }
+    };
     ($index:ident in $most:tt $(below $count:expr)? => $body:block) => {{
         #[cfg(debug_assertions)]
         for $index in 0usize..unroll!(@first $($count,)? $most) $body

@@ -36,6 +36,7 @@ unsafe impl Simd for Portable {
 
     const VECTORS: usize = 4;
     const HAS_DIRECT_TILES: bool = false;
+    const UNROLLS: bool = false;
 
     unsafe fn assume() -> Self {
         Self

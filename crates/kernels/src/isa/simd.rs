@@ -34,6 +34,9 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
     /// Whether [direct tiles](crate::tile::DirectTile) are worth their build time.
     const HAS_DIRECT_TILES: bool = true;
 
+    /// Whether vectors live in registers, so that long runs of code on them are worth unrolling.
+    const UNROLLS: bool = true;
+
     /// Whether `store_short` is as fast as a plain store.
     const MASKS_STORES: bool = false;
 

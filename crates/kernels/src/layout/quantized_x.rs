@@ -76,14 +76,17 @@ impl Quantizing {
 
     /// For an instruction set that [widens bytes](Simd::WIDENS_BYTES), or not.
     #[inline(always)]
-    pub fn for_widening(widens: bool, coding: &Coding) -> Self {
+    pub const fn for_widening(widens: bool, coding: &Coding) -> Self {
         let wide = coding.codes.is_wide();
         let overflows = widens && coding.has_long_blocks;
-        let sub_blocks = coding.sub_scales().map(|scales| SubBlocks {
-            scales,
-            len: if overflows { MIN_SUB_BLOCK } else { scales.group },
-            in_halves: widens && !wide,
-        });
+        let (sub_blocks, header_words) = match coding.sub_scales() {
+            Some(scales) => {
+                let len = if overflows { MIN_SUB_BLOCK } else { scales.group };
+                let header_words = 1 + scales.pairs() + (SUPER_BLOCK >> len.trailing_zeros());
+                (Some(SubBlocks { scales, len, in_halves: widens && !wide }), header_words)
+            }
+            None => (None, XHeader::WORDS),
+        };
         Self {
             block: coding.block,
             sub_blocks,
@@ -92,9 +95,7 @@ impl Quantizing {
             wide_sums: wide || overflows && sub_blocks.is_none(),
             widened: wide && widens,
             safe_x: coding.safe_x,
-            header_words: sub_blocks.map_or(XHeader::WORDS, |SubBlocks { scales, len, .. }| {
-                1 + scales.pairs() + (SUPER_BLOCK >> len.trailing_zeros())
-            }),
+            header_words,
         }
     }
 
@@ -108,9 +109,9 @@ impl Quantizing {
 
     /// The words that hold `depth` activations.
     #[inline(always)]
-    pub fn words(&self, depth: usize) -> usize {
+    pub const fn words(&self, depth: usize) -> usize {
         let blocks = (depth + self.block - 1) >> self.block.trailing_zeros();
-        blocks * self.header_words + ((depth / 4) << u32::from(self.widened))
+        blocks * self.header_words + ((depth / 4) << self.widened as u32)
     }
 
     /// Writes the `words` of `x`, padded with zeros to `depth`.

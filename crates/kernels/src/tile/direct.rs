@@ -1,6 +1,8 @@
 //! A few rows of `Int8` against one panel whose codes never reach memory: a decoder hands them over
 //! in registers. The arithmetic is the integer kernel's, or the sub-scaled kernel's.
 
+use std::marker::PhantomData;
+
 use half::f16;
 
 use super::dots::dot_at;
@@ -8,7 +10,8 @@ use super::sums::Sums;
 use crate::encoding::{Coding, Scaling};
 use crate::isa::Simd;
 use crate::layout::{
-    Quantizing, SmallScales, SubBlocks, XHeader, XRows, bias_pair, half_of_e4m3, power_of_two,
+    Quantizing, SmallScales, SubBlocks, SubScales, XHeader, XRows, bias_pair, half_of_e4m3,
+    power_of_two,
 };
 use crate::line::{LANES, Line};
 use crate::unroll::{each, reused, unroll};
@@ -42,13 +45,18 @@ pub trait Sink<S: Simd> {
 #[derive(Default)]
 pub struct SubScaleRoom([Line; 16], [Line; 8]);
 
-/// A sink that multiplies. `coding` should be a constant, so that the branches on it compile away.
-pub struct DirectTile<'a, S: Simd, const R: usize> {
+/// A type of block. It is a type and not a value, so that the compiler never sees the branches that
+/// other blocks need.
+pub trait Block {
+    const CODING: &Coding;
+    /// The weights in one.
+    const LEN: usize;
+}
+
+/// A sink that multiplies.
+pub struct DirectTile<'a, S: Simd, B, const R: usize> {
     s: S,
-    coding: &'a Coding,
-    quantizing: Quantizing,
-    /// The weights in a block.
-    len: usize,
+    block: PhantomData<B>,
     /// Where each row has the block.
     x: [*const u32; R],
     dots: [S::I32; R],
@@ -60,35 +68,46 @@ pub struct DirectTile<'a, S: Simd, const R: usize> {
     room: &'a mut SubScaleRoom,
 }
 
-impl<'a, S: Simd, const R: usize> DirectTile<'a, S, R> {
-    /// For so many `blocks` of `len` weights, and up to `R` rows.
+impl<'a, S: Simd, B: Block, const R: usize> DirectTile<'a, S, B, R> {
+    const X: Quantizing = Quantizing::for_widening(S::WIDENS_BYTES, B::CODING);
+    const IS_WIDE: bool = B::CODING.codes.is_wide();
+
+    /// The block's sub-blocks, for code that only blocks with sub-scales reach.
+    const SUB_BLOCKS: SubBlocks = match Self::X.sub_blocks {
+        Some(sub_blocks) => sub_blocks,
+        None => SubBlocks {
+            scales: SubScales { group: B::CODING.block, biased: false, bits: 0, zero: 0, shift: 0 },
+            len: B::CODING.block,
+            in_halves: false,
+        },
+    };
+    const HAS_SUB_SCALES: bool = Self::X.sub_blocks.is_some();
+
+    /// For so many `blocks`, and up to `R` rows.
     #[inline(always)]
     pub fn new(
         s: S,
-        coding: &'a Coding,
-        (blocks, len): (usize, usize),
+        blocks: usize,
         (x, rows): (XRows<'a>, usize),
         room: &'a mut SubScaleRoom,
     ) -> Self {
-        let quantizing = Quantizing::for_widening(S::WIDENS_BYTES, coding);
-        assert!(
-            len.is_multiple_of(coding.block)
-                && !(S::WIDENS_BYTES && quantizing.wide_sums != coding.codes.is_wide())
-        );
+        const {
+            assert!(B::LEN.is_multiple_of(B::CODING.block));
+            assert!(!S::WIDENS_BYTES || Self::X.wide_sums == Self::IS_WIDE);
+        }
+        let words = blocks * const { Self::X.words(B::LEN) };
         let mut starts = [x.words.data.as_ptr(); R];
         each!(r in R => {
             // The last row stands in for any that are missing.
             let row = r.min(rows - 1);
-            starts[r] = x.words.run(x.runs.map_or(row, |runs| runs[row]))[..quantizing.words(blocks * len)].as_ptr();
+            starts[r] = x.words.run(x.runs.map_or(row, |runs| runs[row]))[..words].as_ptr();
         });
         let (zeros, floats) = ([s.splat_word(0); R], [s.splat(0.0); R]);
         // Adding to −0 changes nothing, not even a zero's sign.
         let totals = [s.splat(-0.0); R];
         Self {
             s,
-            coding,
-            quantizing,
-            len,
+            block: PhantomData,
             x: starts,
             dots: zeros,
             scaled: zeros,
@@ -124,38 +143,34 @@ impl<'a, S: Simd, const R: usize> DirectTile<'a, S, R> {
     #[inline(always)]
     unsafe fn fold(&mut self, word: usize, index: usize) {
         let (s, [scale, bias], x) = (self.s, self.floats, &self.x);
-        let Coding { zero, scaling, codes, .. } = *self.coding;
-        let scale = match scaling {
-            Scaling::Small(SmallScales::E4M3 { .. }) => s.as_float(s.words(&self.room.0[index])),
-            _ => scale,
+        let scale = match const { matches!(B::CODING.scaling, Scaling::Small(SmallScales::E4M3 { .. })) }
+        {
+            true => s.as_float(s.words(&self.room.0[index])),
+            false => scale,
         };
         // SAFETY: as the caller promises.
         unsafe {
-            if scaling.layout().biased {
-                add_biases(
-                    s,
-                    &mut self.sums,
-                    (x, word),
-                    s.mul_add(scale, s.splat(zero.into()), bias),
-                );
+            if const { B::CODING.scaling.layout().biased } {
+                let centre = s.mul_add(scale, s.splat(B::CODING.zero.into()), bias);
+                add_biases(s, &mut self.sums, (x, word), centre);
             }
-            add_dots(s, &mut self.sums, (x, word), (&self.dots, codes.is_wide()), scale);
+            add_dots(s, &mut self.sums, (x, word), (&self.dots, Self::IS_WIDE), scale);
         }
     }
 
     /// # Safety
     /// The rows have a super-block.
     #[inline(always)]
-    unsafe fn fold_super_block(&mut self, pairs: usize) {
+    unsafe fn fold_super_block(&mut self) {
         let (s, [factor, bias_factor]) = (self.s, self.floats);
         // SAFETY: as the caller promises.
         each!(r in R => { unsafe {
             let step = s.splat(*self.x[r].cast());
             self.sums[r] = s.mul_add(s.mul(factor, step), s.to_float(self.scaled[r]), self.sums[r]);
             self.scaled[r] = s.splat_word(0);
-            if pairs > 0 {
+            if const { Self::SUB_BLOCKS.scales.biased } {
                 let mut biases = s.splat_word(0);
-                for pair in 0..pairs {
+                for pair in 0..const { Self::SUB_BLOCKS.scales.pairs() } {
                     biases = s.add_pairs(biases, s.words(&self.room.1[pair]), *self.x[r].add(1 + pair));
                 }
                 self.sums[r] = s.mul_add(s.mul(bias_factor, step), s.to_float(biases), self.sums[r]);
@@ -164,16 +179,15 @@ impl<'a, S: Simd, const R: usize> DirectTile<'a, S, R> {
     }
 }
 
-impl<S: Simd, const R: usize> Sink<S> for DirectTile<'_, S, R> {
+impl<S: Simd, B: Block, const R: usize> Sink<S> for DirectTile<'_, S, B, R> {
     #[inline(always)]
     fn float(&mut self, index: usize, words: S::I32, half: usize) {
         // SAFETY: any 16 bits are an f16.
         let halves: [[f16; LANES]; 2] = unsafe { std::mem::transmute(self.s.split_halves(words)) };
         self.floats[index] = self.s.widen_f16(&halves[half]);
-        if let Some(scales) =
-            self.coding.sub_scales().filter(|scales| index == 0 && scales.shift > 0)
-        {
-            self.floats[0] = self.s.mul(self.floats[0], self.s.splat(scales.unit()));
+        if const { Self::SUB_BLOCKS.scales.shift > 0 } && index == 0 {
+            let unit = self.s.splat(const { Self::SUB_BLOCKS.scales.unit() });
+            self.floats[0] = self.s.mul(self.floats[0], unit);
         }
     }
 
@@ -184,64 +198,66 @@ impl<S: Simd, const R: usize> Sink<S> for DirectTile<'_, S, R> {
 
     #[inline(always)]
     fn scales(&mut self, quad: usize, bytes: S::I32) {
-        let (s, Some(SubBlocks { scales, in_halves, .. })) = (self.s, self.quantizing.sub_blocks)
-        else {
-            unroll!(byte in 4 => { self.room.0[4 * quad + byte] = e4m3_scale(self.s, bytes, byte); });
-            return;
-        };
-        if scales.biased && quad % 2 == 1 {
+        let s = self.s;
+        if const { !Self::HAS_SUB_SCALES } {
+            unroll!(byte in 4 => { self.room.0[4 * quad + byte] = e4m3_scale(s, bytes, byte); });
+        } else if const { Self::SUB_BLOCKS.scales.biased } && quad % 2 == 1 {
             unroll!(pair in 2 => { self.room.1[quad - 1 + pair] = s.line(bias_pair(s, bytes, pair)); });
-            return;
+        } else {
+            let first = 4 * (quad >> const { Self::SUB_BLOCKS.scales.biased as u32 });
+            let zero = const { Self::SUB_BLOCKS.scales.zero };
+            unroll!(byte in 4 => {
+                self.room.0[first + byte] = match const { Self::SUB_BLOCKS.in_halves } {
+                    true => sub_scale::<S, true>(s, bytes, byte, zero),
+                    false => sub_scale::<S, false>(s, bytes, byte, zero),
+                };
+            });
         }
-        unroll!(byte in 4 => {
-            self.room.0[4 * (quad >> u32::from(scales.biased)) + byte] = match in_halves {
-                true => sub_scale::<S, true>(s, bytes, byte, scales.zero),
-                false => sub_scale::<S, false>(s, bytes, byte, scales.zero),
-            };
-        });
     }
 
     #[inline(always)]
     unsafe fn codes(&mut self, quad: usize, codes: S::I32) {
-        let (s, Quantizing { block, sub_blocks, widened, .. }) = (self.s, self.quantizing);
-        let (skipped, header, quads) = match sub_blocks {
-            Some(SubBlocks { scales, len, .. }) => (1 + scales.pairs(), 1, len / 4),
-            None => (0, XHeader::WORDS, block / 4),
-        };
-        let (place, wide) = (quad % quads, self.coding.codes.is_wide());
-        let seed = skipped + quad / quads * (header + (quads << u32::from(widened)));
+        let (s, quads) = (self.s, const { Self::SUB_BLOCKS.len / 4 });
+        let skipped =
+            if Self::HAS_SUB_SCALES { const { 1 + Self::SUB_BLOCKS.scales.pairs() } } else { 0 };
+        let header = if Self::HAS_SUB_SCALES { 1 } else { XHeader::WORDS };
+        let place = quad % quads;
+        let seed = skipped + quad / quads * (header + (quads << const { Self::X.widened as u32 }));
         // Where `x` is widened, each 16 k take four words for the even k, then four for the odd.
-        let word = seed + header + if widened { place / 4 * 8 + place % 4 } else { place };
+        let word = seed
+            + header
+            + if const { Self::X.widened } { place / 4 * 8 + place % 4 } else { place };
         // SAFETY: as the caller promises, and `new` has checked the rows.
         unsafe {
             if place == 0 {
                 self.dots = seeds(s, &self.x, seed);
             }
-            match wide {
+            match Self::IS_WIDE {
                 true => add_quad::<S, true, R>(s, &mut self.dots, (&self.x, word), codes),
                 false => add_quad::<S, false, R>(s, &mut self.dots, (&self.x, word), codes),
             }
-            match sub_blocks {
-                _ if place + 1 < quads => {}
-                None => self.fold(seed, quad / quads),
-                Some(SubBlocks { scales, .. }) => {
-                    let scale = &self.room.0[4 * quad / scales.group];
-                    match wide {
-                        true => add_scaled::<S, true, R>(s, &mut self.scaled, &self.dots, scale),
-                        false => add_scaled::<S, false, R>(s, &mut self.scaled, &self.dots, scale),
-                    }
+            if place + 1 < quads {
+                return;
+            }
+            if Self::HAS_SUB_SCALES {
+                let scale = &self.room.0[4 * quad / const { Self::SUB_BLOCKS.scales.group }];
+                match Self::IS_WIDE {
+                    true => add_scaled::<S, true, R>(s, &mut self.scaled, &self.dots, scale),
+                    false => add_scaled::<S, false, R>(s, &mut self.scaled, &self.dots, scale),
                 }
+            } else {
+                self.fold(seed, quad / quads);
             }
         }
     }
 
     #[inline(always)]
     unsafe fn end_block(&mut self) {
-        if let Some(SubBlocks { scales, .. }) = self.quantizing.sub_blocks {
+        if Self::HAS_SUB_SCALES {
             // SAFETY: as the caller promises.
-            unsafe { self.fold_super_block(scales.pairs()) };
+            unsafe { self.fold_super_block() };
         }
-        each!(r in R => { self.x[r] = self.x[r].wrapping_add(self.quantizing.words(self.len)); });
+        each!(r in R => { self.x[r] = self.x[r].wrapping_add(const { Self::X.words(B::LEN) }); });
     }
 }
 

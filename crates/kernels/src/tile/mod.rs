@@ -18,7 +18,7 @@ mod sums;
 mod transposing;
 
 pub use decoding::DecodingKernel;
-pub use direct::{DirectTile, MAX_DIRECT_ROWS, Sink, SubScaleRoom};
+pub use direct::{Block, DirectTile, MAX_DIRECT_ROWS, Sink, SubScaleRoom};
 pub use float::{FloatKernel, Trimmed};
 pub use integer::IntegerKernel;
 pub use strip::{Fetch, Stream, Strip};

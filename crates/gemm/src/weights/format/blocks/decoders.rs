@@ -14,23 +14,23 @@ pub(super) const BYTES: u32 = 0x0101_0101;
 /// nibbles, among other bits.
 pub(super) const COPIES: u32 = 0x0020_4081;
 
-/// Evaluates `$body` with `$about` as a type's descriptor and `$decode` as its decoder, in code
+/// Evaluates `$body` with `$index` as a type's place in `BlockType::ALL` and `$decode` as its decoder, in code
 /// that is compiled for each of the types that are listed.
 macro_rules! with_decoder {
-    ($about:ident, $decode:ident = $type:expr, all => $body:expr) => {
-        with_decoder!($about, $decode = $type, [
+    ($index:ident, $decode:ident = $type:expr, all => $body:expr) => {
+        with_decoder!($index, $decode = $type, [
             Q4_0 q4_0, Q4_1 q4_1, Q5_0 q5_0, Q5_1 q5_1, Q8_0 q8_0, Q2_K q2_k, Q3_K q3_k, Q4_K q4_k,
             Q5_K q5_k, Q6_K q6_k, IQ4_NL q4_0, IQ4_XS iq4_xs, TQ2_0 tq2_0, MXFP4 mxfp4, Q2_0 q2_0,
             IQ1_S iq1_s, IQ1_M iq1_m, IQ2_XXS iq2_xxs, IQ2_XS iq2_xs, IQ2_S iq2_s, IQ3_XXS iq3_xxs,
             IQ3_S iq3_s, TQ1_0 tq1_0, Q1_0 q1_0, NVFP4 nvfp4
         ] => $body, else unreachable!("floats have no codes"))
     };
-    ($about:ident, $decode:ident = $type:expr, [$($name:ident $decoder:ident),*] => $body:expr, else $other:expr) => {
+    ($index:ident, $decode:ident = $type:expr, [$($name:ident $decoder:ident),*] => $body:expr, else $other:expr) => {
         match $type {
             $(BlockType::$name => {
-                const $about: &Descriptor = BlockType::$name.descriptor();
+                const $index: usize = BlockType::$name as usize;
                 #[inline(always)]
-                fn $decode<S: Simd, K: Sink<S>>(decoder: &mut Decoder<'_, S, K>) {
+                fn $decode<S: Simd, K: Sink<S>>(decoder: &mut Decoder<'_, S, K, $index>) {
                     decoder.$decoder();
                 }
                 $body
@@ -42,7 +42,7 @@ macro_rules! with_decoder {
 pub(super) use with_decoder;
 
 /// The decoders.
-impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
+impl<S: Simd, K: Sink<S>, const TYPE: usize> Decoder<'_, S, K, TYPE> {
     #[inline(always)]
     pub(super) fn q4_0(&mut self) {
         let words = self.read(-2);
@@ -75,13 +75,13 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
     pub(super) fn q8_0(&mut self) {
         self.sink.float(0, self.read(0)[0], 0);
         let words = self.read(2);
-        unroll!(quad in 8 => { self.write_codes(quad, self.s.flip_wide(self.raise(words[quad]))); });
+        unroll!(on S: quad in 8 => { self.write_codes(quad, self.s.flip_wide(self.raise(words[quad]))); });
     }
 
     #[inline(always)]
     pub(super) fn q2_k(&mut self) {
         let scales = self.read(0);
-        unroll!(quad in 8 => { self.sink.scales(quad, self.field(scales[quad / 2], 4, quad % 2)); });
+        unroll!(on S: quad in 8 => { self.sink.scales(quad, self.field(scales[quad / 2], 4, quad % 2)); });
         self.write_floats(self.read(80)[0]);
         self.write_two_bits(16);
     }
@@ -96,12 +96,12 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
         });
         unroll!(run in 2 => {
             let words = self.read(32 + 32 * run as isize);
-            for place in 0..4 {
-                unroll!(word in 8 => {
+            unroll!(place in 4 => {
+                unroll!(on S: word in 8 => {
                     let codes = self.join(self.field(words[word], 2, place), 2, (tops[word], 1, 4 * run + place));
                     self.write_codes(32 * run + 8 * place + word, codes);
                 });
-            }
+            });
         });
     }
 
@@ -111,7 +111,7 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
         for run in 0..4 {
             let words = self.read(16 + 32 * run as isize);
             unroll!(place in 2 => {
-                unroll!(word in 8 => { self.write_codes(16 * run + 8 * place + word, self.field(words[word], 4, place)); });
+                unroll!(on S: word in 8 => { self.write_codes(16 * run + 8 * place + word, self.field(words[word], 4, place)); });
             });
         }
     }
@@ -123,7 +123,7 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
         for run in 0..4 {
             let words = self.read(48 + 32 * run as isize);
             unroll!(place in 2 => {
-                unroll!(word in 8 => {
+                unroll!(on S: word in 8 => {
                     let codes = self.join(self.field(words[word], 4, place), 4, (tops[word], 1, 2 * run + place));
                     self.write_codes(16 * run + 8 * place + word, codes);
                 });
@@ -141,7 +141,7 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
             unroll!(run in 2 => {
                 let words = self.read((64 * half + 32 * run) as isize);
                 unroll!(place in 2 => {
-                    unroll!(word in 8 => {
+                    unroll!(on S: word in 8 => {
                         let codes = self.join(self.field(words[word], 4, place), 4, (tops[word], 2, 2 * place + run));
                         self.write_codes(32 * half + 16 * place + 8 * run + word, codes);
                     });
@@ -195,7 +195,7 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
         let words = self.read(-2);
         self.sink.float(0, words[0], 1);
         for word in 0..4 {
-            unroll!(quad in 8 => { self.write_codes(8 * word + quad, self.spread_bits(words[1 + word], quad, 1)); });
+            unroll!(on S: quad in 8 => { self.write_codes(8 * word + quad, self.spread_bits(words[1 + word], quad, 1)); });
         }
     }
 
@@ -209,7 +209,7 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
         for word in 0..8 {
             fifths[word] = self.write_four_digits(first[word], word, 8);
         }
-        unroll!(word in 8 => { self.write_codes(32 + word, fifths[word]); });
+        unroll!(on S: word in 8 => { self.write_codes(32 + word, fifths[word]); });
         for word in 0..4 {
             let fifth = self.write_four_digits(last[word], 40 + word, 4);
             self.write_codes(56 + word, fifth);
@@ -227,7 +227,7 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
         let differs = s.byte_fields(s.or(carried, others), 7, BYTES);
         self.sink.scales(0, s.and(scales, s.mul_words(differs, s.splat_word(0x7f))));
         for half in 0..2 {
-            unroll!(quad in 8 => {
+            unroll!(on S: quad in 8 => {
                 self.write_codes(8 * half + quad, self.field(words[4 * half + quad / 4 * 2 + quad % 2], 4, quad / 2 % 2));
             });
         }
@@ -235,17 +235,17 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
 }
 
 /// What several types share.
-impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
+impl<S: Simd, K: Sink<S>, const TYPE: usize> Decoder<'_, S, K, TYPE> {
     /// 32 codes from four words: all of their lower nibbles, and then the upper.
     #[inline(always)]
     fn write_nibbles(&mut self, first: usize, words: &[S::I32]) {
-        unroll!(quad in 8 => { self.write_codes(first + quad, self.field(words[quad % 4], 4, quad / 4)); });
+        unroll!(on S: quad in 8 => { self.write_codes(first + quad, self.field(words[quad % 4], 4, quad / 4)); });
     }
 
     /// The same after a word that has each code's fifth bit.
     #[inline(always)]
     fn write_five_bits(&mut self, words: &[S::I32]) {
-        unroll!(quad in 8 => {
+        unroll!(on S: quad in 8 => {
             let tops = self.spread_bits(words[0], quad, 4);
             self.write_codes(quad, self.s.or(self.field(words[1 + quad % 4], 4, quad / 4), tops));
         });
@@ -265,7 +265,7 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
         for run in 0..2 {
             let words = self.read(start + 32 * run as isize);
             unroll!(place in 4 => {
-                unroll!(word in 8 => { self.write_codes(32 * run + 8 * place + word, self.field(words[word], 2, place)); });
+                unroll!(on S: word in 8 => { self.write_codes(32 * run + 8 * place + word, self.field(words[word], 2, place)); });
             });
         }
     }

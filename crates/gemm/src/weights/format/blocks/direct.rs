@@ -5,12 +5,12 @@ use spinpark_kernels::ahead::Ahead;
 use spinpark_kernels::isa::{Cpu, Simd, with_simd};
 use spinpark_kernels::layout::XRows;
 use spinpark_kernels::line::SPAN;
-use spinpark_kernels::tile::{DirectTile, MAX_DIRECT_ROWS, Sink, SubScaleRoom, Sums};
+use spinpark_kernels::tile::{Block, DirectTile, MAX_DIRECT_ROWS, Sink, SubScaleRoom, Sums};
 use spinpark_kernels::unroll::always_inline;
 
-use super::block_type::{BlockType, Descriptor};
+use super::block_type::BlockType;
 use super::decoders::with_decoder;
-use super::reader::{Decoder, Rows};
+use super::reader::{Decoder, Rows, Typed};
 
 /// Some `rows` of `x` against a panel.
 struct Operands<'a> {
@@ -47,11 +47,10 @@ fn multiply<S: Simd>(s: S, operands: &Operands<'_>) -> bool {
     }
     let block_type = operands.weights.block_type;
     macro_rules! multiply {
-        ($rows:expr, $about:ident, $decode:ident) => {
+        ($rows:expr, $index:ident, $decode:ident) => {
             s.enter(always_inline!(|| {
-                multiply_panel::<S, $rows>(
+                multiply_panel::<S, $index, $rows>(
                     s,
-                    $about,
                     operands,
                     always_inline!(|decoder| $decode(decoder)),
                 )
@@ -59,28 +58,27 @@ fn multiply<S: Simd>(s: S, operands: &Operands<'_>) -> bool {
         };
     }
     match operands.rows {
-        1 => with_decoder!(ABOUT, decode = block_type, all => multiply!(1, ABOUT, decode)),
-        _ => with_decoder!(ABOUT, decode = block_type, [
+        1 => with_decoder!(TYPE, decode = block_type, all => multiply!(1, TYPE, decode)),
+        _ => with_decoder!(TYPE, decode = block_type, [
             Q4_0 q4_0, Q5_0 q5_0, Q8_0 q8_0, Q4_K q4_k, Q5_K q5_k, Q6_K q6_k, MXFP4 mxfp4
-        ] => multiply!(MAX_DIRECT_ROWS, ABOUT, decode), else return false),
+        ] => multiply!(MAX_DIRECT_ROWS, TYPE, decode), else return false),
     }
     true
 }
 
-/// `about` and `decode` are for the weights' type.
+/// `TYPE` and `decode` are for the weights' type.
 #[inline(always)]
-fn multiply_panel<S: Simd, const R: usize>(
+fn multiply_panel<S: Simd, const TYPE: usize, const R: usize>(
     s: S,
-    about: &'static Descriptor,
     &Operands { x, rows, weights, ahead, out }: &Operands<'_>,
-    decode: impl Fn(&mut Decoder<'_, S, DirectTile<'_, S, R>>) + Copy,
+    decode: impl Fn(&mut Decoder<'_, S, DirectTile<'_, S, Typed<TYPE>, R>, TYPE>) + Copy,
 ) {
     let room = &mut SubScaleRoom::default();
-    let tile = DirectTile::new(s, about.coding(), (weights.blocks, about.len), (x, rows), room);
+    let tile = DirectTile::new(s, weights.blocks, (x, rows), room);
     // SAFETY: it is the rows' type, and the tile is for their blocks.
-    let mut decoder = unsafe { Decoder::new(s, about, weights, true, ahead, tile) };
+    let mut decoder = unsafe { Decoder::new(s, weights, true, ahead, tile) };
     loop {
-        let has_more = decoder.run(SPAN / about.len, decode);
+        let has_more = decoder.run(SPAN / Typed::<TYPE>::LEN, decode);
         decoder.sink.end_span();
         if !has_more {
             break decoder.sink.store(out, rows);

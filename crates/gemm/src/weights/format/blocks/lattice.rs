@@ -37,7 +37,7 @@ const fn grid<const N: usize>(first: usize) -> [u32; N] {
     grid
 }
 
-impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
+impl<S: Simd, K: Sink<S>, const TYPE: usize> Decoder<'_, S, K, TYPE> {
     /// For each 32 weights: four bytes of indices, and 16 bits. Those are three more for each
     /// index, the scale, and one sign for all.
     #[inline(always)]
@@ -53,7 +53,7 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
         for (group, indices) in indices.iter().enumerate() {
             let sign = s.field(rest[1 + group / 2], 16 * (group as u32 % 2) + 15, 1);
             let signs = s.mul_words(sign, s.splat_word(SIGNS));
-            unroll!(run in 4 => {
+            unroll!(on S: run in 4 => {
                 self.write_eight(4 * group + run, indices[run % 2].entries(s, &IQ1, run / 2), signs);
             });
         }
@@ -74,7 +74,7 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
         let indices = &joined_indices(s, &lows, &rest, (4, 16));
         for (group, indices) in indices.iter().enumerate() {
             let highs = s.shift_right(rest[group / 2], 16 * (group as u32 % 2));
-            unroll!(run in 4 => {
+            unroll!(on S: run in 4 => {
                 let signs = s.mul_words(s.field(highs, 4 * run as u32 + 3, 1), s.splat_word(SIGNS));
                 self.write_eight(4 * group + run, indices[run % 2].entries(s, &IQ1, run / 2), signs);
             });
@@ -91,7 +91,7 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
             self.write_top_scales(half, [words[1], words[3], words[5], words[7]]);
             let indices = Indices::of_each(s, &words);
             for group in 0..4 {
-                unroll!(run in 4 => {
+                unroll!(on S: run in 4 => {
                     let entry = indices[2 * group].entries(s, &IQ2_XXS, run);
                     self.write_eight(16 * half + 4 * group + run, entry, even_signs(s, words[2 * group + 1], 7 * run));
                 });
@@ -110,7 +110,7 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
             let words = self.read(2 + 32 * half as isize);
             let indices = Indices::of_each(s, &words);
             for group in 0..4 {
-                unroll!(run in 4 => {
+                unroll!(on S: run in 4 => {
                     let signs = even_signs(s, words[2 * group + run / 2], 16 * (run % 2) + 9);
                     self.write_eight(16 * half + 4 * group + run, indices[2 * group + run / 2].entries(s, &IQ2_XS, run), signs);
                 });
@@ -126,7 +126,7 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
         unroll!(quad in 4 => { self.write_odd_scales(quad, self.spread(rest[2 + quad / 2], 4, quad % 2)); });
         let indices = &joined_indices(s, &lows, &rest, (2, 8));
         for (group, indices) in indices.iter().enumerate() {
-            unroll!(run in 4 => {
+            unroll!(on S: run in 4 => {
                 let entry = indices[run % 2].entries(s, &IQ2_S, run / 2);
                 self.write_eight(4 * group + run, entry, byte_signs(s, signs[group], run));
             });
@@ -145,7 +145,7 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
             let words = self.read(2 + 32 * half as isize);
             let indices = Indices::of_each(s, &words);
             for group in 0..4 {
-                unroll!(run in 4 => {
+                unroll!(on S: run in 4 => {
                     let own = &indices[2 * group + run / 2];
                     let entries = self.two_entries(&IQ3_XXS, [(own, 2 * run), (own, 2 * run + 1)]);
                     self.write_eight(16 * half + 4 * group + run, entries, even_signs(s, signs[4 * half + group], 7 * run));
@@ -164,7 +164,7 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
             let lows = self.read(2 + 32 * half as isize);
             let indices = joined_indices(s, &lows, &highs[half..], (1, 4));
             for group in 0..4 {
-                unroll!(run in 4 => {
+                unroll!(on S: run in 4 => {
                     let [even, odd] = &indices[2 * group + run / 2];
                     let entries = self.two_entries(&IQ3_S, [(even, run), (odd, run)]);
                     self.write_eight(16 * half + 4 * group + run, entries, byte_signs(s, signs[4 * half + group], run));
@@ -175,7 +175,7 @@ impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
 }
 
 /// What the lattice types share.
-impl<S: Simd, K: Sink<S>> Decoder<'_, S, K> {
+impl<S: Simd, K: Sink<S>, const TYPE: usize> Decoder<'_, S, K, TYPE> {
     /// Eight weights from two entries of four. Each is at a place among some indices.
     #[inline(always)]
     fn two_entries<const N: usize>(

@@ -1,11 +1,11 @@
 //! Reading the same block of 16 rows, within the slice that holds them.
 
 use spinpark_kernels::ahead::Ahead;
-use spinpark_kernels::encoding::Scaling;
+use spinpark_kernels::encoding::{Coding, Scaling};
 use spinpark_kernels::isa::Simd;
 use spinpark_kernels::layout::{CodeLayout, Codes, Looked, TRANSPOSED_BYTES};
 use spinpark_kernels::line::LANES;
-use spinpark_kernels::tile::Sink;
+use spinpark_kernels::tile::{Block, Sink};
 use spinpark_kernels::unroll::{opaque, unroll};
 
 use super::block_type::{BlockType, Descriptor};
@@ -41,38 +41,44 @@ impl<'a> Rows<'a> {
     }
 }
 
-/// What a type's decoder works with. `about` should be a constant.
-pub(super) struct Decoder<'a, S, K> {
+/// The type at this place in [`BlockType::ALL`], for code that is compiled for it alone.
+pub(super) struct Typed<const TYPE: usize>;
+
+impl<const TYPE: usize> Typed<TYPE> {
+    const ABOUT: &Descriptor = BlockType::ALL[TYPE].descriptor();
+}
+
+impl<const TYPE: usize> Block for Typed<TYPE> {
+    const CODING: &Coding = Self::ABOUT.coding();
+    const LEN: usize = Self::ABOUT.len;
+}
+
+/// What a type's decoder works with.
+pub(super) struct Decoder<'a, S, K, const TYPE: usize> {
     pub(super) s: S,
     pub(super) sink: K,
     pub(super) ahead: Ahead,
-    about: &'static Descriptor,
     rows: Rows<'a>,
     /// How many blocks are done.
     done: usize,
     table: [u8; 16],
 }
 
-impl<'a, S: Simd, K: Sink<S>> Decoder<'a, S, K> {
+impl<'a, S: Simd, K: Sink<S>, const TYPE: usize> Decoder<'a, S, K, TYPE> {
+    const ABOUT: &'static Descriptor = Typed::<TYPE>::ABOUT;
+
     /// If it `looks_up`, codes that stand for a table's entries are replaced with those.
     ///
     /// # Safety
-    /// `about` describes the rows' type, and `sink` was made for all of their blocks.
+    /// `TYPE` is the rows' type, and `sink` was made for all of their blocks.
     #[inline(always)]
-    pub(super) unsafe fn new(
-        s: S,
-        about: &'static Descriptor,
-        rows: Rows<'a>,
-        looks_up: bool,
-        ahead: Ahead,
-        sink: K,
-    ) -> Self {
-        let table = match about.coding().codes {
+    pub(super) unsafe fn new(s: S, rows: Rows<'a>, looks_up: bool, ahead: Ahead, sink: K) -> Self {
+        let table = match Self::ABOUT.coding().codes {
             codes if looks_up && codes.is_wide() => Looked::<true>::table(s, codes),
             codes if looks_up => *codes.table(),
             _ => *Codes::Bits(4).table(),
         };
-        Self { s, sink, ahead, about, rows, done: 0, table }
+        Self { s, sink, ahead, rows, done: 0, table }
     }
 
     /// Decodes up to `count` more blocks, and returns whether any are left.
@@ -91,20 +97,23 @@ impl<'a, S: Simd, K: Sink<S>> Decoder<'a, S, K> {
     /// Eight words from the block's byte `start` on.
     #[inline(always)]
     pub(super) fn read(&self, start: isize) -> [S::I32; 8] {
-        let (&Descriptor { bytes: size, margins: (before, after), .. }, Rows { bytes, stride, .. }) =
-            (self.about, self.rows);
-        let offset = before.wrapping_add_signed(start);
-        assert!(offset <= before + size + after - TRANSPOSED_BYTES);
+        let (Rows { bytes, stride, .. }, size) = (self.rows, const { Self::ABOUT.bytes });
+        let offset = const { Self::ABOUT.margins.0 }.wrapping_add_signed(start);
+        assert!(
+            offset
+                <= size + const { Self::ABOUT.margins.0 + Self::ABOUT.margins.1 }
+                    - TRANSPOSED_BYTES
+        );
         // SAFETY: that is within the block and its margins, and decoders run only on blocks that exist.
         unsafe { self.s.transpose(bytes.as_ptr().add(self.done * size + offset), stride) }
     }
 
     #[inline(always)]
     pub(super) fn write_codes(&mut self, quad: usize, codes: S::I32) {
-        let bytes = LANES * self.about.bytes * QUADS_PER_FETCH / (self.about.len / 4);
+        let bytes = const { LANES * Self::ABOUT.bytes * QUADS_PER_FETCH / (Self::ABOUT.len / 4) };
         self.ahead.fetch_part(self.s, bytes, quad % QUADS_PER_FETCH);
-        assert!(quad < self.about.len / 4);
-        let bytes = if let Codes::Table(_) = self.about.coding().codes {
+        assert!(quad < const { Self::ABOUT.len / 4 });
+        let bytes = if const { matches!(Self::ABOUT.coding().codes, Codes::Table(_)) } {
             self.s.look_up(codes, self.table)
         } else {
             codes
@@ -117,7 +126,7 @@ impl<'a, S: Simd, K: Sink<S>> Decoder<'a, S, K> {
     #[inline(always)]
     pub(super) fn write_floats(&mut self, words: S::I32) {
         // Where biases are multiples of a factor, ggml subtracts them.
-        let sign = if let Scaling::Small(_) = self.about.coding().scaling { 1 << 31 } else { 0 };
+        let sign = if let Scaling::Small(_) = Self::ABOUT.coding().scaling { 1 << 31 } else { 0 };
         let words = self.s.xor(words, self.s.splat_word(sign));
         unroll!(half in 2 => { self.sink.float(half, words, half); });
     }

@@ -6,12 +6,12 @@ use spinpark_kernels::encoding::Encoding;
 use spinpark_kernels::isa::{Cpu, Simd, vectorised};
 use spinpark_kernels::layout::{Codes, MAX_SMALL_SCALES, TRANSPOSED_BYTES, pack_codes, pack_e4m3};
 use spinpark_kernels::line::{LANES, Line, SPAN};
-use spinpark_kernels::tile::Sink;
+use spinpark_kernels::tile::{Block, Sink};
 use spinpark_kernels::unroll::always_inline;
 
-use super::block_type::{BlockType, Descriptor};
+use super::block_type::BlockType;
 use super::decoders::with_decoder;
-use super::reader::{Decoder, Rows};
+use super::reader::{Decoder, Rows, Typed};
 use crate::weights::panels::Geometry;
 
 /// No decoder reads further from its block.
@@ -111,30 +111,29 @@ struct Decoded<'a> {
 
 #[inline(never)]
 fn decode(cpu: Cpu, rows: Rows<'_>, looks_up: bool, ahead: &mut Ahead, out: Decoded<'_>) {
-    with_decoder!(ABOUT, decode = rows.block_type, all => vectorised!(s = cpu => {
+    with_decoder!(TYPE, decode = rows.block_type, all => vectorised!(s = cpu => {
         let Decoded { floats, small_scales, codes } = out;
-        let (floats, codes) = (cast_slice_mut(floats).as_chunks_mut().0, &mut codes[..rows.blocks * ABOUT.len / 4]);
-        let writer = Writer { s, about: ABOUT, block: 0, floats, small_scales, codes };
+        let (floats, codes) = (cast_slice_mut(floats).as_chunks_mut().0, &mut codes[..rows.blocks * Typed::<TYPE>::LEN / 4]);
+        let writer = Writer::<_, TYPE> { s, block: 0, floats, small_scales, codes };
         // SAFETY: it is the rows' type, and there is room for their codes.
-        let mut decoder = unsafe { Decoder::new(s, ABOUT, rows, looks_up, *ahead, writer) };
+        let mut decoder = unsafe { Decoder::new(s, rows, looks_up, *ahead, writer) };
         decoder.run(rows.blocks, always_inline!(|decoder| decode(decoder)));
         *ahead = decoder.ahead;
     }))
 }
 
-struct Writer<'a, S> {
+struct Writer<'a, S, const TYPE: usize> {
     s: S,
-    about: &'static Descriptor,
     block: usize,
     floats: &'a mut [[u16; LANES]],
     small_scales: &'a mut [Line],
     codes: &'a mut [Line],
 }
 
-impl<S: Simd> Sink<S> for Writer<'_, S> {
+impl<S: Simd, const TYPE: usize> Sink<S> for Writer<'_, S, TYPE> {
     #[inline(always)]
     fn float(&mut self, index: usize, words: S::I32, half: usize) {
-        let count = 1 + usize::from(self.about.coding().scaling.layout().biased);
+        let count = const { 1 + Typed::<TYPE>::CODING.scaling.layout().biased as usize };
         self.floats[self.block * count + index] = self.s.split_halves(words)[half];
     }
 
@@ -149,7 +148,7 @@ impl<S: Simd> Sink<S> for Writer<'_, S> {
 
     #[inline(always)]
     fn scales(&mut self, quad: usize, scales: S::I32) {
-        let quads = self.about.coding().scaling.layout().lines(self.about.len) / 4;
+        let quads = const { Typed::<TYPE>::CODING.scaling.layout().lines(Typed::<TYPE>::LEN) / 4 };
         self.small_scales[self.block * quads + quad] = self.s.line(scales);
     }
 
@@ -157,7 +156,7 @@ impl<S: Simd> Sink<S> for Writer<'_, S> {
     unsafe fn codes(&mut self, quad: usize, codes: S::I32) {
         // SAFETY: as the caller promises.
         unsafe {
-            *self.codes.get_unchecked_mut(self.block * self.about.len / 4 + quad) =
+            *self.codes.get_unchecked_mut(self.block * Typed::<TYPE>::LEN / 4 + quad) =
                 self.s.line(codes)
         };
     }
