@@ -7,9 +7,10 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 
 use spinpark_pool::{Executor, Lent, Pool, Serial};
 
+use crate::detour::{Detour, Graph};
 use crate::host::{Handle, Parameters, Tensor, host};
 use crate::log::guarded;
-use crate::ops::{Node, Op, Verdict, Workspace};
+use crate::ops::{Node, Op, Verdict, Workspace, recurrent};
 use crate::{Result, packed};
 
 /// Which nodes to take, of those that we can compute.
@@ -26,6 +27,8 @@ pub(crate) enum Taking {
 #[derive(Default)]
 struct Kept {
     nodes: Vec<Taken>,
+    /// The copies that detours make needless, with their ops.
+    skipped: Vec<(*mut Tensor, u32)>,
     /// One for each number of threads, which differs between prompts and decoding.
     teams: Vec<Lent>,
     workspace: Workspace,
@@ -39,6 +42,8 @@ struct Taken {
     op: Op,
     /// What the tensor had before it became a custom op.
     original: (u32, Parameters),
+    /// A delta rule's, if it advances them where they lie.
+    states: Option<*mut [f32]>,
     run: *const c_void,
 }
 
@@ -62,7 +67,7 @@ pub(crate) unsafe fn compute(
     original: impl FnOnce() -> c_int,
 ) -> Result<c_int> {
     let (host, mut kept) = (host(), KEPT.try_with(Cell::take).unwrap_or_default());
-    let Kept { nodes, teams, workspace } = &mut kept;
+    let Kept { nodes, skipped, teams, workspace } = &mut kept;
     let has_fault = cfg!(feature = "planted-fault") && matches!(taking, Taking::Agreed(_));
     let run = Run {
         team: OnceLock::new(),
@@ -71,18 +76,29 @@ pub(crate) unsafe fn compute(
         has_fault,
     };
     nodes.clear();
+    skipped.clear();
     // SAFETY: as the caller promises. `nodes` and `run` stay where they are until ggml has returned.
     let status = unsafe {
-        for index in 0..(host.api.graph_n_nodes)(graph) {
-            let tensor = (host.api.graph_node)(graph, index);
-            if let Some(op) = choose(&*tensor, taking)? {
-                nodes.push(Taken {
-                    tensor,
-                    op,
-                    original: ((*tensor).op, (*tensor).parameters),
-                    run: (&raw const run).cast(),
-                });
+        let node_at = |place: usize| (host.api.graph_node)(graph, place as c_int);
+        let all = Vec::from_iter(
+            (0..(host.api.graph_n_nodes)(graph) as usize).map(|place| &*node_at(place)),
+        );
+        for (place, tensor) in all.iter().enumerate() {
+            let Some(node) = choose(tensor, taking)? else { continue };
+            let detour = Graph { handle: graph, nodes: &all }.detour(&node, place);
+            if let Some(Detour { copies, .. }) = detour {
+                skipped.extend(copies.map(|place| (node_at(place), all[place].op)));
             }
+            nodes.push(Taken {
+                tensor: node_at(place),
+                op: node.op,
+                original: (tensor.op, tensor.parameters),
+                states: detour.map(|detour| detour.states),
+                run: (&raw const run).cast(),
+            });
+        }
+        for &(tensor, _) in &*skipped {
+            (*tensor).op = host.layouts.ops.none;
         }
         for taken in &*nodes {
             host.layouts.make_custom(
@@ -95,6 +111,9 @@ pub(crate) unsafe fn compute(
         for &Taken { tensor, original, .. } in &*nodes {
             ((*tensor).op, (*tensor).parameters) = original;
         }
+        for &(tensor, op) in &*skipped {
+            (*tensor).op = op;
+        }
         status
     };
     let outcome = run.work.into_inner().unwrap_or_else(PoisonError::into_inner).map(|_| status);
@@ -106,21 +125,21 @@ pub(crate) unsafe fn compute(
     outcome
 }
 
-fn choose(tensor: &Tensor, taking: Taking) -> Result<Option<Op>> {
+fn choose(tensor: &Tensor, taking: Taking) -> Result<Option<Node<'_>>> {
     let Some(op) = Op::of(tensor).filter(|_| !tensor.is_empty()) else { return Ok(None) };
     let node = Node { op, tensor, parameters: &tensor.parameters };
     if matches!(op, Op::MulMat | Op::MulMatId) && tensor.source(0).is_some_and(packed::is_ours) {
         node.check().map_err(|left| {
             format!("a weight that we have packed meets {}: use --no-repack", left.why)
         })?;
-        return Ok(Some(op));
+        return Ok(Some(node));
     }
     let verdict = match taking {
         Taking::OnlyPacked => return Ok(None),
         Taking::Agreed(agrees) => node.check().and_then(|()| agrees(&node)),
         Taking::All => node.check(),
     };
-    Ok(verdict.inspect_err(|left| left.say_once()).ok().map(|()| op))
+    Ok(verdict.inspect_err(|left| left.say_once()).ok().map(|()| node))
 }
 
 unsafe extern "C" fn run_node(
@@ -138,9 +157,9 @@ unsafe extern "C" fn run_node(
     let (thread, threads) = (thread as usize, Pool::MAX_THREADS.min(threads as usize));
     match run.team.get_or_init(|| run.find_team(threads)) {
         Some(team) if thread < threads => {
-            _ = team.call(thread, |executor| run.compute(&node, executor))
+            _ = team.call(thread, |executor| run.compute(&node, taken.states, executor))
         }
-        None if thread == 0 => run.compute(&node, &Serial),
+        None if thread == 0 => run.compute(&node, taken.states, &Serial),
         _ => {}
     }
 }
@@ -156,7 +175,7 @@ impl Run<'_> {
         }
     }
 
-    fn compute(&self, node: &Node<'_>, executor: &dyn Executor) {
+    fn compute(&self, node: &Node<'_>, states: Option<*mut [f32]>, executor: &dyn Executor) {
         let mut work = self.work.lock().unwrap_or_else(PoisonError::into_inner);
         let Ok(workspace) = &mut *work else { return };
         let outcome = guarded(|| {
@@ -168,7 +187,13 @@ impl Run<'_> {
                     node.tensor.shape.iter().product(),
                 )
             };
-            node.compute(executor, workspace, y)?;
+            match states {
+                // SAFETY: they are contiguous f32, and none of the node's inputs touches them.
+                Some(states) => {
+                    recurrent::advance_in_place(node, executor, unsafe { &mut *states }, y)?
+                }
+                None => node.compute(executor, workspace, y)?,
+            }
             if self.has_fault {
                 y[0] += 1000.0;
             }

@@ -4,6 +4,7 @@
 //! - `host`: ggml's public functions, found at run time, and its private layouts, probed.
 //! - `backend`: puts our `graph_compute` in front of each CPU back end's.
 //! - `graph`: turns the nodes that we take into custom ops for the length of a graph.
+//! - `detour`: finds the copies of a recurrent state that can be skipped.
 //! - `packed`: stores our form of a weight where ggml would have stored its own.
 //! - `blas`: keeps a BLAS back end from taking our products.
 //! - `agreement`: compares each op with the host's own before we take it.
@@ -14,6 +15,7 @@
 mod agreement;
 mod backend;
 mod blas;
+mod detour;
 mod entry;
 mod graph;
 mod host;

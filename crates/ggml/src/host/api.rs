@@ -125,6 +125,7 @@ api! {
         flash_attn_ext_add_sinks: fn(T, T),
         flash_attn_ext_rows: fn(Handle, T, T, T, T, T, f32, f32, f32) -> T,
         flash_attn_ext_set_n_kv_max: fn(T, i32),
+        can_fuse_subgraph_ext: fn(Handle, *const c_int, c_int, *const u32, *const c_int, c_int) -> bool,
         prec_get_src: fn(*const Tensor, c_int) -> c_int,
     }
 }

@@ -1,5 +1,7 @@
 //! `SSM_CONV` and `GATED_DELTA_NET`, one sequence at a time.
 
+use std::ops::Range;
+
 use bytemuck::cast_slice;
 use spinpark_gemm::{CausalConv, DeltaRule, Dtype};
 use spinpark_pool::Executor;
@@ -81,7 +83,23 @@ pub(super) fn check_delta_rule(node: &Node<'_>) -> Verdict {
     Err(Left::named("the delta rule", why))
 }
 
-/// `y` has all results, and then each snapshot of all sequences' states.
+/// The delta rule's tensor has all results, and then each snapshot of all sequences' states.
+pub(crate) fn result_bytes(node: &Node<'_>) -> usize {
+    node.input(2).shape.iter().product::<usize>() * size_of::<f32>()
+}
+
+/// For some `tokens` of one sequence.
+fn delta_rule<'a>(node: &Node<'a>, sequence: usize, tokens: Range<usize>) -> DeltaRule<'a> {
+    let [_, heads, all_tokens, _] = node.input(2).shape;
+    let [queries, keys, values] =
+        [0, 1, 2].map(|index| Stream::by_token(node.input(index), sequence).tokens(tokens.clone()));
+    let [gates, betas] = [3, 4].map(|index| {
+        &floats(node.input(index))[sequence * all_tokens * heads..]
+            [tokens.start * heads..tokens.end * heads]
+    });
+    DeltaRule::new(queries, keys, values, gates, betas).tiled(true)
+}
+
 pub(super) fn apply_delta_rule(
     node: &Node<'_>,
     executor: &dyn Executor,
@@ -97,18 +115,25 @@ pub(super) fn apply_delta_rule(
             states.chunks_mut(sequences * state_len).take(tokens).enumerate().rev()
         {
             let (state, end) = (&mut snapshot[sequence * state_len..][..state_len], tokens - back);
-            let [queries, keys, values] = [0, 1, 2]
-                .map(|index| Stream::by_token(node.input(index), sequence).tokens(done..end));
-            let [gates, betas] = [3, 4].map(|index| {
-                &floats(node.input(index))[sequence * tokens * heads..][done * heads..end * heads]
-            });
-            DeltaRule::new(queries, keys, values, gates, betas).tiled(true).initial(initial).run(
-                executor,
-                state,
-                &mut y[done * token_len..end * token_len],
-            )?;
+            let y = &mut y[done * token_len..end * token_len];
+            delta_rule(node, sequence, done..end).initial(initial).run(executor, state, y)?;
             (initial, done) = (state, end);
         }
+    }
+    Ok(())
+}
+
+/// The same on `states` that lie elsewhere. Only the results in `y` are written.
+pub(crate) fn advance_in_place(
+    node: &Node<'_>,
+    executor: &dyn Executor,
+    states: &mut [f32],
+    y: &mut [f32],
+) -> Result<()> {
+    let [size, heads, tokens, _] = node.input(2).shape;
+    let sequences = states.chunks_mut(heads * size * size).zip(y.chunks_mut(tokens * heads * size));
+    for (sequence, (state, y)) in sequences.enumerate() {
+        delta_rule(node, sequence, 0..tokens).run(executor, state, y)?;
     }
     Ok(())
 }
