@@ -34,7 +34,7 @@ pub struct Tuning {
     /// The prefetch distance in cache lines, for a streaming tile of 1 to 4 panels. With one panel
     /// it must cover memory's whole latency; with several, the hardware prefetcher helps.
     pub stream_leads: [usize; 4],
-    /// Up to this many rows, a large matrix of codes is read a panel at a time.
+    /// Up to this many rows, codes that are prefetched are read a panel at a time.
     pub max_one_panel_rows: usize,
 }
 
@@ -70,14 +70,14 @@ const AVX512: Tuning = Tuning {
 };
 
 /// Measured on Zen 5, which unpacks on pipes that multiplying leaves idle. It reads one panel at a
-/// time from memory a sixth faster than four side by side, but from cache a quarter slower.
+/// time from memory a quarter faster than four side by side, and from cache a sixth slower.
 #[cfg(target_arch = "x86_64")]
 const ZEN_AVX512: Tuning = Tuning {
     max_unpacking_rows: usize::MAX,
     max_other_unpacking_rows: 48,
     decoding_passes: 2,
-    stream_leads: [192, 64, 32, 32],
-    max_one_panel_rows: 3,
+    stream_leads: [144, 64, 32, 32],
+    max_one_panel_rows: 4,
     ..AVX512
 };
 

@@ -10,7 +10,6 @@ use spinpark_kernels::line::{Line, SPAN, Strided};
 use spinpark_kernels::tile::{Fetch, Stream, Strip, Sums, TileSet};
 
 use super::method::Reading;
-use super::tuning::MAX_WARM_LINES;
 use super::walk::{SCALE_LINES, STRIP_ROOM, Walk};
 use crate::weights::panels::{Place, spaced};
 
@@ -60,12 +59,10 @@ impl Walk<'_> {
         let (span, coded) = self.weights.span(&place, &mut Ahead::idle(&[]), &mut []);
         let header = |k: usize| geometry.encoding.span_lines(SPAN.min(geometry.depth - k)).0;
         let (tuning, rows) = (geometry.cpu.tuning(), self.task.rows.len());
-        // Some CPUs read a large matrix faster one panel at a time. Codes under 4 bits do not gain,
-        // since the tile limits their speed, and not memory.
-        let takes_one_panel = rows <= tuning.max_one_panel_rows
-            && self.method.quantizing().is_some()
-            && matches!(geometry.encoding, Encoding::Coded(coding) if coding.codes.bits() >= 4)
-            && geometry.offset(geometry.shape.experts, 0, 0) > MAX_WARM_LINES;
+        let lines = self.unless_cached(geometry.span_stride.min(geometry.panel_lines));
+        // A model's weights come from memory, which some CPUs read faster one panel at a time.
+        let takes_one_panel =
+            rows <= tuning.max_one_panel_rows && self.method.quantizing().is_some() && lines > 0;
         let stream = Stream {
             cpu: geometry.cpu,
             widest: if takes_one_panel { tiles.least_width(rows) } else { usize::MAX },
@@ -85,7 +82,7 @@ impl Walk<'_> {
                 .as_ptr()
                 .wrapping_add(tuning.stream_leads[tiles.width(rows).min(stream.widest) - 1]),
             panel_stride: geometry.panel_stride,
-            lines: self.unless_cached(geometry.span_stride.min(geometry.panel_lines)),
+            lines,
         };
         Strip { stream: Some(&stream), ..self.strip(&ks, span, coded.as_ref(), &sums, fetch) }
             .multiply(tiles);

@@ -128,9 +128,6 @@ pub(super) const CACHED_LINES: usize = 4096;
 /// to.
 pub(super) const ROWS_AHEAD: usize = 4;
 
-/// A matrix or a stack of more lines (4 MiB) is taken to come from memory, as a model's weights do.
-pub(super) const MAX_WARM_LINES: usize = 64 << 10;
-
 /// From this many rows on, multiplying a borrowed strip takes longer than packing it. So the tiles
 /// prefetch the next strip, instead of the packing loop.
 pub(super) const MIN_PREFETCHING_ROWS: usize = 6;

@@ -8,7 +8,7 @@ use super::scales::ScaleLayout;
 use crate::element::Dtype;
 use crate::isa::{Cpu, Simd, vectorised};
 use crate::line::{Line, SPAN, Strided};
-use crate::unroll::unroll;
+use crate::unroll::{reused, unroll};
 
 /// The most lines that one panel's span is decoded to.
 pub const MAX_SMALL_SCALES: usize = 2 * SPAN / 16;
@@ -134,51 +134,59 @@ impl SmallScales {
     /// Decodes the scales of `depth` values of k, in each of `panels`.
     #[inline(never)]
     pub fn decode<'a>(
-        self,
+        &self,
         cpu: Cpu,
         form: ScaleForm,
         (headers, panels): (Strided<'_, Line>, usize),
         depth: usize,
         out: &'a mut [Line],
     ) -> Strided<'a, Line> {
-        let stride = match (self, form) {
-            (Self::Multiples(scales), ScaleForm::Integers { .. }) => {
-                depth / SUPER_BLOCK * scales.integer_lines()
-            }
-            _ => self.decoded().lines(depth).next_multiple_of(RUN),
-        };
-        let (factor_lines, code_lines) = self.lines(depth);
+        // A stream does this for each span of one panel, so whatever can be is a constant.
         macro_rules! each_panel {
-            ($decode:expr, $($scales:ident)?) => {
+            ($small:expr, $stride:expr, $decode:expr $(, $scales:expr)?) => {{
+                let (Strided { data, stride }, out) = (headers, &mut *out);
                 vectorised!(s = cpu => for panel in 0..panels {
-                    let header = headers.run(panel)[..factor_lines + code_lines].split_at(factor_lines);
-                    $decode(s, $($scales,)? header, &mut out[panel * stride..][..stride]);
-                })
-            };
+                    let (factor_lines, code_lines) = $small.lines(depth);
+                    let header = data[panel * stride..][..factor_lines + code_lines].split_at(factor_lines);
+                    $decode(s, $($scales,)? header, &mut out[panel * $stride..][..$stride]);
+                });
+                $stride
+            }};
+        }
+        macro_rules! floats {
+            ($($arguments:tt)*) => {{
+                let stride = self.decoded().lines(depth).next_multiple_of(RUN);
+                each_panel!(self, stride, $($arguments)*)
+            }};
         }
         macro_rules! multiples {
-            ($scales:ident, $codes:ty) => {
-                match (form, $scales.biased) {
-                    (ScaleForm::Floats, false) => {
-                        each_panel!(to_floats::<_, $codes, false>, $scales)
-                    }
-                    (ScaleForm::Floats, true) => each_panel!(to_floats::<_, $codes, true>, $scales),
-                    (ScaleForm::Integers { in_halves: false }, _) => {
-                        each_panel!(to_integers::<_, $codes, false>, $scales)
-                    }
-                    (ScaleForm::Integers { in_halves: true }, _) => {
-                        each_panel!(to_integers::<_, $codes, true>, $scales)
-                    }
+            ($given:ident, $codes:ty, $biased:literal, [$($group:literal)*]) => {
+                match (form, $given.group) {
+                    (ScaleForm::Floats, _) => floats!(to_floats::<_, $codes, $biased>, *$given),
+                    $((ScaleForm::Integers { in_halves }, $group) => {
+                        const KNOWN: SubScales = SubScales { group: $group, biased: $biased, bits: <$codes>::BITS, zero: 0, shift: 0 };
+                        let stride = depth / SUPER_BLOCK * KNOWN.integer_lines();
+                        match in_halves {
+                            true => each_panel!(Self::Multiples(KNOWN), stride, to_integers::<_, $codes, $group, $biased, true>, $given),
+                            false => each_panel!(Self::Multiples(KNOWN), stride, to_integers::<_, $codes, $group, $biased, false>, $given),
+                        }
+                    })*
+                    _ => unreachable!("no format has such groups"),
                 }
             };
         }
-        match self {
-            Self::Multiples(scales @ SubScales { bits: 4, .. }) => multiples!(scales, Bits<4>),
-            Self::Multiples(scales @ SubScales { bits: 6, .. }) => multiples!(scales, Bits<6>),
-            Self::Multiples(scales) => multiples!(scales, NarrowBytes),
-            Self::Powers { .. } => each_panel!(bytes_to_floats::<_, true>,),
-            Self::E4M3 { .. } => each_panel!(bytes_to_floats::<_, false>,),
-        }
+        let stride = match self {
+            Self::Multiples(scales) => match (scales.bits, scales.biased) {
+                (4, true) => multiples!(scales, Bits<4>, true, [16]),
+                (6, true) => multiples!(scales, Bits<6>, true, [32]),
+                (6, false) => multiples!(scales, Bits<6>, false, [16 32]),
+                (8, true) => multiples!(scales, NarrowBytes, true, [16 32]),
+                (8, false) => multiples!(scales, NarrowBytes, false, [16 32]),
+                _ => unreachable!("no format has such scales"),
+            },
+            Self::Powers { .. } => floats!(bytes_to_floats::<_, true>),
+            Self::E4M3 { .. } => floats!(bytes_to_floats::<_, false>),
+        };
         Strided { data: out, stride }
     }
 }
@@ -222,21 +230,27 @@ fn to_floats<S: Simd, C: CodeLayout, const BIASED: bool>(
 }
 
 #[inline(always)]
-fn to_integers<S: Simd, C: CodeLayout, const IN_HALVES: bool>(
+fn to_integers<
+    S: Simd,
+    C: CodeLayout,
+    const GROUP: usize,
+    const BIASED: bool,
+    const IN_HALVES: bool,
+>(
     s: S,
-    scales: SubScales,
+    &SubScales { zero, shift, .. }: &SubScales,
     (factors, codes): Header<'_>,
     out: &mut [Line],
 ) {
-    let (SubScales { biased, zero, .. }, groups) = (scales, scales.groups());
-    // Two quads at a time, which are half of a layout's lines.
-    let mut half = 0;
+    let scales = SubScales { group: GROUP, biased: BIASED, bits: C::BITS, zero, shift };
+    let (groups, step) = (SUPER_BLOCK / GROUP, if BIASED { 4 } else { 8 });
     for (block, out) in out.chunks_exact_mut(scales.integer_lines()).enumerate() {
         let factors = read_factors(s, scales, factors, block);
         (out[0], out[1]) = (s.to_line(factors[0]), s.to_line(factors[1]));
         let (out, pairs) = out[2..].split_at_mut(groups);
-        let mut group = 0;
-        while group < groups {
+        // Two quads at a time, which are half of a layout's lines.
+        for index in 0..groups / step {
+            let (half, group) = (block * groups / step + index, index * step);
             let lines = codes[half / 2 * C::LINES..][..C::LINES].as_ptr();
             // SAFETY: `lines` has the layout's length.
             let [first, second] = unsafe {
@@ -247,13 +261,11 @@ fn to_integers<S: Simd, C: CodeLayout, const IN_HALVES: bool>(
                 }
             };
             write_four::<S, IN_HALVES>(s, first, zero, &mut out[group..]);
-            if biased {
-                let pairs = &mut pairs[group / 2..][..2];
-                unroll!(pair in 2 => { pairs[pair] = s.line(bias_pair(s, second, pair)); });
+            if BIASED {
+                unroll!(pair in 2 => { pairs[group / 2 + pair] = s.line(bias_pair(s, second, pair)); });
             } else {
                 write_four::<S, IN_HALVES>(s, second, zero, &mut out[group + 4..]);
             }
-            (half, group) = (half + 1, group + if biased { 4 } else { 8 });
         }
     }
 }
@@ -261,7 +273,7 @@ fn to_integers<S: Simd, C: CodeLayout, const IN_HALVES: bool>(
 #[inline(always)]
 fn write_four<S: Simd, const IN_HALVES: bool>(s: S, quad: S::I32, zero: u8, out: &mut [Line]) {
     let out = &mut out[..4];
-    unroll!(byte in 4 => { out[byte] = s.line(s.sub_scale::<IN_HALVES>(quad, byte as u32, zero)); });
+    reused!(s => unroll!(byte in 4 => { out[byte] = s.line(s.sub_scale::<IN_HALVES>(quad, byte as u32, zero)); }))
 }
 
 #[inline(always)]

@@ -210,7 +210,7 @@ impl Strip<'_> {
                     one.is_far = all.is_far;
                     one.last_lanes = if column + 1 == all.across { all.last_lanes } else { LANES };
                 }
-                if let (Some((small, room)), Some(coded)) = (stream.small_scales, self.coded) {
+                if let (Some((small, room)), Some(coded)) = (&stream.small_scales, self.coded) {
                     let lines = coded.scales.panels.data;
                     let data = &lines[(scales.addr() - lines.as_ptr().addr()) / LINE_BYTES..];
                     let headers = Strided { data, stride: all.scales.panel / LINE_BYTES };

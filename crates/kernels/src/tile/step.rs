@@ -1,5 +1,6 @@
 //! The pieces of a kernel's inner loop. Many exist only to prevent register spills.
 
+use super::dots::has_many_registers;
 use crate::isa::Simd;
 use crate::line::LINE_BYTES;
 use crate::unroll::{each, opaque, reused, unroll};
@@ -24,7 +25,10 @@ pub(super) fn accumulate<S: Simd, const TRIMMED: bool, const R: usize, const P: 
         });
     } else {
         each!(p in P => { add_panel(s, sums, p, weights(p), add); });
-        pin_all(s, sums);
+        // One sum cannot spill, and unpinned, its tile loads each line of codes only once.
+        if const { R * P > 1 || !has_many_registers::<S>() } {
+            pin_all(s, sums);
+        }
     }
 }
 
