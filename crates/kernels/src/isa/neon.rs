@@ -7,7 +7,9 @@ use std::mem::transmute;
 use half::f16;
 
 use super::simd::{PairSums, Simd, WHOLE, partwise};
+use super::sixteen_rows::transpose_quarters;
 use crate::line::{LANES, LINE_BYTES};
+use crate::unroll::unroll;
 
 type F32 = [float32x4_t; 4];
 type I32 = [uint32x4_t; 4];
@@ -40,6 +42,8 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
     type Base = Neon<false>;
 
     const VECTORS: usize = 8;
+    /// Eight words of 16 rows would take every register.
+    const DIRECT_LANES: usize = 4;
     const DOT_OFFSET: u32 = WHOLE.to_bits();
 
     unsafe fn assume() -> Self {
@@ -82,6 +86,26 @@ unsafe impl<const DOT: bool> Simd for Neon<DOT> {
             };
         }
         at_offsets!(1 2 3 4 5 6 7 8)
+    }
+
+    #[inline(always)]
+    fn pin_lower(self, [mut first, ..]: I32) -> I32 {
+        // SAFETY: the assembly is a comment, and the token proves that the CPU has the instruction.
+        unsafe {
+            asm!("/* {0:v} */", inout(vreg) first, options(nostack, preserves_flags));
+            [first, vdupq_n_u32(0), vdupq_n_u32(0), vdupq_n_u32(0)]
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn transpose_direct(self, rows: *const u8, stride: usize) -> [I32; 8] {
+        let mut words = [self.splat_word(0); 8];
+        unroll!(row in 4 => {
+            // SAFETY: as the caller promises.
+            let halves = unsafe { rows.add(row * stride).cast::<[uint32x4_t; 2]>().read_unaligned() };
+            [words[row][0], words[4 + row][0]] = halves;
+        });
+        transpose_quarters(self, words)
     }
 
     partwise! { "neon" [0 1 2 3]

@@ -34,6 +34,10 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
     /// Whether [direct tiles](crate::tile::DirectTile) are worth their build time.
     const HAS_DIRECT_TILES: bool = true;
 
+    /// How many of a panel's columns a direct tile takes at a time: all, or one register's. Then it
+    /// leaves the other lanes unused, and the compiler drops their work.
+    const DIRECT_LANES: usize = LANES;
+
     /// Whether vectors live in registers, so that long runs of code on them are worth unrolling.
     const UNROLLS: bool = true;
 
@@ -94,7 +98,7 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
         a
     }
 
-    /// As `pin`, but the upper 8 lanes may be lost, and with them the work of computing them.
+    /// As `pin`, but lanes beyond the first register may be lost, and with them the work of computing them.
     #[inline(always)]
     fn pin_lower(self, sum: Self::I32) -> Self::I32 {
         self.pin(sum)
@@ -216,7 +220,17 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
         transpose_quarters(self, words)
     }
 
-    /// The same for sixteen 16-bit numbers of each row, two to a line.
+    /// The same for only the first [`DIRECT_LANES`](Self::DIRECT_LANES) rows.
+    ///
+    /// # Safety
+    /// They can be read.
+    #[inline(always)]
+    unsafe fn transpose_direct(self, rows: *const u8, stride: usize) -> [Self::I32; 8] {
+        // SAFETY: as the caller promises.
+        unsafe { self.transpose(rows, stride) }
+    }
+
+    /// As `transpose`, for sixteen 16-bit numbers of each row, two to a line.
     ///
     /// # Safety
     /// They can be read.

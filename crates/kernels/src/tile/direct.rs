@@ -25,6 +25,9 @@ pub const MAX_DIRECT_ROWS: usize = 4;
 /// codes that make one dot product come together, from its first quad to its last, with the others
 /// in any order.
 pub trait Sink<S: Simd> {
+    /// How many of the columns it takes: all, or [`Simd::DIRECT_LANES`].
+    const COLUMNS: usize = LANES;
+
     /// The block's `index`-th f16 is the lower or the upper `half` of `words`.
     fn float(&mut self, index: usize, words: S::I32, half: usize);
     /// Its scale, if that is a power of two.
@@ -124,14 +127,17 @@ impl<'a, S: Simd, B: Block, const R: usize> DirectTile<'a, S, B, R> {
         each!(r in R => { (self.totals[r], self.sums[r]) = (s.add(self.totals[r], self.sums[r]), s.splat(0.0)); });
     }
 
-    /// Writes the totals to so many `rows` of `out`, which has one whole panel.
+    /// Writes the totals to so many `rows` of `out`, which has one whole panel, from a `column` on.
     #[inline(always)]
-    pub fn store(&self, out: &Sums<'_>, rows: usize) {
-        assert!(rows <= R && out.hold(rows, 1) && out.are_whole());
+    pub fn store(&self, out: &Sums<'_>, rows: usize, column: usize) {
+        assert!(
+            rows <= R && out.hold(rows, 1) && out.are_whole() && column <= LANES - S::DIRECT_LANES
+        );
         each!(r in R => {
             if r < rows {
+                let totals = self.s.to_array(self.totals[r]);
                 // SAFETY: as checked.
-                unsafe { *out.start.add(r * out.row_stride).cast() = self.s.to_array(self.totals[r]) };
+                unsafe { out.start.add(r * out.row_stride + column).copy_from(totals.as_ptr(), S::DIRECT_LANES) };
             }
         });
     }
@@ -164,7 +170,7 @@ impl<'a, S: Simd, B: Block, const R: usize> DirectTile<'a, S, B, R> {
     unsafe fn fold_super_block(&mut self) {
         let (s, [factor, bias_factor]) = (self.s, self.floats);
         // SAFETY: as the caller promises.
-        each!(r in R => { unsafe {
+        unroll!(r in 4 below R => { unsafe {
             let step = s.splat(*self.x[r].cast());
             self.sums[r] = s.mul_add(s.mul(factor, step), s.to_float(self.scaled[r]), self.sums[r]);
             self.scaled[r] = s.splat_word(0);
@@ -180,6 +186,8 @@ impl<'a, S: Simd, B: Block, const R: usize> DirectTile<'a, S, B, R> {
 }
 
 impl<S: Simd, B: Block, const R: usize> Sink<S> for DirectTile<'_, S, B, R> {
+    const COLUMNS: usize = S::DIRECT_LANES;
+
     #[inline(always)]
     fn float(&mut self, index: usize, words: S::I32, half: usize) {
         // SAFETY: any 16 bits are an f16.
@@ -200,17 +208,18 @@ impl<S: Simd, B: Block, const R: usize> Sink<S> for DirectTile<'_, S, B, R> {
     fn scales(&mut self, quad: usize, bytes: S::I32) {
         let s = self.s;
         if const { !Self::HAS_SUB_SCALES } {
-            unroll!(byte in 4 => { self.room.0[4 * quad + byte] = e4m3_scale(s, bytes, byte); });
+            unroll!(byte in 4 => { keep::<S>(e4m3_scale(s, bytes, byte), &mut self.room.0[4 * quad + byte]); });
         } else if const { Self::SUB_BLOCKS.scales.biased } && quad % 2 == 1 {
-            unroll!(pair in 2 => { self.room.1[quad - 1 + pair] = s.line(bias_pair(s, bytes, pair)); });
+            unroll!(pair in 2 => { keep::<S>(s.line(bias_pair(s, bytes, pair)), &mut self.room.1[quad - 1 + pair]); });
         } else {
             let first = 4 * (quad >> const { Self::SUB_BLOCKS.scales.biased as u32 });
             let zero = const { Self::SUB_BLOCKS.scales.zero };
             unroll!(byte in 4 => {
-                self.room.0[first + byte] = match const { Self::SUB_BLOCKS.in_halves } {
+                let scale = match const { Self::SUB_BLOCKS.in_halves } {
                     true => sub_scale::<S, true>(s, bytes, byte, zero),
                     false => sub_scale::<S, false>(s, bytes, byte, zero),
                 };
+                keep::<S>(scale, &mut self.room.0[first + byte]);
             });
         }
     }
@@ -261,6 +270,20 @@ impl<S: Simd, B: Block, const R: usize> Sink<S> for DirectTile<'_, S, B, R> {
     }
 }
 
+/// Stores only the lanes that are in use.
+#[inline(always)]
+fn keep<S: Simd>(line: Line, place: &mut Line) {
+    match const { S::DIRECT_LANES == LANES } {
+        true => *place = line,
+        false => place.0[..S::DIRECT_LANES].copy_from_slice(&line.0[..S::DIRECT_LANES]),
+    }
+}
+
+#[inline(always)]
+fn pin<S: Simd>(s: S, sum: S::I32) -> S::I32 {
+    if const { S::DIRECT_LANES < LANES } { s.pin_lower(sum) } else { s.pin(sum) }
+}
+
 #[inline(always)]
 fn e4m3_scale<S: Simd>(s: S, bytes: S::I32, byte: usize) -> Line {
     reused!(s => s.to_line(half_of_e4m3(s, s.shift_right(bytes, 8 * byte as u32))))
@@ -299,7 +322,7 @@ unsafe fn add_quad<S: Simd, const WIDE: bool, const R: usize>(
         // SAFETY: as the caller promises.
         let add = unsafe { dot_at::<S, WIDE, R>(s, x, word) };
         let bytes = if WIDE { s.flip_wide(codes) } else { codes };
-        each!(r in R => { dots[r] = s.pin(add(dots[r], bytes, r)); });
+        each!(r in R => { dots[r] = pin(s, add(dots[r], bytes, r)); });
     })
 }
 
@@ -312,7 +335,7 @@ fn add_scaled<S: Simd, const WIDE: bool, const R: usize>(
 ) {
     reused!(s => {
         let scale = s.words(scale);
-        each!(r in R => { scaled[r] = s.pin(s.add_scaled::<WIDE>(scaled[r], dots[r], scale)); });
+        each!(r in R => { scaled[r] = pin(s, s.add_scaled::<WIDE>(scaled[r], dots[r], scale)); });
     })
 }
 

@@ -4,7 +4,7 @@
 use spinpark_kernels::ahead::Ahead;
 use spinpark_kernels::isa::{Cpu, Simd, with_simd};
 use spinpark_kernels::layout::XRows;
-use spinpark_kernels::line::SPAN;
+use spinpark_kernels::line::{LANES, SPAN};
 use spinpark_kernels::tile::{Block, DirectTile, MAX_DIRECT_ROWS, Sink, SubScaleRoom, Sums};
 use spinpark_kernels::unroll::always_inline;
 
@@ -70,18 +70,21 @@ fn multiply<S: Simd>(s: S, operands: &Operands<'_>) -> bool {
 #[inline(always)]
 fn multiply_panel<S: Simd, const TYPE: usize, const R: usize>(
     s: S,
-    &Operands { x, rows, weights, ahead, out }: &Operands<'_>,
+    &Operands { x, rows, weights, mut ahead, out }: &Operands<'_>,
     decode: impl Fn(&mut Decoder<'_, S, DirectTile<'_, S, Typed<TYPE>, R>, TYPE>) + Copy,
 ) {
     let room = &mut SubScaleRoom::default();
-    let tile = DirectTile::new(s, weights.blocks, (x, rows), room);
-    // SAFETY: it is the rows' type, and the tile is for their blocks.
-    let mut decoder = unsafe { Decoder::new(s, weights, true, ahead, tile) };
-    loop {
-        let has_more = decoder.run(SPAN / Typed::<TYPE>::LEN, decode);
-        decoder.sink.end_span();
-        if !has_more {
-            break decoder.sink.store(out, rows);
+    for part in 0..LANES / S::DIRECT_LANES {
+        let (column, tile) =
+            (part * S::DIRECT_LANES, DirectTile::new(s, weights.blocks, (x, rows), room));
+        // SAFETY: it is the rows' type, enough of them are left, and the tile is for their blocks.
+        let mut decoder = unsafe { Decoder::new(s, weights.skip(column), true, ahead, tile) };
+        let mut has_more = true;
+        while has_more {
+            has_more = decoder.run(SPAN / Typed::<TYPE>::LEN, decode);
+            decoder.sink.end_span();
         }
+        decoder.sink.store(out, rows, column);
+        ahead = decoder.ahead;
     }
 }

@@ -39,6 +39,12 @@ impl<'a> Rows<'a> {
             blocks,
         })
     }
+
+    /// Without the first `count` rows.
+    #[inline(always)]
+    pub(super) fn skip(self, count: usize) -> Self {
+        Self { bytes: &self.bytes[count * self.stride..], ..self }
+    }
 }
 
 /// The type at this place in [`BlockType::ALL`], for code that is compiled for it alone.
@@ -70,7 +76,8 @@ impl<'a, S: Simd, K: Sink<S>, const TYPE: usize> Decoder<'a, S, K, TYPE> {
     /// If it `looks_up`, codes that stand for a table's entries are replaced with those.
     ///
     /// # Safety
-    /// `TYPE` is the rows' type, and `sink` was made for all of their blocks.
+    /// `TYPE` is the rows' type. There is a row for each of the `sink`'s columns, and it was made for
+    /// all of their blocks.
     #[inline(always)]
     pub(super) unsafe fn new(s: S, rows: Rows<'a>, looks_up: bool, ahead: Ahead, sink: K) -> Self {
         let table = match Self::ABOUT.coding().codes {
@@ -105,12 +112,19 @@ impl<'a, S: Simd, K: Sink<S>, const TYPE: usize> Decoder<'a, S, K, TYPE> {
                     - TRANSPOSED_BYTES
         );
         // SAFETY: that is within the block and its margins, and decoders run only on blocks that exist.
-        unsafe { self.s.transpose(bytes.as_ptr().add(self.done * size + offset), stride) }
+        unsafe {
+            let first = bytes.as_ptr().add(self.done * size + offset);
+            match const { K::COLUMNS == LANES } {
+                true => self.s.transpose(first, stride),
+                false => self.s.transpose_direct(first, stride),
+            }
+        }
     }
 
     #[inline(always)]
     pub(super) fn write_codes(&mut self, quad: usize, codes: S::I32) {
-        let bytes = const { LANES * Self::ABOUT.bytes * QUADS_PER_FETCH / (Self::ABOUT.len / 4) };
+        let bytes =
+            const { K::COLUMNS * Self::ABOUT.bytes * QUADS_PER_FETCH / (Self::ABOUT.len / 4) };
         self.ahead.fetch_part(self.s, bytes, quad % QUADS_PER_FETCH);
         assert!(quad < const { Self::ABOUT.len / 4 });
         let bytes = if const { matches!(Self::ABOUT.coding().codes, Codes::Table(_)) } {
