@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 use crate::agreement::type_agrees;
 use crate::host::{Handle, Tensor, host};
 use crate::ops::Op;
+use crate::ops::product::is_large_f32;
 
 static ORIGINAL: OnceLock<unsafe extern "C" fn(Handle, *const Tensor) -> bool> = OnceLock::new();
 
@@ -24,8 +25,10 @@ pub(crate) fn wrap() {
 unsafe extern "C" fn supports_op(device: Handle, node: *const Tensor) -> bool {
     // SAFETY: the arguments are the host's.
     unsafe {
-        let is_ours =
-            Op::of(&*node) == Some(Op::MulMat) && (*node).source(0).is_some_and(type_agrees);
+        let is_ours = Op::of(&*node) == Some(Op::MulMat)
+            && (*node)
+                .source(0)
+                .is_some_and(|weights| type_agrees(weights) && !is_large_f32(weights));
         !is_ours && ORIGINAL.get().is_some_and(|original| original(device, node))
     }
 }

@@ -75,6 +75,10 @@ pub trait FetchLines {
     /// Asks for two cache lines. One of attention's keys may be that short, and a longer request
     /// would run past it.
     fn two_lines<S: Simd>(&mut self, s: S);
+
+    /// Called after every eight lines.
+    #[inline(always)]
+    fn scout<S: Simd>(&self, _: S) {}
 }
 
 impl FetchLines for Ahead {
@@ -88,16 +92,40 @@ impl FetchLines for Ahead {
     }
 }
 
-/// Prefetches 16 rows as two streams of eight, which memory delivers faster than one or four.
-pub(crate) struct InHalves(pub(crate) Ahead);
+/// Prefetches a panel's 16 rows: as one stream and its scout, or else as two streams of eight
+/// rows, which Zen 3 reads faster than one or four.
+pub(crate) struct NextPanel {
+    ahead: Ahead,
+    /// How far the scout runs ahead, so that the stream never waits for a page's address. It is 0
+    /// if the rows have gaps, which nobody reads.
+    lead: usize,
+}
 
-impl FetchLines for InHalves {
+impl NextPanel {
+    #[inline(always)]
+    pub(crate) fn new(ahead: Ahead) -> Self {
+        Self { ahead, lead: if ahead.row_end == usize::MAX { 16 << 10 } else { 0 } }
+    }
+}
+
+impl FetchLines for NextPanel {
     #[inline(always)]
     fn two_lines<S: Simd>(&mut self, s: S) {
+        let ahead = &mut self.ahead;
+        if S::SCOUTS {
+            return ahead.two_lines(s);
+        }
         reused!(s => {
-            s.prefetch(self.0.next);
-            s.prefetch(self.0.next.wrapping_add(8 * self.0.stride));
-            self.0.advance(LINE_BYTES);
+            s.prefetch(ahead.next);
+            s.prefetch(ahead.next.wrapping_add(8 * ahead.stride));
+            ahead.advance(LINE_BYTES);
         })
+    }
+
+    #[inline(always)]
+    fn scout<S: Simd>(&self, s: S) {
+        if S::SCOUTS {
+            s.prefetch(self.ahead.next.wrapping_add(self.lead));
+        }
     }
 }

@@ -2,7 +2,7 @@
 //! `agreement.rs`.
 
 mod attention;
-mod product;
+pub(crate) mod product;
 pub(crate) mod recurrent;
 mod scale;
 mod stream;

@@ -7,7 +7,7 @@ use spinpark_gemm::{BlockType, Borrowed, Format, Gemm, Precision, Weights, with_
 use spinpark_pool::{Executor, Serial, run_chunks};
 
 use super::{Left, Node, Op, Verdict};
-use crate::host::{I32, Tensor, elements, host};
+use crate::host::{F32, I32, Tensor, elements, host};
 use crate::{Result, packed};
 
 /// The id of a slot that goes to no expert, and whose result is zero.
@@ -25,11 +25,19 @@ const EIGHT_BITS: u32 = 30;
 /// With fewer rows, ggml's dot products along k beat transposing activations that are in cache.
 const MIN_ROWS_FOR_ACTIVATIONS: usize = 8;
 
+/// ggml multiplies one row by f32 weights faster. We take only as many as a router of experts has,
+/// where that costs next to nothing, and keeps the logits the same in any batch.
+const MAX_F32_OUTPUTS: usize = 512;
+
 /// With so many matrices for each thread, sharing each of them as well gains nothing.
 const MATRICES_PER_THREAD: usize = 8;
 
 pub(super) fn known_parameters() -> &'static [usize] {
     if host().api.prec_get_src.is_some() { &[SUMS, HINT, NARROWEST_X] } else { &[SUMS, HINT] }
+}
+
+pub(crate) fn is_large_f32(weights: &Tensor) -> bool {
+    weights.type_id == F32 && weights.rows() > MAX_F32_OUTPUTS && weights.is_weight()
 }
 
 pub(super) fn check(node: &Node<'_>) -> Verdict {
@@ -61,7 +69,10 @@ pub(super) fn check(node: &Node<'_>) -> Verdict {
             Err(Left::quietly("weights that are not in rows"))
         }
         _ if node.parameters[HINT] != 0 => Err(Left::quietly("it has a faster way")),
-        // A weight is taken for any number of rows, so that the batch never changes a result.
+        // A weight is taken or left for any number of rows, so that the batch never decides.
+        _ if is_large_f32(weights) => {
+            Err(Left::named("large weights in f32", "it decodes faster with those"))
+        }
         _ if !weights.is_weight() && x.shape[1] < MIN_ROWS_FOR_ACTIVATIONS => {
             Err(Left::quietly("it is faster"))
         }

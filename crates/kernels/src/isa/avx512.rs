@@ -75,6 +75,7 @@ unsafe impl<const VNNI: bool> Simd for Avx512<VNNI> {
 
     const VECTORS: usize = 32;
     const HAS_DIRECT_TILES: bool = VNNI;
+    const SCOUTS: bool = true;
     const MASKS_STORES: bool = true;
     const WIDENS_BYTES: bool = !VNNI;
     const BYTES_ALIKE: bool = VNNI;

@@ -41,6 +41,9 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
     /// Whether vectors live in registers, so that long runs of code on them are worth unrolling.
     const UNROLLS: bool = true;
 
+    /// Whether dense rows are best prefetched in one stream, with a *scout* some pages ahead.
+    const SCOUTS: bool = false;
+
     /// Whether `store_short` is as fast as a plain store.
     const MASKS_STORES: bool = false;
 

@@ -5,11 +5,10 @@ use std::mem::MaybeUninit;
 
 use super::dots::has_many_registers;
 use super::sums::Sums;
-use crate::ahead::{Ahead, FetchLines, InHalves};
+use crate::ahead::{Ahead, FetchLines, NextPanel};
 use crate::isa::{Cpu, Simd, vectorised};
 use crate::layout::{DenseLayout, Skewed, TRANSPOSED_BYTES, Unpacked};
 use crate::line::{LANES, Line, SPAN, Strided};
-use crate::ranges::ranges;
 use crate::unroll::{each, unroll};
 
 /// One row waits for the latency of its chain of multiply-adds, so this many take about as long.
@@ -35,23 +34,41 @@ pub unsafe fn sum_unpacked<S: Simd, T: DenseLayout, const R: usize>(
     }
     for step in 0..steps {
         // SAFETY: as the caller promises.
-        unsafe {
-            let words = s.transpose(weights.add(step * TRANSPOSED_BYTES), stride);
-            unroll!(word in 8 => {
-                if word.is_multiple_of(2) {
-                    ahead.two_lines(s);
-                }
-                unroll!(half in 2 below T::PER_LINE => {
-                    let (k, weights) = ((8 * step + word) * T::PER_LINE + half, T::read_words(s, words[word], half));
-                    each!(r in R => { sums[r] = s.mul_add(s.splat(*x[r].add(k).cast()), weights, sums[r]); });
-                });
-            });
-        }
+        unsafe { add_step::<S, T, R>(s, &mut sums, x, (weights, stride), step, ahead) };
     }
     sums
 }
 
-/// The same for so many `steps`, where their lines would not fit in registers. Packing runs a few
+/// Adds the products of one `step` of [`TRANSPOSED_BYTES`] in each row of weights.
+///
+/// # Safety
+/// All rows have that step.
+#[inline(always)]
+unsafe fn add_step<S: Simd, T: DenseLayout, const R: usize>(
+    s: S,
+    sums: &mut [S::F32; R],
+    x: [*const u32; R],
+    (weights, stride): (*const u8, usize),
+    step: usize,
+    ahead: &mut impl FetchLines,
+) {
+    // SAFETY: as the caller promises.
+    unsafe {
+        let words = s.transpose(weights.add(step * TRANSPOSED_BYTES), stride);
+        unroll!(word in 8 => {
+            if word.is_multiple_of(2) {
+                ahead.two_lines(s);
+            }
+            unroll!(half in 2 below T::PER_LINE => {
+                let (k, weights) = ((8 * step + word) * T::PER_LINE + half, T::read_words(s, words[word], half));
+                each!(r in R => { sums[r] = s.mul_add(s.splat(*x[r].add(k).cast()), weights, sums[r]); });
+            });
+        });
+    }
+    ahead.scout(s);
+}
+
+/// As [`sum_unpacked`] for so many `steps`, where their lines would not fit in registers. Packing runs a few
 /// steps ahead of the multiply-adds, and fills the time in which those wait for one another.
 ///
 /// # Safety
@@ -121,14 +138,30 @@ unsafe fn multiply_panel<S: Simd, T: DenseLayout, const R: usize>(
     ahead: Ahead,
     out: &Sums<'_>,
 ) {
-    let (mut totals, mut ahead) = ([s.splat(0.0); R], InHalves(ahead));
-    for ks in ranges(0..depth, SPAN) {
+    // Adding to −0 changes nothing, not even a zero's sign.
+    let (mut totals, mut ahead, mut k) = ([s.splat(-0.0); R], NextPanel::new(ahead), 0);
+    while k < depth {
         // The last row stands in for any that are missing.
-        let x = std::array::from_fn(|r| x.skip(r.min(rows - 1), ks.start).data.as_ptr());
-        let weights = (weights.skip(0, ks.start).bytes.as_ptr(), weights.stride);
-        // SAFETY: as the caller promises.
-        let sums: [_; R] = unsafe { sum_unpacked::<S, T, R>(s, x, weights, ks.len(), &mut ahead) };
-        each!(r in R => { totals[r] = if ks.start == 0 { sums[r] } else { s.add(totals[r], sums[r]) }; });
+        let x = std::array::from_fn(|r| x.skip(r.min(rows - 1), k).data.as_ptr());
+        let weights = (weights.skip(0, k).bytes.as_ptr(), weights.stride);
+        // One row's chain of multiply-adds takes f16 no faster than memory gives it, so two spans go
+        // side by side. For bf16 that was slower.
+        if const { R == 1 && T::PER_LINE == 2 && !T::SHARES_WORDS && has_many_registers::<S>() }
+            && depth - k >= 2 * SPAN
+        {
+            let (mut sums, steps) = ([[s.splat(0.0); R]; 2], SPAN / (8 * T::PER_LINE));
+            for step in 0..steps {
+                // SAFETY: as the caller promises.
+                unroll!(span in 2 => { unsafe { add_step::<S, T, R>(s, &mut sums[span], x, weights, span * steps + step, &mut ahead) }; });
+            }
+            (totals[0], k) = (s.add(s.add(totals[0], sums[0][0]), sums[1][0]), k + 2 * SPAN);
+        } else {
+            // SAFETY: as the caller promises.
+            let sums: [_; R] =
+                unsafe { sum_unpacked::<S, T, R>(s, x, weights, SPAN.min(depth - k), &mut ahead) };
+            each!(r in R => { totals[r] = s.add(totals[r], sums[r]); });
+            k += SPAN;
+        }
     }
     for r in 0..rows.min(R) {
         // SAFETY: as the caller promises.
