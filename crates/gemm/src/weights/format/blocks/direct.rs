@@ -57,8 +57,12 @@ fn multiply<S: Simd>(s: S, operands: &Operands<'_>) -> bool {
             }))
         };
     }
+    // With AVX-512, Q8_0 comes from memory faster in the taller tile, whose loads are further apart.
+    let is_paced = S::SCOUTS && block_type == BlockType::Q8_0;
     match operands.rows {
-        1 => with_decoder!(TYPE, decode = block_type, all => multiply!(1, TYPE, decode)),
+        1 if !is_paced => {
+            with_decoder!(TYPE, decode = block_type, all => multiply!(1, TYPE, decode))
+        }
         _ => with_decoder!(TYPE, decode = block_type, [
             Q4_0 q4_0, Q5_0 q5_0, Q8_0 q8_0, Q4_K q4_k, Q5_K q5_k, Q6_K q6_k, MXFP4 mxfp4
         ] => multiply!(MAX_DIRECT_ROWS, TYPE, decode), else return false),
