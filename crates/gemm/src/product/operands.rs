@@ -60,9 +60,11 @@ impl Walk<'_> {
         let header = |k: usize| geometry.encoding.span_lines(SPAN.min(geometry.depth - k)).0;
         let (tuning, rows) = (geometry.cpu.tuning(), self.task.rows.len());
         let lines = self.unless_cached(geometry.span_stride.min(geometry.panel_lines));
-        // A model's weights come from memory, which some CPUs read faster one panel at a time.
-        let takes_one_panel =
-            rows <= tuning.max_one_panel_rows && self.method.quantizing().is_some() && lines > 0;
+        // A model's weights come from memory, which some CPUs read faster one panel at a time. With
+        // more rows than a code has bits, the tile limits their speed instead.
+        let takes_one_panel = lines > 0
+            && self.method.quantizing().is_some()
+            && matches!(geometry.encoding, Encoding::Coded(coding) if rows <= tuning.max_one_panel_rows.min(coding.codes.bits()));
         let stream = Stream {
             cpu: geometry.cpu,
             widest: if takes_one_panel { tiles.least_width(rows) } else { usize::MAX },

@@ -96,9 +96,10 @@ impl Strip<'_> {
             let left = self.panels - first_panel;
             if tile.panels <= left.min(widest) {
                 let across = if left < 2 * tile.panels { 1 } else { left / tile.panels };
-                // A streaming tile takes panels that lie far apart. Each of its reads then runs on
-                // into the next tile's panel, so prefetches past a panel's end are not wasted.
-                let is_spread = self.stream.is_some();
+                // A tile that has all rows takes panels that lie far apart. Each of its reads then
+                // runs on into the next tile's panel, so prefetches past a panel's end, the CPU's
+                // own too, are not wasted.
+                let is_spread = self.rows == band.height;
                 let (spacing, step) = if is_spread { (across, 1) } else { (1, tile.panels) };
                 let is_last = across * tile.panels == left;
                 let columns = Columns { first_panel, across, spacing, step, is_last };
