@@ -169,7 +169,7 @@ impl<'a> Tile<'a> {
             );
             for quad in 0..count / 4 {
                 T::fetch_four(s, &mut ahead);
-                unroll!(key in 4 => { add_key(4 * quad + key); });
+                unroll!(on S: key in 4 => { add_key(4 * quad + key); });
             }
             for key in count / 4 * 4..count {
                 add_key(key);

@@ -126,7 +126,7 @@ fn careful_tile<S: Simd>(
         let (a, b) =
             (values.load(s, first + key, panels[0]), values.load(s, first + key, panels[1]));
         let is_finite = s.lanes_less(s.abs(s.add(a, b)), s.splat(f32::INFINITY)) == u16::MAX;
-        unroll!(row in 4 => {
+        unroll!(on S: row in 4 => {
             if is_finite || weights[row][key] != 0.0 {
                 let weight = s.splat(weights[row][key]);
                 sums[row] = [s.mul_add(weight, a, sums[row][0]), s.mul_add(weight, b, sums[row][1])];

@@ -90,7 +90,7 @@ impl Stored for Q8_0 {
                 for word in 0..8 {
                     ahead.fetch(s, LINE_BYTES);
                     ahead.fetch(s, LINE_BYTES);
-                    unroll!(byte in 4 => {
+                    unroll!(on S: byte in 4 => {
                         let shifted = s.shift_left(words[word], 24 - 8 * byte as u32);
                         let codes = s.to_float(s.and(shifted, s.splat_word(0xff00_0000)));
                         let (k, keys) = (Self::LEN * block + 4 * word + byte, s.mul(codes, scales));

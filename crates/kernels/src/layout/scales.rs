@@ -7,7 +7,7 @@ use crate::element::Dtype;
 use crate::isa::Simd;
 use crate::layout::dense::DenseLayout;
 use crate::line::{LANES, Line, Strided};
-use crate::unroll::each;
+use crate::unroll::{each, reused};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ScaleLayout {
@@ -38,7 +38,7 @@ impl ScaleLayout {
     #[inline(always)]
     pub unsafe fn read<S: Simd>(self, s: S, group: *const u8, place: usize) -> S::F32 {
         // SAFETY: as the caller promises.
-        unsafe { crate::with_dtype!(T = self.dtype => T::read(s, group.cast(), place)) }
+        reused!(s => unsafe { crate::with_dtype!(T = self.dtype => T::read(s, group.cast(), place)) })
     }
 
     /// `read` for each of `P` groups.

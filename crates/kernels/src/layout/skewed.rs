@@ -61,7 +61,7 @@ impl Skewed {
         // A line of f16 has the 16 columns twice, in half as many words.
         let runs = if T::SHARES_WORDS { 1 } else { T::PER_LINE };
         let len = LANES / runs / parts;
-        unroll!(line in 8 => {
+        unroll!(on S: line in 8 => {
             if line.is_multiple_of(2 * parts) {
                 ahead.two_lines(s);
             }

@@ -219,7 +219,7 @@ fn to_floats<S: Simd, C: CodeLayout, const BIASED: bool>(
             unroll!(quad in 2 => {
                 // SAFETY: `lines` has the layout's length.
                 let bytes = s.pin(unsafe { C::read(s, lines.as_ptr(), 2 * half + quad, &[0; 16]) });
-                unroll!(byte in 4 => {
+                unroll!(on S: byte in 4 => {
                     let code = s.to_float(s.field(bytes, 8 * byte as u32, 8));
                     let place = if BIASED { 2 * byte + quad } else { 4 * quad + byte };
                     out[8 * half + place] = s.to_line(s.mul_add(factors[quad], code, start));
@@ -279,7 +279,7 @@ fn write_four<S: Simd, const IN_HALVES: bool>(s: S, quad: S::I32, zero: u8, out:
 #[inline(always)]
 fn bytes_to_floats<S: Simd, const POWERS: bool>(s: S, (_, codes): Header<'_>, out: &mut [Line]) {
     for (line, out) in codes.iter().zip(out.as_chunks_mut::<4>().0) {
-        unroll!(byte in 4 => {
+        unroll!(on S: byte in 4 => {
             let code = s.field(s.words(line), 8 * byte as u32, 8);
             out[byte] = s.to_line(if const { POWERS } { power_of_two(s, code) } else { half_of_e4m3(s, code) });
         });

@@ -135,11 +135,11 @@ impl Coded<'_> {
                         coded.factors::<S, C>(s, coded.scales.at(panel, first_k + offset))
                     };
                 }
-                unroll!(index in 4 => {
+                unroll!(on S: index in 4 => {
                     let quad = 4 * half + index;
                     // SAFETY: `lines` has the layout's length.
                     let codes = s.pin(unsafe { C::read(s, lines.as_ptr(), quad, &table) });
-                    unroll!(byte in 4 => {
+                    unroll!(on S: byte in 4 => {
                         out[4 * quad + byte] = s.to_line(C::weights(s, codes, byte, factors));
                     });
                 });

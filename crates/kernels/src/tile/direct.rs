@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 use half::f16;
 
 use super::dots::dot_at;
+use super::integer::{add_bias, add_dot};
 use super::sums::Sums;
 use crate::encoding::{Coding, Scaling};
 use crate::isa::Simd;
@@ -156,11 +157,16 @@ impl<'a, S: Simd, B: Block, const R: usize> DirectTile<'a, S, B, R> {
         };
         // SAFETY: as the caller promises.
         unsafe {
-            if const { B::CODING.scaling.layout().biased } {
-                let centre = s.mul_add(scale, s.splat(B::CODING.zero.into()), bias);
-                add_biases(s, &mut self.sums, (x, word), centre);
-            }
-            add_dots(s, &mut self.sums, (x, word), (&self.dots, Self::IS_WIDE), scale);
+            unroll!(r in 4 below R => {
+                let (x, sum) = (x[r].add(word).cast(), &mut self.sums[r]);
+                if const { B::CODING.scaling.layout().biased } {
+                    *sum = add_bias(s, *sum, x, s.mul_add(scale, s.splat(B::CODING.zero.into()), bias));
+                }
+                *sum = match Self::IS_WIDE {
+                    true => add_dot::<S, true>(s, *sum, x, self.dots[r], scale),
+                    false => add_dot::<S, false>(s, *sum, x, self.dots[r], scale),
+                };
+            });
         }
     }
 
@@ -337,38 +343,4 @@ fn add_scaled<S: Simd, const WIDE: bool, const R: usize>(
         let scale = s.words(scale);
         each!(r in R => { scaled[r] = pin(s, s.add_scaled::<WIDE>(scaled[r], dots[r], scale)); });
     })
-}
-
-/// # Safety
-/// The rows have a header at that word.
-#[inline(always)]
-unsafe fn add_biases<S: Simd, const R: usize>(
-    s: S,
-    sums: &mut [S::F32; R],
-    (x, word): Place<'_, R>,
-    centre: S::F32,
-) {
-    reused!(s => each!(r in R => {
-        // SAFETY: as the caller promises.
-        let XHeader { sum, .. } = unsafe { *x[r].add(word).cast() };
-        sums[r] = s.mul_add(centre, s.splat(sum), sums[r]);
-    }))
-}
-
-/// # Safety
-/// The rows have a header at that word.
-#[inline(always)]
-unsafe fn add_dots<S: Simd, const R: usize>(
-    s: S,
-    sums: &mut [S::F32; R],
-    (x, word): Place<'_, R>,
-    (dots, are_wide): (&[S::I32; R], bool),
-    scale: S::F32,
-) {
-    reused!(s => each!(r in R => {
-        // SAFETY: as the caller promises.
-        let XHeader { step, .. } = unsafe { *x[r].add(word).cast() };
-        let dot = if are_wide { dots[r] } else { s.widen_dot(dots[r]) };
-        sums[r] = s.mul_add(s.mul(scale, s.splat(step)), s.dot_total(dot), sums[r]);
-    }))
 }

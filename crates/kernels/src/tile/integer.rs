@@ -9,7 +9,7 @@ use super::{Kernel, Operands, Reads};
 use crate::element::Dtype;
 use crate::isa::Simd;
 use crate::layout::{CODE_RUN, CodeLayout, Coded, ScaleLayout, XHeader};
-use crate::unroll::{always_inline, each, inlined, unroll};
+use crate::unroll::{always_inline, each, inlined, reused, unroll};
 
 /// For codes in the layout `C`.
 pub struct IntegerKernel<C>(PhantomData<C>);
@@ -126,18 +126,16 @@ impl<C: CodeLayout> IntegerKernel<C> {
     ) {
         // SAFETY: as the caller promises. Any three words are a valid `XHeader`.
         unsafe {
-            let x = |r: usize| *rows.starts[r].add(header).cast::<XHeader>();
+            let x = |r: usize| rows.starts[r].add(header).cast::<XHeader>();
             let add_bias = inlined(
                 #[inline(always)]
-                |total, r: usize, centre| s.mul_add(centre, s.splat(x(r).sum), total),
+                |total, r: usize, centre| add_bias(s, total, x(r), centre),
             );
             let add_dot = inlined(
                 #[inline(always)]
-                |total, r: usize, p: usize, scale| {
-                    let is_wide = const { Dots::<C>::has_wide_sums::<S>() };
-                    let dot =
-                        s.dot_total(if is_wide { dots[r][p] } else { s.widen_dot(dots[r][p]) });
-                    s.mul_add(s.mul(scale, s.splat(x(r).step)), dot, total)
+                |total, r: usize, p: usize, scale| match const { Dots::<C>::has_wide_sums::<S>() } {
+                    true => add_dot::<S, true>(s, total, x(r), dots[r][p], scale),
+                    false => add_dot::<S, false>(s, total, x(r), dots[r][p], scale),
                 },
             );
             let biased = const { !C::LOOKS_UP } && layout.biased;
@@ -170,4 +168,38 @@ impl<C: CodeLayout> IntegerKernel<C> {
             }
         }
     }
+}
+
+/// Adds what a block's biases contribute. `centre` is the weight of the code that means zero.
+///
+/// # Safety
+/// `x` can be read.
+#[inline(always)]
+pub(super) unsafe fn add_bias<S: Simd>(
+    s: S,
+    total: S::F32,
+    x: *const XHeader,
+    centre: S::F32,
+) -> S::F32 {
+    // SAFETY: as the caller promises.
+    reused!(s => s.mul_add(centre, s.splat(unsafe { (*x).sum }), total))
+}
+
+/// Adds a block's dot product, which is in 32 bits if `WIDE`.
+///
+/// # Safety
+/// `x` can be read.
+#[inline(always)]
+pub(super) unsafe fn add_dot<S: Simd, const WIDE: bool>(
+    s: S,
+    total: S::F32,
+    x: *const XHeader,
+    dot: S::I32,
+    scale: S::F32,
+) -> S::F32 {
+    reused!(s => {
+        let dot = s.dot_total(if WIDE { dot } else { s.widen_dot(dot) });
+        // SAFETY: as the caller promises.
+        s.mul_add(s.mul(scale, s.splat(unsafe { (*x).step })), dot, total)
+    })
 }
