@@ -188,8 +188,8 @@ impl Run<'_> {
                 )
             };
             match states {
-                // SAFETY: they are contiguous f32, and none of the node's inputs touches them.
                 Some(states) => {
+                    // SAFETY: they are contiguous f32, and none of the node's inputs touches them.
                     recurrent::advance_in_place(node, executor, unsafe { &mut *states }, y)?
                 }
                 None => node.compute(executor, workspace, y)?,

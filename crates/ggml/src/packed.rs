@@ -149,27 +149,8 @@ unsafe extern "C" fn alloc_buffer(buffer_type: Handle, bytes: usize) -> Handle {
         if let Some(original) = buffer.as_ref().and_then(|_| slot.get(buffer)) {
             originals().set_tensor.get_or_init(|| original);
             slot.replace(buffer, Some(set_tensor));
-            ask_for_huge_pages((host().api.backend_buffer_get_base)(buffer), bytes);
         }
         buffer
-    }
-}
-
-/// Streaming through small pages misses the TLB on each. Advice outlives `free`, so only a buffer
-/// that is large enough to have a mapping of its own gets it.
-fn ask_for_huge_pages(start: *mut c_void, bytes: usize) {
-    const HUGE_PAGE: usize = 2 << 20;
-    const MAX_HEAP_BYTES: usize = 32 << 20;
-    let before = start.addr().wrapping_neg() % HUGE_PAGE;
-    if bytes > MAX_HEAP_BYTES {
-        // SAFETY: this advice changes no contents.
-        unsafe {
-            libc::madvise(
-                start.wrapping_byte_add(before),
-                (bytes - before) / HUGE_PAGE * HUGE_PAGE,
-                libc::MADV_HUGEPAGE,
-            )
-        };
     }
 }
 

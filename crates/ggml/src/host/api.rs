@@ -115,7 +115,6 @@ api! {
         backend_buft_get_alloc_size: fn(Handle, *const Tensor) -> usize,
         backend_alloc_ctx_tensors_from_buft: fn(Handle, Handle) -> Handle,
         backend_buffer_free: fn(Handle),
-        backend_buffer_get_base: fn(Handle) -> *mut c_void,
         backend_buffer_get_size: fn(Handle) -> usize,
         backend_buffer_get_usage: fn(Handle) -> c_int,
         backend_buffer_is_host: fn(Handle) -> bool,
