@@ -61,9 +61,9 @@ impl Walk<'_> {
         let (tuning, rows) = (geometry.cpu.tuning(), self.task.rows.len());
         let lines = self.unless_cached(geometry.span_stride.min(geometry.panel_lines));
         // A model's weights come from memory, which some CPUs read faster one panel at a time. With
-        // more rows than a code has bits, the tile limits their speed instead.
+        // more rows than a code has bits, or with BitNet's one scale, the tile limits their speed.
         let takes_one_panel = lines > 0
-            && self.method.quantizing().is_some()
+            && self.method.quantizing().is_some_and(|quantizing| !quantizing.by_row)
             && matches!(geometry.encoding, Encoding::Coded(coding) if rows <= tuning.max_one_panel_rows.min(coding.codes.bits()));
         let stream = Stream {
             cpu: geometry.cpu,
