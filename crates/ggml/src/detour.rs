@@ -13,7 +13,7 @@ use crate::ops::{Node, Op};
 /// How many nodes before and after the rule are searched.
 const REACH: usize = 64;
 
-/// The two copies, by their places in the graph, and the states that they leave where they were.
+/// The places of the two copies in the graph, and the states in the cache.
 pub(crate) struct Detour {
     pub(crate) copies: [usize; 2],
     pub(crate) states: *mut [f32],
@@ -60,19 +60,20 @@ impl Graph<'_> {
             tensor.is_plain() && tensor.type_id == node.type_id && tensor.is_contiguous()
         };
         let writes_ids = |other: &&Tensor| ptr::eq(other.whole(), ids.whole()) && computes(other);
-        let rows = addresses(states).step_by(cache.strides[1]);
+        let row_start = |id: u32| cache.data.addr() + id as usize * cache.strides[1];
         node.op_name() == "GET_ROWS"
             && [node, cache, states].into_iter().all(is_flat)
             && ptr::eq(cache.whole(), states.whole())
             && ids.is_plain()
             && (ids.type_id, ids.rows()) == (I32, 1)
             && !self.nodes[..place].iter().any(writes_ids)
-            && ids.ids().map(|id| cache.data.addr() + id as usize * cache.strides[1]).eq(rows)
+            && cache.row_bytes() == Some(cache.strides[1])
+            && ids.ids().map(row_start).eq(addresses(states).step_by(cache.strides[1]))
     }
 
     /// Whether no other node reads the gathered states or the rule's new ones, and neither is an
     /// output. Only ggml knows of readers in the graph's other parts, so we ask it what its own
-    /// fusions ask.
+    /// fusions ask. The `steps` are the places of the gather, the rule and the copy back.
     fn is_private(&self, rule: &Node<'_>, near: Range<usize>, steps: [usize; 3]) -> bool {
         let Some(can_fuse) = host().api.can_fuse_subgraph_ext else { return false };
         let (mut members, mut ops, mut outputs) = (vec![], vec![], vec![steps[2] as c_int]);

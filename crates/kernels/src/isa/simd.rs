@@ -41,7 +41,8 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
     /// Whether vectors live in registers, so that long runs of code on them are worth unrolling.
     const UNROLLS: bool = true;
 
-    /// Whether dense rows are best prefetched in one stream, with a *scout* some pages ahead.
+    /// Whether borrowed rows are best read at an even pace, as one stream. Dense ones then have a
+    /// *scout*: one more prefetch, some pages ahead.
     const SCOUTS: bool = false;
 
     /// Whether `store_short` is as fast as a plain store.
@@ -101,7 +102,8 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
         a
     }
 
-    /// As `pin`, but lanes beyond the first register may be lost, and with them the work of computing them.
+    /// As `pin`, but lanes beyond the first register may be lost, and with them the work of
+    /// computing them.
     #[inline(always)]
     fn pin_lower(self, sum: Self::I32) -> Self::I32 {
         self.pin(sum)

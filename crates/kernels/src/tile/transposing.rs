@@ -68,8 +68,9 @@ unsafe fn add_step<S: Simd, T: DenseLayout, const R: usize>(
     ahead.scout(s);
 }
 
-/// As [`sum_unpacked`] for so many `steps`, where their lines would not fit in registers. Packing runs a few
-/// steps ahead of the multiply-adds, and fills the time in which those wait for one another.
+/// As [`sum_unpacked`] for so many `steps`, where their lines would not fit in registers. Packing
+/// runs a few steps ahead of the multiply-adds, and fills the time in which those wait for one
+/// another.
 ///
 /// # Safety
 /// As for [`sum_unpacked`].
@@ -145,7 +146,7 @@ unsafe fn multiply_panel<S: Simd, T: DenseLayout, const R: usize>(
         let x = std::array::from_fn(|r| x.skip(r.min(rows - 1), k).data.as_ptr());
         let weights = (weights.skip(0, k).bytes.as_ptr(), weights.stride);
         // One row's chain of multiply-adds takes f16 no faster than memory gives it, so two spans go
-        // side by side. For bf16 that was slower.
+        // side by side. Bf16, which is cheaper to widen, reads memory faster without that.
         if const { R == 1 && T::PER_LINE == 2 && !T::SHARES_WORDS && has_many_registers::<S>() }
             && depth - k >= 2 * SPAN
         {
